@@ -1,0 +1,124 @@
+//! The one error type that crosses module boundaries.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::catalogue::describe;
+use super::redact::presentable;
+use crate::api::{Class, Place, Reason};
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// What went wrong, where, and what to do about it.
+///
+/// The same cause must give the same message on every pass, or each pass would rewrite the status:
+/// leave out times, temporary paths and request IDs.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub reason: Reason,
+    /// Private, so that no text gets in without passing redaction.
+    message: String,
+    pub place: Box<Place>,
+    /// The wait that the server asked for.
+    pub retry_after: Option<Duration>,
+    /// Reported, but holds nothing up.
+    pub tolerated: bool,
+    /// Our own housekeeping: logged, counted and retried, never named in a status.
+    pub housekeeping: bool,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, message: impl Display) -> Self {
+        Self {
+            reason,
+            message: presentable(&message.to_string()),
+            place: Box::default(),
+            retry_after: None,
+            tolerated: false,
+            housekeeping: reason == Reason::Conflict,
+        }
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub fn class(&self) -> Class {
+        if self.housekeeping { Class::Retryable } else { describe(self.reason).class }
+    }
+
+    pub fn is_retryable(&self) -> bool {
+        self.class() == Class::Retryable
+    }
+
+    /// Puts `context: ` before the message.
+    #[must_use]
+    pub fn context(mut self, context: impl Display) -> Self {
+        self.message = presentable(&format!("{context}: {}", self.message));
+        self
+    }
+
+    /// Names the file, and the line if known, both in the message and as the place.
+    #[must_use]
+    pub fn in_file(self, path: &str, line: Option<usize>) -> Self {
+        match line {
+            Some(line) => self.context(format_args!("{path}:{line}")),
+            None => self.context(path),
+        }
+        .at_path(path)
+    }
+
+    /// Sets the path in the repository, unless a more exact one is already set.
+    #[must_use]
+    pub fn at_path(mut self, path: &str) -> Self {
+        self.place.path.get_or_insert_with(|| presentable(path));
+        self
+    }
+
+    #[must_use]
+    pub fn in_bundle(mut self, name: &str) -> Self {
+        self.place.bundle = Some(presentable(name));
+        self
+    }
+
+    /// `cluster` is `namespace/name`.
+    #[must_use]
+    pub fn on_cluster(mut self, cluster: impl Display) -> Self {
+        self.place.cluster = Some(cluster.to_string());
+        self
+    }
+
+    /// `object` is `Kind namespace/name`, or `Kind name` if it has no namespace.
+    #[must_use]
+    pub fn on_object(mut self, object: impl Display) -> Self {
+        self.place.object = Some(presentable(&object.to_string()));
+        self
+    }
+
+    #[must_use]
+    pub fn retry_after(mut self, wait: Option<Duration>) -> Self {
+        self.retry_after = wait;
+        self
+    }
+
+    #[must_use]
+    pub fn tolerated(mut self) -> Self {
+        self.tolerated = true;
+        self
+    }
+
+    #[must_use]
+    pub fn housekeeping(mut self) -> Self {
+        self.housekeeping = true;
+        self
+    }
+}
+
+/// An error with its causes, outermost first. A cause that the text already holds is not repeated.
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(error.source(), |cause| cause.source()).fold(error.to_string(), |text, cause| {
+        let cause = cause.to_string();
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}

@@ -1,0 +1,3 @@
+//! Gets bytes: git, OCI registries, chart repositories, and the credentials for them.
+
+pub mod tree;

@@ -1,1 +1,2 @@
-
+pub mod go_json;
+pub mod names;

@@ -1,0 +1,145 @@
+//! Generated names. They must equal Fleet's, because running objects and `dependsOn` entries refer to them.
+
+use md5::{Digest, Md5};
+use sha1::Sha1;
+
+use crate::go_json::sha256_hex;
+
+/// Helm's limit on a release name.
+const MAX_RELEASE_NAME: usize = 53;
+/// Kubernetes' limit on a label value or a namespace.
+const MAX_LABEL: usize = 63;
+
+/// The name of the Bundle that a GitRepo makes of the directory `path`, optionally with an options file.
+pub fn bundle_name(repo_name: &str, path: &str, options_file: Option<&str>) -> String {
+    let options = options_file.map_or("", without_extension);
+    let mut parts = Vec::new();
+    for part in [repo_name, path, options].into_iter().flat_map(|text| text.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." if parts.last().is_some_and(|last| *last != "..") => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    release_name(&parts.join("/"))
+}
+
+fn without_extension(path: &str) -> &str {
+    match path.rsplit_once('.') {
+        Some((stem, extension)) if !extension.contains('/') => stem,
+        _ => path,
+    }
+}
+
+/// Any text as a valid Helm release name. What is lost in cleaning or shortening is made up for by a hash.
+pub fn release_name(text: &str) -> String {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let mut name = text.replace('/', "-");
+    if !name.chars().all(|c| allowed(c) || c == '-') {
+        name = format!("{name}-{:.8}", md5_hex(&name));
+    }
+    // Go lowers each character to one character, where Rust expands a few.
+    let lower: String = name.chars().filter_map(|c| c.to_lowercase().next()).collect();
+    let clean = lower.split(|c| !allowed(c)).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    match clean.len() {
+        0 => format!("{:.24}", md5_hex(text)),
+        1..=MAX_RELEASE_NAME => clean,
+        _ => format!("{}-{:.5}", format!("{clean:.47}").trim_end_matches('-'), md5_hex(&clean)),
+    }
+}
+
+/// Joins `parts` with dashes. A result over 63 bytes is cut and ends in a hash of the whole.
+pub fn concat(parts: &[&str]) -> String {
+    let joined = parts.join("-");
+    if joined.len() <= MAX_LABEL {
+        return joined;
+    }
+    let ends_well = joined.as_bytes().get(56).is_some_and(|last| last.is_ascii_lowercase() || last.is_ascii_digit());
+    let (kept, digits) = if ends_well { (57, 5) } else { (56, 6) };
+    format!("{joined:.kept$}-{:.digits$}", sha256_hex(&joined))
+}
+
+/// Twelve hex digits that stand for the first 100 bytes of `key`.
+pub fn key_hash(key: &str) -> String {
+    format!("{:.12}", sha256_hex(key.as_bytes().get(..100).unwrap_or(key.as_bytes())))
+}
+
+/// The namespace that holds a Cluster's BundleDeployments.
+pub fn cluster_namespace(namespace: &str, name: &str) -> String {
+    concat(&["cluster", namespace, name, &key_hash(&format!("{namespace}::{name}"))])
+}
+
+/// The value of the `objectset.rio.cattle.io/id` annotation on a deployment's objects. `scope` is usually empty.
+pub fn set_id(deployment_name: &str, scope: &str) -> String {
+    let mut parts = if deployment_name.starts_with("fleet-agent") {
+        vec!["fleet-agent-bootstrap"]
+    } else {
+        vec!["default", deployment_name]
+    };
+    if !scope.is_empty() {
+        parts.push(scope);
+    }
+    concat(&parts)
+}
+
+/// The value of the `objectset.rio.cattle.io/hash` label that goes with a [`set_id`].
+pub fn set_hash(set_id: &str) -> String {
+    hex::encode(Sha1::digest(set_id))
+}
+
+fn md5_hex(text: &str) -> String {
+    hex::encode(Md5::digest(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::root(".", None, "shop")]
+    #[case::nested("./apps//web/", None, "shop-apps-web")]
+    #[case::parent("apps/../db", None, "shop-db")]
+    #[case::options_file("web", Some("envs/prod.yaml"), "shop-web-envs-prod")]
+    #[case::cleaned("Web_v1.2", None, "shop-web-v1-2-ff13e007")]
+    #[case::shortened(
+        "regions/north-atlantic/harbours/monitoring/dashboards",
+        None,
+        "shop-regions-north-atlantic-harbours-monitoring-11298"
+    )]
+    #[case::shortened_at_a_dash(
+        "regions/north-atlantic/harbours/monitorin/dashboards",
+        None,
+        "shop-regions-north-atlantic-harbours-monitorin-5a69b"
+    )]
+    fn bundles_are_named_after_their_path(#[case] path: &str, #[case] options: Option<&str>, #[case] name: &str) {
+        assert_eq!(bundle_name("shop", path, options), name);
+    }
+
+    #[test]
+    fn a_name_with_nothing_usable_becomes_a_hash() {
+        assert_eq!(release_name("--"), "cfab1ba8c67c7c838db98d66");
+    }
+
+    #[test]
+    fn a_long_concatenation_is_cut_before_a_trailing_dash() {
+        let (a, b) = ("a".repeat(56), "b".repeat(57));
+        assert_eq!(concat(&[&a, "123456"]), format!("{a}-123456"));
+        assert_eq!(concat(&[&a, "1234567"]), format!("{a}-22b8df"));
+        assert_eq!(concat(&[&b, "123456"]), format!("{b}-be73d"));
+    }
+
+    #[test]
+    fn the_local_cluster_has_its_well_known_namespace() {
+        assert_eq!(cluster_namespace("fleet-local", "local"), "cluster-fleet-local-local-1a3d67d0a899");
+    }
+
+    #[rstest]
+    #[case("web", "", "default-web")]
+    #[case("web", "edge", "default-web-edge")]
+    #[case("fleet-agent-local", "edge", "fleet-agent-bootstrap-edge")]
+    fn set_ids_name_the_deployment_and_scope(#[case] name: &str, #[case] scope: &str, #[case] id: &str) {
+        assert_eq!(set_id(name, scope), id);
+    }
+}

@@ -1,2 +1,3 @@
 pub mod go_json;
 pub mod names;
+pub mod yaml;

@@ -1,3 +1,8 @@
+//! Plimsoll: a GitOps reconciler that speaks Rancher Fleet's API. `docs/architecture.md` is the map.
+
+pub mod api;
+pub mod error_handling;
 pub mod go_json;
 pub mod names;
+pub mod source;
 pub mod yaml;

@@ -99,3 +99,6 @@ impl<'de> Deserialize<'de> for Reason {
         Ok(String::deserialize(deserializer)?.parse().unwrap_or(Self::AgentReported))
     }
 }
+
+schema!(Class, { "type": "string" });
+schema!(Reason, { "type": "string" });

@@ -1,0 +1,47 @@
+//! The names of labels, annotations, finalizers and Secret types. All of them are API.
+
+pub mod label {
+    pub const REPO_NAME: &str = "fleet.cattle.io/repo-name";
+    pub const HELM_OP_NAME: &str = "fleet.cattle.io/fleet-helm-name";
+    pub const COMMIT: &str = "fleet.cattle.io/commit";
+    pub const BUNDLE_NAME: &str = "fleet.cattle.io/bundle-name";
+    pub const BUNDLE_NAMESPACE: &str = "fleet.cattle.io/bundle-namespace";
+    /// Also an annotation, on a cluster's namespace.
+    pub const CLUSTER: &str = "fleet.cattle.io/cluster";
+    /// Also an annotation, on a cluster's namespace.
+    pub const CLUSTER_NAMESPACE: &str = "fleet.cattle.io/cluster-namespace";
+    pub const CONTENT_NAME: &str = "fleet.cattle.io/content-name";
+    pub const MANAGED: &str = "fleet.cattle.io/managed";
+    pub const SHARD: &str = "fleet.cattle.io/shard-ref";
+    pub const INTERNAL_SECRET: &str = "fleet.cattle.io/bundle-internal-secret";
+    pub const CLUSTER_DISPLAY_NAME: &str = "management.cattle.io/cluster-display-name";
+    /// On a Bundle that stays at an older commit: the newest commit that was read.
+    pub const KEPT_AT: &str = "plimsoll.dev/kept-at";
+    /// On a Cluster, with the value `direct`: deploy to it although an agent once registered.
+    pub const DEPLOY: &str = "plimsoll.dev/deploy";
+}
+
+pub mod annotation {
+    /// A Bundle's folder in its repository.
+    pub const PATH: &str = "plimsoll.dev/path";
+    /// A hash of all that a Bundle was built from.
+    pub const FINGERPRINT: &str = "plimsoll.dev/fingerprint";
+    pub const WAVE: &str = "plimsoll.dev/wave";
+    pub const FAIL_OK: &str = "plimsoll.dev/fail-ok";
+}
+
+pub mod finalizer {
+    pub const GIT_REPO: &str = "fleet.cattle.io/gitrepo-finalizer";
+    pub const HELM_OP: &str = "fleet.cattle.io/helmop-finalizer";
+    pub const BUNDLE: &str = "fleet.cattle.io/bundle-finalizer";
+    pub const BUNDLE_DEPLOYMENT: &str = "fleet.cattle.io/bundle-deployment-finalizer";
+    pub const CLUSTER: &str = "fleet.cattle.io/cluster-finalizer";
+}
+
+pub mod secret_type {
+    pub const BUNDLE_VALUES: &str = "fleet.cattle.io/bundle-values/v1alpha1";
+    pub const DEPLOYMENT_OPTIONS: &str = "fleet.cattle.io/bundle-deployment/v1alpha1";
+    pub const OCI_STORAGE: &str = "fleet.cattle.io/bundle-oci-storage/v1alpha1";
+    pub const HELM_OP_ACCESS: &str = "fleet.cattle.io/bundle-helmops-access/v1alpha1";
+    pub const HELM_RELEASE: &str = "helm.sh/release.v1";
+}

@@ -1,0 +1,40 @@
+//! The custom resources of `fleet.cattle.io/v1alpha1`. Doc comments on fields become the CRDs' descriptions.
+
+#[macro_use]
+mod wire;
+
+mod bundle;
+mod bundle_deployment;
+mod cluster;
+mod crds;
+mod git_repo;
+mod helm_op;
+mod image_scan;
+pub mod keys;
+mod options;
+mod policy;
+mod reason;
+mod registration;
+mod report;
+mod scalars;
+mod schedule;
+mod selector;
+mod summary;
+
+pub use bundle::*;
+pub use bundle_deployment::*;
+pub use cluster::*;
+pub use crds::definitions;
+pub use git_repo::*;
+pub use helm_op::*;
+pub use image_scan::*;
+pub use options::*;
+pub use policy::*;
+pub use reason::*;
+pub use registration::*;
+pub use report::*;
+pub use scalars::*;
+pub use schedule::*;
+pub use selector::*;
+pub use summary::*;
+pub use wire::{API_VERSION, GROUP, HasStatus, VERSION};

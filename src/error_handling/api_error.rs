@@ -1,0 +1,163 @@
+//! Classifies what the Kubernetes API answers. The only text that is matched is matched here.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use kube::core::Status;
+
+use super::{Failure, with_causes};
+use crate::api::Reason;
+
+/// A request to the Kubernetes API that failed. Convert it with `?` unless the answer was expected.
+#[derive(Debug)]
+pub struct ApiError {
+    /// What was being done, to follow "cannot": `create Content s-1a2b`.
+    action: String,
+    cause: Cause,
+}
+
+#[derive(Debug)]
+enum Cause {
+    Answered(Box<Status>),
+    Unreachable(String),
+    Unreadable(String),
+    NoAnswer(Duration),
+}
+
+impl ApiError {
+    pub fn new(action: impl Display, error: kube::Error) -> Self {
+        let cause = match error {
+            kube::Error::Api(status) => Cause::Answered(status),
+            // The text would quote the value that does not fit, which may be a secret.
+            kube::Error::SerdeError(error) => Cause::Unreadable(format!("{:?} error in the JSON", error.classify())),
+            other => Cause::Unreachable(with_causes(&other)),
+        };
+        Self { action: action.to_string(), cause }
+    }
+
+    pub fn no_answer(action: impl Display, waited: Duration) -> Self {
+        Self { action: action.to_string(), cause: Cause::NoAnswer(waited) }
+    }
+
+    /// The server's answer, if there was one.
+    pub fn status(&self) -> Option<&Status> {
+        match &self.cause {
+            Cause::Answered(status) => Some(status),
+            Cause::Unreachable(_) | Cause::Unreadable(_) | Cause::NoAnswer(_) => None,
+        }
+    }
+
+    /// Only the API server's own word counts: a bare 404 from a proxy says nothing about the object.
+    pub fn is_not_found(&self) -> bool {
+        self.status().is_some_and(|status| status.code == 404 && status.reason == "NotFound")
+    }
+
+    pub fn is_already_exists(&self) -> bool {
+        self.status().is_some_and(|status| status.reason == "AlreadyExists")
+    }
+
+    pub fn reason(&self) -> Reason {
+        self.status().map_or(Reason::ApiUnavailable, classify)
+    }
+
+    /// For a request to another cluster, where no answer at all is that cluster's fault.
+    pub fn on_remote_cluster(self) -> Failure {
+        let reason = self.status().map_or(Reason::ClusterUnreachable, classify);
+        self.into_failure(reason)
+    }
+
+    fn into_failure(self, reason: Reason) -> Failure {
+        let wait = self.status().and_then(|status| status.details.as_ref()).map(|details| details.retry_after_seconds);
+        Failure::new(reason, &self)
+            .retry_after(wait.filter(|&wait| wait > 0).map(|wait| Duration::from_secs(wait.into())))
+    }
+}
+
+impl Display for ApiError {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "cannot {}: ", self.action)?;
+        match &self.cause {
+            Cause::Answered(status) if status.message.trim().is_empty() => write!(out, "HTTP {}", status.code),
+            Cause::Answered(status) => out.write_str(&status.message),
+            Cause::Unreachable(text) | Cause::Unreadable(text) => out.write_str(text),
+            Cause::NoAnswer(waited) => write!(out, "no answer within {} s", waited.as_secs()),
+        }
+    }
+}
+
+impl std::error::Error for ApiError {}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        let reason = error.reason();
+        error.into_failure(reason)
+    }
+}
+
+fn classify(status: &Status) -> Reason {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| status.message.contains(phrase));
+    let details = status.details.as_ref();
+    let has_cause = |reason| details.is_some_and(|details| details.causes.iter().any(|cause| cause.reason == reason));
+    let names_an_object = details.is_some_and(|details| !details.name.is_empty());
+    match status.code {
+        401 => Reason::Forbidden,
+        403 if has_cause("NamespaceTerminating") => Reason::NamespaceTerminating,
+        403 if says(&["exceeded quota", "status unknown for quota"]) => Reason::QuotaExceeded,
+        403 if says(&["is forbidden: User ", "attempting to grant RBAC permissions"]) => Reason::Forbidden,
+        403 if says(&["not yet ready to handle request"]) => Reason::ApiUnavailable,
+        403 | 405 if says(&["custom resource definition is terminating"]) => Reason::KindNotFound,
+        // The object, or its namespace, went while we were writing it.
+        404 if names_an_object => Reason::Conflict,
+        404 => Reason::KindNotFound,
+        409 => Reason::Conflict,
+        413 => Reason::ContentTooLarge,
+        422 if says(IMMUTABLE) => Reason::ImmutableField,
+        429 => Reason::RateLimited,
+        408 | 410 => Reason::ApiUnavailable,
+        400..=499 => Reason::ApplyRejected,
+        500 if says(&["request is too large", "larger than max"]) => Reason::ContentTooLarge,
+        500 if says(&["failed to create typed patch object"]) => Reason::ApplyRejected,
+        _ => Reason::ApiUnavailable,
+    }
+}
+
+/// The ways in which the API server's validation says that a field cannot change.
+const IMMUTABLE: &[&str] = &[
+    "is immutable",
+    "may not change once set",
+    "cannot change roleRef",
+    "updates to statefulset spec for fields other than",
+    "pod updates may not change fields other than",
+    "updates to parameters are forbidden",
+    "updates to provisioner are forbidden",
+    "may not be changed in an update",
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[rstest::rstest]
+    #[case(403, r#"configmaps "a" is forbidden: User "x" cannot patch resource"#, Reason::Forbidden)]
+    #[case(403, r#"configmaps "a" is forbidden: exceeded quota: small"#, Reason::QuotaExceeded)]
+    #[case(403, r#"admission webhook "policy" denied the request"#, Reason::ApplyRejected)]
+    #[case(404, "the server could not find the requested resource", Reason::KindNotFound)]
+    #[case(409, "the object has been modified", Reason::Conflict)]
+    #[case(422, "spec.template: Invalid value: {}: field is immutable", Reason::ImmutableField)]
+    #[case(422, "spec.replicas: Invalid value: -1", Reason::ApplyRejected)]
+    #[case(429, "slow down", Reason::RateLimited)]
+    #[case(500, "etcdserver: request is too large", Reason::ContentTooLarge)]
+    #[case(500, "failed calling webhook", Reason::ApiUnavailable)]
+    #[case(503, "", Reason::ApiUnavailable)]
+    fn answers_are_classified(#[case] code: u16, #[case] message: &str, #[case] reason: Reason) {
+        let error = ApiError::new("write", kube::Error::Api(Status::failure(message, "").with_code(code).boxed()));
+        assert_eq!(Failure::from(error).reason, reason);
+    }
+
+    #[test]
+    fn silence_is_the_fault_of_whoever_was_asked() {
+        let silence = || ApiError::no_answer("list Pods", Duration::from_secs(30));
+        assert_eq!(Failure::from(silence()).reason, Reason::ApiUnavailable);
+        assert_eq!(silence().on_remote_cluster().reason, Reason::ClusterUnreachable);
+    }
+}

@@ -1,0 +1,154 @@
+//! Turns findings and progress into conditions.
+
+use strum::IntoEnumIterator;
+
+use super::verdict::{Circumstances, Finding};
+use super::{Outcome, Progress, capped, redact};
+use crate::api::{Condition, ConditionType, Report, Time, Truth, WaitReason};
+
+const MAX_CONDITION_MESSAGE_BYTES: usize = 4096;
+const MAX_FAILURES_IN_MESSAGE: usize = 3;
+
+/// A condition without its timestamps.
+#[derive(Clone)]
+struct Draft {
+    status: Truth,
+    reason: String,
+    message: String,
+}
+
+impl Draft {
+    fn new(status: Truth, reason: impl ToString, message: &str) -> Self {
+        Self { status, reason: reason.to_string(), message: capped(redact(message), MAX_CONDITION_MESSAGE_BYTES) }
+    }
+
+    fn plain(status: Truth) -> Self {
+        Self { status, reason: String::new(), message: String::new() }
+    }
+
+    fn of(finding: &Finding) -> Self {
+        Self::new(Truth::True, finding.entry.reason, &finding.entry.message)
+    }
+
+    fn with(&self, status: Truth) -> Self {
+        Self { status, ..self.clone() }
+    }
+}
+
+/// Ready comes first; conditions of other writers come last, untouched.
+pub(super) fn conditions(
+    outcome: &Outcome,
+    findings: &[Finding],
+    given: &Circumstances,
+    same_input: bool,
+) -> Vec<Condition> {
+    let standing = same_input.then_some(given.previous);
+    let stall = stall(findings, &outcome.progress);
+    let retrying = findings.iter().find(|finding| finding.is_retrying());
+    let wait = if stall.is_some() { None } else { wait(&outcome.progress, standing, retrying.is_some()) };
+    let ready = match (&stall, &wait) {
+        (Some(stall), _) => stall.with(Truth::False),
+        (None, Some((reason, message))) => Draft::new(Truth::False, reason, message),
+        (None, None) => Draft::plain(Truth::True),
+    };
+
+    let draft = |kind| match kind {
+        ConditionType::Ready => Some(ready.clone()),
+        ConditionType::Reconciling => {
+            wait.as_ref().filter(|(reason, _)| *reason != WaitReason::Paused).map(|_| ready.with(Truth::True))
+        }
+        ConditionType::Stalled => stall.clone(),
+        ConditionType::Retrying => retrying.map(Draft::of),
+        ConditionType::Degraded => findings.iter().find(|finding| finding.entry.tolerated).map(Draft::of),
+        stage => stage_condition(stage, outcome, findings, stall.as_ref(), given.previous, same_input),
+    };
+    let is_foreign = |old: &&Condition| ConditionType::iter().all(|ours| old.kind != <&str>::from(ours));
+    ConditionType::iter()
+        .filter_map(|kind| Some(stamped(kind, draft(kind)?, given)))
+        .chain(given.previous.conditions.iter().filter(is_foreign).cloned())
+        .collect()
+}
+
+/// The Stalled condition. Own failures speak for themselves; children's come in the roll-up's words.
+fn stall(findings: &[Finding], progress: &Progress) -> Option<Draft> {
+    let stalling: Vec<&Finding> = findings.iter().filter(|finding| finding.stalls).collect();
+    let first = stalling.first()?;
+    let roll_up = match progress {
+        Progress::Working(text) | Progress::Waiting(text) | Progress::Paused(text) if !text.is_empty() => Some(text),
+        Progress::Working(_) | Progress::Waiting(_) | Progress::Paused(_) | Progress::Unknown | Progress::Done => None,
+    };
+    let roll_up = roll_up.filter(|_| stalling.iter().any(|finding| !finding.is_own()));
+    let mut parts: Vec<String> = stalling
+        .iter()
+        .filter(|finding| finding.is_own() || roll_up.is_none())
+        .map(|finding| finding.entry.message.clone())
+        .collect();
+    parts.dedup();
+    if parts.len() > MAX_FAILURES_IN_MESSAGE {
+        let more = parts.drain(MAX_FAILURES_IN_MESSAGE..).count();
+        parts.push(format!("and {more} more"));
+    }
+    parts.extend(roll_up.cloned());
+    Some(Draft::new(Truth::True, first.entry.reason, &parts.join("; ")))
+}
+
+/// Why an object that is not stalled is not ready either; `None` if it is ready.
+fn wait(progress: &Progress, standing: Option<&Report>, retrying: bool) -> Option<(WaitReason, String)> {
+    let (reason, message) = match progress {
+        Progress::Done => return None,
+        Progress::Working(text) => (WaitReason::Progressing, text.as_str()),
+        Progress::Waiting(text) => (WaitReason::DependencyNotReady, text.as_str()),
+        Progress::Paused(text) => (WaitReason::Paused, text.as_str()),
+        Progress::Unknown if standing.is_some_and(|old| old.is(ConditionType::Ready)) => return None,
+        Progress::Unknown => standing
+            .and_then(|old| Some((old.wait_reason()?, old.condition(ConditionType::Ready)?.message.as_str())))
+            .unwrap_or((WaitReason::Progressing, "")),
+    };
+    let reason = match reason {
+        WaitReason::Progressing | WaitReason::ProgressingWithRetry if retrying => WaitReason::ProgressingWithRetry,
+        WaitReason::Progressing | WaitReason::ProgressingWithRetry => WaitReason::Progressing,
+        WaitReason::DependencyNotReady | WaitReason::Paused => reason,
+    };
+    Some((reason, if message.is_empty() { "work is in progress" } else { message }.to_owned()))
+}
+
+fn stage_condition(
+    kind: ConditionType,
+    outcome: &Outcome,
+    findings: &[Finding],
+    stall: Option<&Draft>,
+    previous: &Report,
+    same_input: bool,
+) -> Option<Draft> {
+    let own = || findings.iter().filter(|finding| finding.entry.condition == Some(kind));
+    if let (Some(finding), Some(stall)) = (own().find(|finding| finding.stalls), stall) {
+        return Some(Draft { reason: finding.entry.reason.to_string(), ..stall.with(Truth::False) });
+    }
+    if let Some(finding) = own().find(|finding| finding.is_retrying()) {
+        return Some(Draft::new(Truth::Unknown, finding.entry.reason, ""));
+    }
+    let old = previous.condition(kind);
+    let still_true = same_input && old.is_some_and(|old| old.status == Truth::True);
+    let unsettled = Draft::plain(if still_true { Truth::True } else { Truth::Unknown });
+    match outcome.reached(kind) {
+        None => old.map(|_| unsettled),
+        Some(stage) if stage.pending => Some(Draft::plain(Truth::Unknown)),
+        Some(stage) if stage.failures.iter().all(|failure| failure.tolerated) => Some(Draft::plain(Truth::True)),
+        Some(_) => Some(unsettled),
+    }
+}
+
+fn stamped(kind: ConditionType, draft: Draft, given: &Circumstances) -> Condition {
+    let now = Time::from(given.now);
+    let same_status = given.previous.condition(kind).filter(|old| old.status == draft.status);
+    let same_words = same_status.filter(|old| old.reason == draft.reason && old.message == draft.message);
+    Condition {
+        kind: kind.to_string(),
+        last_transition_time: same_status.and_then(|old| old.last_transition_time).or(Some(now)),
+        last_update_time: same_words.and_then(|old| old.last_update_time).or(Some(now)),
+        observed_generation: Some(given.generation),
+        status: draft.status,
+        reason: draft.reason,
+        message: draft.message,
+    }
+}

@@ -1,0 +1,23 @@
+//! Failures, and what follows from them. No I/O.
+//!
+//! Code that fails returns a [`Failure`]. A controller gathers its pass in an [`Outcome`], and [`judge`] turns that
+//! into a [`Verdict`]: conditions, `status.failures`, events and the time of the next pass. Retryable failures are
+//! logged and tried again, and reach the status only if they last; terminal ones reach it at once.
+
+mod api_error;
+mod catalogue;
+mod conditions;
+mod entries;
+mod failure;
+mod outcome;
+mod redact;
+mod schedule;
+mod verdict;
+
+pub use api_error::ApiError;
+pub use catalogue::{Description, Recovery, describe};
+pub use failure::{Failure, Result, with_causes};
+pub use outcome::{Outcome, Progress};
+pub use redact::{MASK, MAX_MESSAGE_BYTES, capped, hide, mask, presentable, redact};
+pub use schedule::RECHECK_INTERVAL;
+pub use verdict::{Circumstances, DEFAULT_RETRY_BUDGET, Event, MAX_LISTED_FAILURES, Verdict, judge};

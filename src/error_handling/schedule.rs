@@ -1,0 +1,59 @@
+//! Decides when the next pass is due.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use jiff::Timestamp;
+
+use super::Outcome;
+use super::catalogue::{Recovery, describe};
+use super::verdict::{Circumstances, Finding};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// No server can put us off for longer.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+pub const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
+const JITTER: f64 = 0.1;
+
+/// The time until a retryable failure leaves the quiet period or the budget.
+pub(super) fn ages_in(
+    findings: &[Finding],
+    failing_since: Option<Timestamp>,
+    given: &Circumstances,
+) -> Option<Duration> {
+    let left = |since, span: Duration| span.checked_sub(given.age(since)).filter(|left| !left.is_zero());
+    let until_listed = failing_since.and_then(|since| left(since, given.quiet_period()));
+    let retrying = findings.iter().filter(|finding| finding.is_retrying());
+    retrying.filter_map(|finding| left(finding.entry.since.timestamp(), given.retry_budget)).chain(until_listed).min()
+}
+
+pub(super) fn next_pass(
+    outcome: &Outcome,
+    findings: &[Finding],
+    failing_since: Option<Timestamp>,
+    ages_in: Option<Duration>,
+    given: &Circumstances,
+) -> Option<Duration> {
+    let jittered = |wait: Duration| wait.mul_f64(1.0 + JITTER * given.jitter.clamp(0.0, 1.0));
+    let retry = failing_since.map(|since| jittered(backoff(given.age(since))).min(LONGEST_RETRY));
+    let needs_recheck =
+        findings.iter().any(|finding| finding.is_own() && describe(finding.entry.reason).recovery == Recovery::Recheck);
+    let look_again = outcome.poll_every.or(needs_recheck.then_some(RECHECK_INTERVAL)).map(jittered);
+    let soonest = [retry, look_again, ages_in, outcome.expires_in].into_iter().flatten().min()?;
+    let asked = outcome.failures().filter_map(|failure| failure.retry_after).max().unwrap_or_default();
+    Some(soonest.max(asked.min(LONGEST_RETRY_AFTER)))
+}
+
+/// The step of the doubling series that a run of failures has reached. Going by its age, not by a count of tries,
+/// gives the same answer after a restart, and however often an event wakes the object in between.
+fn backoff(age: Duration) -> Duration {
+    let series =
+        ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(LONGEST_RETRY).without_max_times();
+    let mut waited = Duration::ZERO;
+    let reached = |step: &Duration| {
+        waited += *step;
+        waited > age || *step >= LONGEST_RETRY
+    };
+    series.build().find(reached).unwrap_or(LONGEST_RETRY)
+}

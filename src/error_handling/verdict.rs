@@ -1,0 +1,131 @@
+//! The pure function in which every controller's pass ends.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Outcome, conditions, entries, presentable, schedule};
+use crate::api::{Class, FailureEntry, Report};
+
+pub const DEFAULT_RETRY_BUDGET: Duration = Duration::from_secs(120);
+const QUIET_PERIOD: Duration = Duration::from_secs(10);
+pub const MAX_LISTED_FAILURES: usize = 20;
+const MAX_LISTED_WARNINGS: usize = 20;
+
+/// All that `judge` knows besides the outcome.
+#[derive(Clone, Copy, Debug)]
+pub struct Circumstances<'a> {
+    /// The status as it is stored.
+    pub previous: &'a Report,
+    pub generation: i64,
+    /// `Verdict::failing_since` of the pass before, if this process made it.
+    pub failing_since: Option<Timestamp>,
+    pub retry_budget: Duration,
+    pub now: Timestamp,
+    /// A random number from 0 to 1.
+    pub jitter: f64,
+}
+
+/// What the reporter is to do.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub report: Report,
+    /// Warning events, due if `report` is stored.
+    pub events: Vec<Event>,
+    /// When to make the next pass if nothing wakes the object sooner.
+    pub next_pass: Option<Duration>,
+    /// When the same outcome would be judged differently, because a failure has aged.
+    pub ages_in: Option<Duration>,
+    /// When the present run of retryable failures began.
+    pub failing_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Circumstances<'_> {
+    pub(super) fn quiet_period(&self) -> Duration {
+        QUIET_PERIOD.min(self.retry_budget)
+    }
+
+    pub(super) fn age(&self, since: Timestamp) -> Duration {
+        self.now.duration_since(since).try_into().unwrap_or_default()
+    }
+}
+
+/// A failure as the status lists it, and whether it turns the object red.
+#[derive(Clone, Debug)]
+pub(super) struct Finding {
+    pub entry: FailureEntry,
+    pub stalls: bool,
+}
+
+impl Finding {
+    pub fn is_own(&self) -> bool {
+        self.entry.condition.is_some()
+    }
+
+    pub fn is_retrying(&self) -> bool {
+        self.entry.class == Class::Retryable && !self.entry.tolerated
+    }
+}
+
+/// Decides the conditions, the list of failures, the events and the next pass.
+pub fn judge(outcome: &Outcome, given: &Circumstances) -> Verdict {
+    let same_input = !outcome.input_changed && given.previous.observed_generation == given.generation;
+    let failing_since = entries::failing_since(outcome, given, same_input);
+    let findings = entries::findings(outcome, given, same_input, failing_since);
+    let report = Report {
+        conditions: conditions::conditions(outcome, &findings, given, same_input),
+        failures: findings.iter().take(MAX_LISTED_FAILURES).map(|finding| finding.entry.clone()).collect(),
+        failure_count: findings.len() + outcome.inherited_unlisted,
+        warnings: match &outcome.warnings {
+            Some(warnings) => listed_warnings(warnings),
+            None if same_input => given.previous.warnings.clone(),
+            None => Vec::new(),
+        },
+        observed_generation: given.generation,
+    };
+    let ages_in = schedule::ages_in(&findings, failing_since, given);
+    Verdict {
+        events: events(&findings, &report, given.previous),
+        next_pass: schedule::next_pass(outcome, &findings, failing_since, ages_in, given),
+        ages_in,
+        failing_since,
+        report,
+    }
+}
+
+fn listed_warnings(warnings: &[String]) -> Vec<String> {
+    let mut listed: Vec<_> = warnings.iter().take(MAX_LISTED_WARNINGS).map(|text| presentable(text)).collect();
+    if warnings.len() > listed.len() {
+        listed.push(format!("and {} more", warnings.len() - listed.len()));
+    }
+    listed
+}
+
+/// One event for each failure that has just begun to need someone's attention, and one for each new warning.
+fn events(findings: &[Finding], report: &Report, previous: &Report) -> Vec<Event> {
+    let was_stalled = previous.is(crate::api::ConditionType::Stalled);
+    let is_news = |entry: &FailureEntry| {
+        let was_listed = previous.failures.iter().any(|old| entries::same_failure(old, entry));
+        !was_listed || (entry.class == Class::Retryable && !entry.tolerated && !was_stalled)
+    };
+    let failures = findings
+        .iter()
+        .take(MAX_LISTED_FAILURES)
+        .filter(|finding| (finding.stalls || finding.entry.tolerated) && is_news(&finding.entry))
+        .map(|finding| Event { reason: finding.entry.reason.to_string(), message: finding.entry.message.clone() });
+    let warnings = report
+        .warnings
+        .iter()
+        .filter(|warning| !previous.warnings.contains(warning))
+        .map(|warning| Event { reason: "Ignored".into(), message: warning.clone() });
+    let mut events: Vec<_> = failures.chain(warnings).collect();
+    // The same failure on many clusters is one event.
+    events.dedup();
+    events
+}

@@ -1,1 +1,45 @@
-//! Real servers on loopback for the end-to-end tests, the demo and the benchmark.
+//! Real servers on loopback for Plimsoll's end-to-end tests, demo and benchmark.
+//!
+//! The testbed sees Plimsoll as a user does: it runs the binary and reads JSON from the API server.
+//! A test starts with [`World::start`] and reads as a story:
+//!
+//! ```text
+//! let world = World::start().await?;
+//! let repo = world.repo_with([("app.yaml", greeting("hello"))]).await?;
+//! let app = world.create_gitrepo(&repo, json!({})).await?;
+//! app.becomes_ready().await?;
+//!
+//! repo.push([("app.yaml", "kind: [")]).await?;
+//! let failure = app.fails_with("ManifestInvalid").await?;
+//! assert!(failure.message.contains("app.yaml"), "{failure:?}");
+//! assert_eq!(world.greeting().await?, "hello");
+//! ```
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `PLIMSOLL_TOOLS` | the folder that holds etcd, kube-apiserver, gitea, helm and the rest |
+//! | `PLIMSOLL_BINARY` | the `plimsoll` to test, in place of the one built beside the tests |
+//! | `PLIMSOLL_KEEP` | keep the scratch folder, which holds every server's log |
+
+mod command;
+mod controller;
+mod gitea;
+mod host;
+mod kube;
+pub mod manifests;
+mod process;
+mod server;
+mod tls;
+mod wait;
+mod world;
+
+pub use command::{Command, Output, folder_with, helm, plimsoll, tool};
+pub use controller::{Controller, Launch};
+pub use gitea::{Change, Gitea, Repo, SshKey, package_chart};
+pub use host::{scratch_dir, unique};
+pub use kube::{Api, Condition, ControlPlane, Failure, History, Object, Refusal, Write, condition, failures, is_ready};
+pub use manifests::greeting;
+pub use server::{Answer, Fault, Request, Server};
+pub use tls::Authority;
+pub use wait::{PATIENCE, eventually, eventually_within};
+pub use world::World;

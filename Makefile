@@ -1,0 +1,31 @@
+# The tools come from .tools, or from the folder that PLIMSOLL_TOOLS names.
+TOOLS := $(abspath $(or $(PLIMSOLL_TOOLS),.tools/bin))
+WITH_TOOLS := PATH="$(TOOLS):$$PATH"
+CARGO := $(WITH_TOOLS) cargo
+
+# The end-to-end tests mostly wait, so more of them run at once than there are cores.
+E2E_THREADS ?= 6
+
+.PHONY: help tools lint unit e2e test conformance
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
+
+tools: ## Install the pinned test tools into .tools
+	@scripts/tools.sh
+
+lint: tools ## Check formatting, clippy and the shell scripts
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(WITH_TOOLS) shellcheck .ci/run scripts/*.sh
+
+unit: tools ## Run the unit tests; ONLY=word picks some
+	$(CARGO) test --workspace --lib -- $(ONLY)
+
+e2e: tools ## Run the end-to-end tests; ONLY=word picks some
+	$(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(ONLY)
+
+test: lint unit e2e ## Run all three
+
+conformance: tools ## Compare the binary that `make test` built with recordings of stock Fleet
+	$(WITH_TOOLS) scripts/conformance.sh

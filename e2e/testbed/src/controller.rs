@@ -1,0 +1,187 @@
+//! Running `plimsoll controller` and `plimsoll agent`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use rustix::process::Signal;
+
+use crate::command::{Command, plimsoll};
+use crate::host::{free_address, in_background, scratch_dir};
+use crate::kube::ControlPlane;
+use crate::process::{Daemon, read_log};
+use crate::server::Server;
+use crate::tls::http;
+use crate::wait::eventually;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Role {
+    #[default]
+    Controller,
+    Agent,
+}
+
+/// How to start a controller or an agent. The default is a controller without leader election, whose retry budget
+/// is three seconds.
+#[derive(Clone, Default)]
+pub struct Launch {
+    role: Role,
+    api_url: Option<String>,
+    flags: Vec<(String, String)>,
+    env: Vec<(String, String)>,
+}
+
+impl Launch {
+    pub fn agent() -> Self {
+        Self { role: Role::Agent, ..Self::default() }
+    }
+
+    /// Sets a flag, such as `--retry-budget`, in place of any earlier value.
+    pub fn flag(mut self, name: &str, value: impl ToString) -> Self {
+        self.flags.retain(|(earlier, _)| earlier != name);
+        self.flags.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.env.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Reaches its own API server through a proxy from [`ControlPlane::proxy`].
+    pub fn through(self, proxy: &Server) -> Self {
+        Self { api_url: Some(proxy.url()), ..self }
+    }
+
+    /// Starts the process and waits for `/readyz`.
+    pub async fn start(self, plane: &ControlPlane) -> Result<Controller> {
+        let controller = self.spawn(plane).await?;
+        controller.becomes_ready().await?;
+        Ok(controller)
+    }
+
+    /// Starts the process without waiting for it.
+    pub async fn spawn(self, plane: &ControlPlane) -> Result<Controller> {
+        let dir = scratch_dir("plimsoll")?;
+        std::fs::write(
+            dir.join("kubeconfig"),
+            plane.kubeconfig_at(self.api_url.as_deref().unwrap_or(plane.api().url())),
+        )?;
+        let (metrics, webhook) = (free_address()?, free_address()?);
+        let mut launch = Self { flags: Vec::new(), ..self.clone() }
+            .flag("--kubeconfig", dir.join("kubeconfig").display())
+            .flag("--cache-dir", dir.join("cache").display())
+            .flag("--metrics-addr", metrics)
+            .flag("--leader-elect", false)
+            .flag("--retry-budget", "3s");
+        if self.role == Role::Controller {
+            launch = launch.flag("--webhook-addr", webhook);
+        }
+        let launch = self.flags.iter().fold(launch, |launch, (name, value)| launch.flag(name, value));
+        let controller = Controller(Arc::new(Inner { launch, dir, metrics, webhook, daemon: Mutex::new(None) }));
+        controller.respawn()?;
+        Ok(controller)
+    }
+
+    fn command(&self) -> Command {
+        let subcommand = match self.role {
+            Role::Controller => "controller",
+            Role::Agent => "agent",
+        };
+        let command = plimsoll([subcommand]).args(self.flags.iter().map(|(name, value)| format!("{name}={value}")));
+        self.env.iter().fold(command, |command, (name, value)| command.env(name, value))
+    }
+}
+
+/// A controller or an agent. It is killed when its last clone is dropped.
+#[derive(Clone)]
+pub struct Controller(Arc<Inner>);
+
+struct Inner {
+    launch: Launch,
+    dir: PathBuf,
+    metrics: SocketAddr,
+    webhook: SocketAddr,
+    daemon: Mutex<Option<Arc<Daemon>>>,
+}
+
+impl Controller {
+    /// Ends it with SIGKILL.
+    pub fn kill(&self) {
+        self.0.daemon.lock().take();
+    }
+
+    /// Sends SIGTERM and waits for the end.
+    pub async fn terminate(&self) -> Result<ExitStatus> {
+        self.daemon()?.signal(Signal::TERM)?;
+        self.ends().await
+    }
+
+    /// Waits until it ends by itself.
+    pub async fn ends(&self) -> Result<ExitStatus> {
+        let daemon = self.daemon()?;
+        eventually("plimsoll to end", || async { daemon.exit_status() }).await.with_context(|| self.log())
+    }
+
+    /// Kills it if it runs, starts it with the same addresses, cache and log, and waits for `/readyz`.
+    pub async fn restart(&self) -> Result<()> {
+        self.respawn()?;
+        self.becomes_ready().await
+    }
+
+    /// [`restart`](Self::restart) without the wait.
+    pub fn respawn(&self) -> Result<()> {
+        self.kill();
+        *self.0.daemon.lock() = Some(Arc::new(Daemon::spawn(self.0.launch.command(), self.log_path())?));
+        Ok(())
+    }
+
+    pub async fn becomes_ready(&self) -> Result<()> {
+        self.daemon()?.becomes_healthy(|| http().get(format!("http://{}/readyz", self.0.metrics))).await
+    }
+
+    /// The body of `/metrics`, `/healthz` or `/readyz`, which must answer with success.
+    pub async fn get(&self, path: &str) -> Result<String> {
+        let request = http().get(format!("http://{}{path}", self.0.metrics));
+        in_background(async { Ok(request.send().await?.error_for_status()?.text().await?) }).await
+    }
+
+    pub fn webhook_url(&self) -> String {
+        format!("http://{}/", self.0.webhook)
+    }
+
+    /// Posts to the webhook, and returns the status and the body of the answer.
+    pub async fn post_webhook(&self, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) -> Result<(u16, String)> {
+        let request = http().post(self.webhook_url()).body(body.into());
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        in_background(async {
+            let response = request.send().await?;
+            Ok((response.status().as_u16(), response.text().await?))
+        })
+        .await
+    }
+
+    /// All that it has logged, across restarts.
+    pub fn log(&self) -> String {
+        read_log(&self.log_path())
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.0.dir.join("plimsoll.log")
+    }
+
+    pub fn cache_dir(&self) -> PathBuf {
+        self.0.dir.join("cache")
+    }
+
+    pub fn process_id(&self) -> Result<u32> {
+        Ok(self.daemon()?.id())
+    }
+
+    fn daemon(&self) -> Result<Arc<Daemon>> {
+        self.0.daemon.lock().clone().context("plimsoll has been killed")
+    }
+}

@@ -1,0 +1,141 @@
+//! An HTTP server on loopback that is a proxy or serves fixed files, records requests, and fails on demand.
+
+mod exchange;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+pub use exchange::{Answer, Fault, Request};
+
+use crate::host::{Task, free_address, in_background};
+use crate::tls::Authority;
+
+type Rule = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
+
+/// It stops when dropped. Its certificate is signed by [`Authority::shared`].
+pub struct Server {
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+    state: Arc<State>,
+    listener: Mutex<Option<Task>>,
+}
+
+#[derive(Default)]
+struct State {
+    scheme: &'static str,
+    upstream: Option<String>,
+    files: Mutex<HashMap<String, Bytes>>,
+    rules: Mutex<Vec<Rule>>,
+    requests: Mutex<Vec<Request>>,
+}
+
+impl Server {
+    /// Serves what it is given by [`put`](Self::put), and 404 for the rest.
+    pub async fn mock() -> Result<Self> {
+        Self::start(None, None).await
+    }
+
+    pub async fn tls_mock() -> Result<Self> {
+        Self::start(None, Some(Authority::shared().acceptor()?)).await
+    }
+
+    /// Passes requests on to another of the testbed's servers, with their credentials, and streams the answers.
+    pub async fn proxy(upstream: &str) -> Result<Self> {
+        Self::start(Some(upstream), None).await
+    }
+
+    pub async fn tls_proxy(upstream: &str) -> Result<Self> {
+        Self::start(Some(upstream), Some(Authority::shared().acceptor()?)).await
+    }
+
+    async fn start(upstream: Option<&str>, tls: Option<TlsAcceptor>) -> Result<Self> {
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let state = Arc::new(State { scheme, upstream: upstream.map(str::to_owned), ..State::default() });
+        let server = Self { address: free_address()?, tls, state, listener: Mutex::new(None) };
+        server.come_up().await?;
+        Ok(server)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Without a final slash.
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.state.scheme, self.address)
+    }
+
+    /// The authority that a client must trust.
+    pub fn ca_pem(&self) -> String {
+        Authority::shared().pem()
+    }
+
+    /// Serves `content` at `path`, which starts with a slash.
+    pub fn put(&self, path: &str, content: impl Into<Vec<u8>>) {
+        self.state.files.lock().insert(path.to_owned(), content.into().into());
+    }
+
+    /// Adds a rule. The first rule that gives a fault decides what happens to a request.
+    pub fn intercept(&self, rule: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
+        self.state.rules.lock().push(Box::new(rule));
+    }
+
+    /// Forgets all rules.
+    pub fn heal(&self) {
+        self.state.rules.lock().clear();
+    }
+
+    /// Every request so far, oldest first.
+    pub fn requests(&self) -> Vec<Request> {
+        self.state.requests.lock().clone()
+    }
+
+    /// Cuts every connection, watches too, and refuses new ones.
+    pub async fn go_down(&self) {
+        let listener = self.listener.lock().take();
+        if let Some(listener) = listener {
+            listener.stop().await;
+        }
+    }
+
+    /// Listens again, at the same address.
+    pub async fn come_up(&self) -> Result<()> {
+        let address = self.address;
+        // A child process that is being started may hold a copy of the old socket for a moment.
+        let bind = || in_background(async move { Ok(TcpListener::bind(address).await.ok()) });
+        let listener = crate::wait::eventually("the server's port to be free", bind).await?;
+        *self.listener.lock() = Some(Task::spawn(accept(listener, self.tls.clone(), self.state.clone())));
+        Ok(())
+    }
+}
+
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, state: Arc<State>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else { continue };
+        while connections.try_join_next().is_some() {}
+        let (tls, state) = (tls.clone(), state.clone());
+        connections.spawn(async move {
+            stream.set_nodelay(true)?;
+            match tls {
+                Some(tls) => serve(tls.accept(stream).await?, state).await,
+                None => serve(stream, state).await,
+            }
+        });
+    }
+}
+
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, state: Arc<State>) -> Result<()> {
+    let service = hyper::service::service_fn(|request| exchange::respond(state.clone(), request));
+    Ok(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+}

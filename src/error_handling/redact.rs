@@ -25,7 +25,7 @@ static SHAPES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\z)", "$1[redacted]"),
         (r#"([A-Za-z][A-Za-z0-9+.-]*://)[^/\s"']*@"#, "$1"),
         (
-            r"(?i)([?&][\w.-]*(?:key|token|secret|password|passwd|signature|sig|credential|auth)=)[^&\s\x22']+",
+            r"(?i)([?&][\w.-]*(?:key|token|secret|password|passwd|signature|sig|credential|auth)=)[^&\s\x22\\']+",
             "$1[redacted]",
         ),
         (r#"(?i)(authorization"?:\s*"?(?:bearer|basic|token)\s+)[\w.~+/=-]+"#, "$1[redacted]"),

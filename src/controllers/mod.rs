@@ -1,0 +1,4 @@
+//! One controller for each kind: observe, plan, act, report.
+
+pub mod metrics;
+pub mod report;

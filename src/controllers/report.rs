@@ -1,0 +1,250 @@
+//! The one reporter: it has an outcome judged, and carries out the verdict.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::PostParams;
+use kube::core::ObjectMeta;
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+
+use super::metrics::METRICS;
+use crate::api::{self, ConditionType, HasStatus, Report, WaitReason};
+use crate::error_handling::{Circumstances, Event, Failure, Outcome, Verdict, judge};
+use crate::k8s::{Cache, Cached, FIELD_MANAGER, Key, Meta, call, found};
+
+/// Mere progress is written this long after it was first seen, by when most work has finished.
+pub const PROGRESS_DELAY: Duration = Duration::from_secs(1);
+
+/// A resource whose status holds a `Report`.
+pub trait Reported: Cached + HasStatus {
+    fn report(&self) -> &Report;
+}
+
+macro_rules! reported {
+    ($($kind:ident: $($field:ident).+;)*) => {$(
+        impl Reported for api::$kind {
+            fn report(&self) -> &Report {
+                &self.status.$($field).+
+            }
+        }
+    )*};
+}
+
+reported! {
+    Bundle: report;
+    BundleDeployment: report;
+    Cluster: report;
+    ClusterGroup: report;
+    ClusterRegistration: report;
+    ClusterRegistrationToken: report;
+    GitRepo: source.report;
+    HelmOp: source.report;
+    ImageScan: report;
+    Schedule: report;
+}
+
+/// When an object is due again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Next {
+    /// For a whole pass.
+    pub pass: Option<Duration>,
+    /// For reporting the same outcome again: a failure has aged by then, or a write is owed.
+    pub review: Option<Duration>,
+    /// Whether the stored status now says what the verdict says.
+    pub stored: bool,
+}
+
+impl Next {
+    /// For a controller that has only one kind of pass.
+    pub fn soonest(self) -> Option<Duration> {
+        self.pass.into_iter().chain(self.review).min()
+    }
+}
+
+/// What is remembered between passes. Objects with nothing going on have no entry.
+#[derive(Clone, Default, PartialEq)]
+struct Memory {
+    uid: Option<String>,
+    failing_since: Option<Timestamp>,
+    progress_owed_since: Option<Instant>,
+}
+
+pub struct Reporter {
+    retry_budget: Duration,
+    /// An agent has no right to write events upstream.
+    writes_events: bool,
+    memory: Mutex<HashMap<(String, Key), Memory>>,
+}
+
+impl Reporter {
+    pub fn new(retry_budget: Duration) -> Self {
+        Self { retry_budget, writes_events: true, memory: Mutex::default() }
+    }
+
+    pub fn without_events(self) -> Self {
+        Self { writes_events: false, ..self }
+    }
+
+    /// Ends a pass. `status` builds the rest of the status around the report; it is written only if it differs.
+    pub async fn report<K: Reported>(
+        &self,
+        cache: &Cache<K>,
+        object: &K,
+        outcome: Outcome,
+        status: impl FnOnce(Report) -> K::Status,
+    ) -> Next {
+        for failure in outcome.failures() {
+            log(object, failure);
+        }
+        self.review(cache, object, outcome, status).await
+    }
+
+    /// As `report`, for an outcome whose failures have been logged and counted before.
+    pub async fn review<K: Reported>(
+        &self,
+        cache: &Cache<K>,
+        object: &K,
+        mut outcome: Outcome,
+        status: impl FnOnce(Report) -> K::Status,
+    ) -> Next {
+        let mut memory = self.recall(object);
+        let verdict = self.judge(object, &outcome, &memory);
+        let mut next = Next { pass: verdict.next_pass, review: verdict.ages_in, stored: true };
+        let can_wait = is_mere_progress(object, &verdict.report);
+        let status = status(verdict.report);
+        let owed_since = memory.progress_owed_since.take().unwrap_or_else(Instant::now);
+        let earlier_failures = std::mem::replace(&mut memory.failing_since, verdict.failing_since);
+
+        if status == *object.status() {
+            // The same state gives no write.
+        } else if can_wait && owed_since.elapsed() < PROGRESS_DELAY {
+            memory.progress_owed_since = Some(owed_since);
+            next = Next { review: Some(PROGRESS_DELAY.saturating_sub(owed_since.elapsed())), stored: false, ..next };
+        } else if let Err(error) = found(cache.replace_status(object, &status).await) {
+            let failure = Failure::from(error).housekeeping();
+            log(object, &failure);
+            outcome.record(ConditionType::Ready, [failure]);
+            memory.failing_since = memory.failing_since.or(earlier_failures);
+            memory.progress_owed_since = Some(owed_since);
+            let retry = self.judge(object, &outcome, &memory);
+            memory.failing_since = retry.failing_since;
+            next = Next { review: retry.next_pass, stored: false, ..next };
+        } else {
+            self.announce(cache, object, verdict.events).await;
+        }
+        self.keep::<K>(Key::of(object), memory);
+        next
+    }
+
+    /// Ends a pass that has no status to write, because its object has none or is gone.
+    pub fn retry<K: Cached>(&self, key: &Key, result: Result<(), Failure>) -> Option<Duration> {
+        let Err(failure) = result.map_err(Failure::housekeeping) else {
+            self.forget::<K>(key);
+            return None;
+        };
+        log_failure(&K::kind(&()), key, &failure);
+        let failing_since = self.memory.lock().get(&slot::<K>(key)).and_then(|memory| memory.failing_since);
+        let outcome = Outcome::of(ConditionType::Ready, Err(failure));
+        let verdict = judge(&outcome, &self.circumstances(&Report::default(), 0, failing_since));
+        self.keep::<K>(key.clone(), Memory { failing_since: verdict.failing_since, ..Memory::default() });
+        verdict.next_pass
+    }
+
+    /// For an object that is gone.
+    pub fn forget<K: Cached>(&self, key: &Key) {
+        self.memory.lock().remove(&slot::<K>(key));
+    }
+
+    fn judge<K: Reported>(&self, object: &K, outcome: &Outcome, memory: &Memory) -> Verdict {
+        judge(outcome, &self.circumstances(object.report(), object.generation(), memory.failing_since))
+    }
+
+    fn circumstances<'a>(
+        &self,
+        previous: &'a Report,
+        generation: i64,
+        failing_since: Option<Timestamp>,
+    ) -> Circumstances<'a> {
+        let (now, jitter) = (Timestamp::now(), fastrand::f64());
+        Circumstances { previous, generation, failing_since, retry_budget: self.retry_budget, now, jitter }
+    }
+
+    fn recall<K: Cached>(&self, object: &K) -> Memory {
+        let known = self.memory.lock().get(&slot::<K>(&Key::of(object))).cloned();
+        known.filter(|memory| memory.uid == object.uid()).unwrap_or(Memory { uid: object.uid(), ..Memory::default() })
+    }
+
+    fn keep<K: Cached>(&self, key: Key, memory: Memory) {
+        if memory.failing_since.is_none() && memory.progress_owed_since.is_none() {
+            self.forget::<K>(&key);
+        } else {
+            self.memory.lock().insert(slot::<K>(&key), memory);
+        }
+    }
+
+    /// Events are a courtesy: the status already says it all, so a failure here is only logged.
+    async fn announce<K: Cached>(&self, cache: &Cache<K>, object: &K, events: Vec<Event>) {
+        let api = Api::<core::Event>::namespaced(cache.client().clone(), object.namespace_str());
+        for event in events.into_iter().filter(|_| self.writes_events) {
+            if let Err(error) =
+                call("record an event", api.create(&PostParams::default(), &warning(object, event))).await
+            {
+                tracing::debug!(kind = %K::kind(&()), object = %Key::of(object), "{error}");
+            }
+        }
+    }
+}
+
+fn slot<K: Cached>(key: &Key) -> (String, Key) {
+    (K::kind(&()).into_owned(), key.clone())
+}
+
+/// Whether leaving the stored status alone for a moment tells no lie and hides no news.
+fn is_mere_progress<K: Reported>(object: &K, new: &Report) -> bool {
+    let old = object.report();
+    let is_progressing = |report: &Report| report.wait_reason() == Some(WaitReason::Progressing);
+    let is_visibly_stale = old.observed_generation != object.generation();
+    is_progressing(new)
+        && (is_progressing(old) || is_visibly_stale)
+        && (&new.failures, &new.warnings) == (&old.failures, &old.warnings)
+}
+
+fn warning<K: Cached>(object: &K, event: Event) -> core::Event {
+    let now = Time(Timestamp::now());
+    core::Event {
+        metadata: ObjectMeta { generate_name: Some(format!("{}-", object.name_str())), ..ObjectMeta::default() },
+        involved_object: object.object_ref(&()),
+        type_: Some("Warning".into()),
+        reason: Some(event.reason),
+        message: Some(event.message),
+        source: Some(core::EventSource { component: Some(FIELD_MANAGER.into()), host: None }),
+        count: Some(1),
+        first_timestamp: Some(now.clone()),
+        last_timestamp: Some(now),
+        ..core::Event::default()
+    }
+}
+
+/// A terminal failure that the status already lists is not logged at each recheck.
+fn log<K: Reported>(object: &K, failure: &Failure) {
+    let is_listed = || object.report().failures.iter().any(|entry| entry.message == failure.message());
+    if failure.is_retryable() || !is_listed() {
+        log_failure(&K::kind(&()), &Key::of(object), failure);
+    }
+}
+
+fn log_failure(kind: &str, object: &Key, failure: &Failure) {
+    METRICS.count_failure(kind, failure);
+    let (reason, class) = (failure.reason, failure.class());
+    if reason == api::Reason::Conflict {
+        tracing::info!(kind, %object, %reason, %class, "{failure}");
+    } else if failure.is_retryable() || failure.tolerated {
+        tracing::warn!(kind, %object, %reason, %class, "{failure}");
+    } else {
+        tracing::error!(kind, %object, %reason, %class, "{failure}");
+    }
+}

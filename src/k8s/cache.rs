@@ -1,0 +1,241 @@
+//! A watched copy of all objects of one kind. Our own writes (see `writes`) show in it at once.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, Resource};
+use parking_lot::RwLock;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::Key;
+use super::guarded::Guarded;
+use super::store::{Change, Indexer, Store};
+use crate::api::Reason;
+use crate::error_handling::{Failure, Result};
+
+/// Objects in one page of a list. A Bundle can be a megabyte.
+const PAGE_SIZE: u32 = 200;
+
+pub trait Cached:
+    Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+impl<K> Cached for K where
+    K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+/// Which objects a cache holds. By default, all in the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub namespace: Option<String>,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+    /// Saves memory, and keeps out the copy of a Secret that `kubectl apply` leaves in an annotation.
+    pub without_annotations: bool,
+}
+
+type Listener<K> = Arc<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
+
+pub struct Cache<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    client: Client,
+    selection: Selection,
+    store: RwLock<Store<K>>,
+    listeners: RwLock<BTreeMap<u64, Listener<K>>>,
+    next_listener: AtomicU64,
+    synced: watch::Sender<bool>,
+}
+
+impl<K> Clone for Cache<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// Listens until dropped.
+#[must_use]
+pub struct Subscription(Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(cancel) = self.0.take() {
+            cancel();
+        }
+    }
+}
+
+/// Finds a cache's objects by something that they refer to.
+pub struct Index<K> {
+    cache: Cache<K>,
+    position: usize,
+}
+
+impl<K: Cached> Index<K> {
+    /// Sorted by namespace and name.
+    pub fn get(&self, term: &Key) -> Vec<Arc<K>> {
+        let store = self.cache.0.store.read();
+        let keys = store.indexes[self.position].1.get(term).into_iter().flatten();
+        keys.filter_map(|key| store.objects.get(key).cloned()).collect()
+    }
+
+    pub fn count(&self, term: &Key) -> usize {
+        self.cache.0.store.read().indexes[self.position].1.get(term).map_or(0, |keys| keys.len())
+    }
+}
+
+impl<K: Cached> Cache<K> {
+    /// Empty until `run` is polled.
+    pub fn new(client: Client, selection: Selection) -> Self {
+        Self(Arc::new(Shared {
+            client,
+            selection,
+            store: RwLock::new(Store::new()),
+            listeners: RwLock::default(),
+            next_listener: AtomicU64::new(0),
+            synced: watch::Sender::new(false),
+        }))
+    }
+
+    /// Lists, then watches, for as long as it is polled.
+    pub async fn run(self) {
+        let selection = &self.0.selection;
+        let config = watcher::Config {
+            label_selector: selection.labels.clone(),
+            field_selector: selection.fields.clone(),
+            page_size: Some(PAGE_SIZE),
+            ..watcher::Config::default()
+        };
+        let mut events = watcher::watcher(self.api(selection.namespace.as_deref().unwrap_or_default()), config).boxed();
+        let mut failures = 0;
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => self.observe(Event::Init),
+                Ok(event) => {
+                    failures = 0;
+                    self.observe(event);
+                }
+                Err(error) => {
+                    // A CRD's first watch is always refused, and any watch may expire.
+                    if failures > 0 {
+                        tracing::warn!(kind = %K::kind(&()), %error, "cannot watch; trying again");
+                    }
+                    tokio::time::sleep(watch_retry_delay(failures)).await;
+                    failures += 1;
+                }
+            }
+        }
+    }
+
+    /// Waits for the first complete list. Before that, absence from the cache means nothing.
+    pub async fn synced(&self) {
+        // The sender lives in `self`, so the wait cannot fail.
+        let _ = self.0.synced.subscribe().wait_for(|synced| *synced).await;
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.0.client
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
+        self.0.store.read().objects.get(key).cloned()
+    }
+
+    /// Sorted by namespace and name.
+    pub fn list(&self) -> Vec<Arc<K>> {
+        self.0.store.read().objects.values().cloned().collect()
+    }
+
+    /// Sorted by name.
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
+        let store = self.0.store.read();
+        let from_there = store.objects.range(Key::new(namespace, "")..);
+        from_there.take_while(|(key, _)| &*key.namespace == namespace).map(|(_, object)| object.clone()).collect()
+    }
+
+    /// An object whose spec cannot be decoded is cached with an empty one. Ask this before acting on a spec.
+    pub fn check_decoded(&self, key: &Key) -> Result<()> {
+        self.0.store.read().problems.get(key).map_or(Ok(()), |problem| {
+            let message = format!("{} {key} cannot be read: {problem}; correct that field", K::kind(&()));
+            Err(Failure::new(Reason::SpecInvalid, message))
+        })
+    }
+
+    pub fn index(&self, indexer: Indexer<K>) -> Index<K> {
+        Index { position: self.0.store.write().add_index(indexer), cache: self.clone() }
+    }
+
+    /// Calls `listener` with each object before and after a change, beginning with those already cached.
+    /// It runs on the watch's task, so it should do little more than wake a queue.
+    pub fn on_change(&self, listener: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) -> Subscription {
+        let listener: Listener<K> = Arc::new(listener);
+        let id = self.0.next_listener.fetch_add(1, Ordering::Relaxed);
+        self.0.listeners.write().insert(id, listener.clone());
+        for object in self.list() {
+            listener(None, Some(&object));
+        }
+        let cache = self.clone();
+        Subscription(Some(Box::new(move || drop(cache.0.listeners.write().remove(&id)))))
+    }
+
+    pub(super) fn api(&self, namespace: &str) -> Api<Guarded<K>> {
+        let client = self.0.client.clone();
+        if namespace.is_empty() { Api::all(client) } else { Api::namespaced(client, namespace) }
+    }
+
+    /// Takes in the server's answer to one of our requests.
+    pub(super) fn remember(&self, answer: Guarded<K>) -> Arc<K> {
+        let answer = self.slimmed(answer);
+        let object = answer.object.clone();
+        let change = self.0.store.write().answered(answer);
+        let stored = change.as_ref().and_then(|(_, new)| new.clone());
+        self.announce(change);
+        stored.unwrap_or_else(|| Arc::new(object))
+    }
+
+    fn observe(&self, event: Event<Guarded<K>>) {
+        let listed = matches!(event, Event::InitDone);
+        let mut store = self.0.store.write();
+        let changes = match event {
+            Event::Init => return store.begin_list(),
+            Event::InitApply(object) | Event::Apply(object) => Vec::from_iter(store.observed(self.slimmed(object))),
+            Event::Delete(object) => Vec::from_iter(store.observed_deletion(&object)),
+            Event::InitDone => store.end_list(),
+        };
+        drop(store);
+        self.announce(changes);
+        if listed {
+            self.0.synced.send_replace(true);
+        }
+    }
+
+    fn slimmed(&self, mut object: Guarded<K>) -> Guarded<K> {
+        if self.0.selection.without_annotations {
+            object.meta_mut().annotations = None;
+        }
+        object
+    }
+
+    fn announce(&self, changes: impl IntoIterator<Item = Change<K>>) {
+        for (old, new) in changes {
+            let listeners: Vec<_> = self.0.listeners.read().values().cloned().collect();
+            for listener in listeners {
+                listener(old.as_deref(), new.as_deref());
+            }
+        }
+    }
+}
+
+/// The wait before a watch that has failed this often in a row is tried again: 100 ms, doubling to about 2 s.
+/// It stays short because nothing is noticed while a watch is down.
+pub fn watch_retry_delay(failures: u32) -> Duration {
+    Duration::from_millis(100 << failures.min(4)).mul_f64(1.0 + fastrand::f64() / 2.0)
+}

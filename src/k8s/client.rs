@@ -1,0 +1,67 @@
+//! Connects to an API server, and gives each request a deadline.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+use crate::api::Reason;
+use crate::error_handling::{ApiError, Failure, Result, with_causes};
+
+pub const FIELD_MANAGER: &str = "plimsoll";
+/// Longer than the 30 s that an admission webhook may take, so that the server's own error arrives.
+pub const REQUEST_DEADLINE: Duration = Duration::from_secs(40);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// The server ends each watch within five minutes, so a connection that is silent for longer is dead.
+const SILENCE_LIMIT: Duration = Duration::from_secs(310);
+
+/// Finds the cluster as kubectl does: the given file, else `KUBECONFIG` or `~/.kube/config`, else the pod's account.
+pub async fn load_config(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Config> {
+    let unusable = |error: &(dyn std::error::Error + 'static)| {
+        // A parser's message goes on to quote the file, credentials and all.
+        let cause = with_causes(error);
+        let cause = cause.lines().next().unwrap_or_default();
+        Failure::new(Reason::SpecInvalid, format!("no usable kubeconfig: {cause}; pass --kubeconfig or set KUBECONFIG"))
+    };
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+    match (kubeconfig, context) {
+        (Some(path), _) => {
+            let file = Kubeconfig::read_from(path).map_err(|error| unusable(&error))?;
+            Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&error))
+        }
+        (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(|error| unusable(&error)),
+        (None, None) => Config::infer().await.map_err(|error| unusable(&error)),
+    }
+}
+
+/// A client that never retries by itself: `error_handling` decides that.
+pub fn client_for(mut config: Config) -> Result<Client> {
+    config.default_retry = false;
+    config.connect_timeout = Some(CONNECT_DEADLINE);
+    config.read_timeout = Some(SILENCE_LIMIT);
+    // The server names the field manager of a plain write after the user agent.
+    if !config.headers.iter().any(|(name, _)| name == http::header::USER_AGENT) {
+        let agent = http::HeaderValue::from_static(concat!("plimsoll/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((http::header::USER_AGENT, agent));
+    }
+    Client::try_from(config)
+        .map_err(|error| Failure::new(Reason::SpecInvalid, format!("no usable kubeconfig: {}", with_causes(&error))))
+}
+
+/// Makes one request. `action` follows "cannot" in the message: `read Secret a/b`.
+pub async fn call<T>(action: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match tokio::time::timeout(REQUEST_DEADLINE, request).await {
+        Ok(answer) => answer.map_err(|error| ApiError::new(action, error)),
+        Err(_) => Err(ApiError::no_answer(action, REQUEST_DEADLINE)),
+    }
+}
+
+/// Turns the API server's "not found" into `None`.
+pub fn found<T>(answer: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match answer {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,18 @@
+//! What every controller needs from Kubernetes: a client with deadlines, watch caches and work queues.
+
+mod cache;
+mod client;
+mod guarded;
+mod key;
+mod lookup;
+mod meta;
+mod queue;
+mod store;
+mod writes;
+
+pub use cache::{Cache, Cached, Index, Selection, Subscription, watch_retry_delay};
+pub use client::{FIELD_MANAGER, REQUEST_DEADLINE, call, client_for, found, load_config};
+pub use key::Key;
+pub use lookup::Lookup;
+pub use meta::{Meta, Shard, input_differs};
+pub use queue::Queue;

@@ -1,4 +1,5 @@
 //! One controller for each kind: observe, plan, act, report.
 
+pub mod context;
 pub mod metrics;
 pub mod report;

@@ -21,3 +21,6 @@ pub use outcome::{Outcome, Progress};
 pub use redact::{MASK, MAX_MESSAGE_BYTES, capped, hide, mask, presentable, redact};
 pub use schedule::RECHECK_INTERVAL;
 pub use verdict::{Circumstances, DEFAULT_RETRY_BUDGET, Event, MAX_LISTED_FAILURES, Verdict, judge};
+
+#[cfg(test)]
+mod tests;

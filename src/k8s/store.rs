@@ -9,13 +9,14 @@ use super::guarded::Guarded;
 use super::{Key, Meta};
 
 pub(super) type Indexer<K> = fn(&K) -> Vec<Key>;
+type KeysByTerm = BTreeMap<Key, BTreeSet<Key>>;
 /// An object before and after.
 pub(super) type Change<K> = (Option<Arc<K>>, Option<Arc<K>>);
 
 pub(super) struct Store<K> {
     pub objects: BTreeMap<Key, Arc<K>>,
     pub problems: BTreeMap<Key, String>,
-    pub indexes: Vec<(Indexer<K>, BTreeMap<Key, BTreeSet<Key>>)>,
+    pub indexes: Vec<(Indexer<K>, KeysByTerm)>,
     /// The newest version that the watch has delivered. An answer to a request that is no newer is old news.
     watched: u64,
     /// While listing: the objects that the list has not yet confirmed.
@@ -34,7 +35,7 @@ impl<K: Resource> Store<K> {
     }
 
     pub fn add_index(&mut self, indexer: Indexer<K>) -> usize {
-        let mut index: BTreeMap<Key, BTreeSet<Key>> = BTreeMap::new();
+        let mut index = KeysByTerm::new();
         for (key, object) in &self.objects {
             for term in indexer(object) {
                 index.entry(term).or_default().insert(key.clone());

@@ -1,0 +1,148 @@
+//! What the controllers of one process share: its settings, and one cache for each kind.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use kube::core::PartialObjectMeta;
+use tokio::task::JoinSet;
+
+use super::report::Reporter;
+use crate::api::keys::{label, secret_type};
+use crate::api::{
+    Bundle, BundleDeployment, BundleNamespaceMapping, Cluster, ClusterGroup, Content, GitRepo, GitRepoRestriction,
+    HelmOp, Policy, Schedule,
+};
+use crate::error_handling::Result;
+use crate::k8s::{Cache, Cached, Index, Key, Lookup, Meta, Selection, Shard, client_for};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The controller's own namespace.
+    pub namespace: String,
+    pub shard: Shard,
+    pub cache_dir: PathBuf,
+    pub retry_budget: Duration,
+    pub skip_host_key_checks: bool,
+}
+
+pub struct Context {
+    pub settings: Settings,
+    pub config: kube::Config,
+    pub client: kube::Client,
+    pub reporter: Arc<Reporter>,
+
+    pub git_repos: Cache<GitRepo>,
+    pub helm_ops: Cache<HelmOp>,
+    pub bundles: Cache<Bundle>,
+    pub deployments: Cache<BundleDeployment>,
+    pub contents: Cache<PartialObjectMeta<Content>>,
+    pub clusters: Cache<Cluster>,
+    pub groups: Cache<ClusterGroup>,
+    pub mappings: Cache<BundleNamespaceMapping>,
+    pub policies: Cache<Policy>,
+    pub restrictions: Cache<GitRepoRestriction>,
+    pub schedules: Cache<Schedule>,
+    pub namespaces: Cache<PartialObjectMeta<Namespace>>,
+    pub secrets: Lookup<Secret>,
+    pub config_maps: Lookup<ConfigMap>,
+
+    pub bundles_of_git_repo: Index<Bundle>,
+    pub deployments_of_bundle: Index<BundleDeployment>,
+    /// By the name of the Content or artifact, deployed or staged. The key has no namespace.
+    pub deployments_of_content: Index<BundleDeployment>,
+}
+
+/// The watches that fill a context's caches. They stop when this is dropped.
+pub struct Watches {
+    tasks: JoinSet<()>,
+    first_lists: Vec<BoxFuture<'static, ()>>,
+}
+
+impl Watches {
+    /// No controller may start before this: to an empty cache, everything looks deleted.
+    pub async fn synced(&mut self) {
+        futures::future::join_all(self.first_lists.drain(..)).await;
+    }
+
+    fn cache<K: Cached>(&mut self, client: &kube::Client) -> Cache<K> {
+        let cache = Cache::new(client.clone(), Selection::default());
+        self.start(cache.clone().run(), cache.clone());
+        cache
+    }
+
+    fn lookup<K>(&mut self, client: &kube::Client, fields: Option<String>) -> Lookup<K>
+    where
+        K: Cached<Scope = kube::core::NamespaceResourceScope>,
+    {
+        let lookup = Lookup::new(client.clone(), Selection { fields, ..Selection::default() });
+        self.start(lookup.clone().run(), lookup.names().clone());
+        lookup
+    }
+
+    fn start<K: Cached>(&mut self, watch: impl Future<Output = ()> + Send + 'static, cache: Cache<K>) {
+        self.tasks.spawn(watch);
+        self.first_lists.push(async move { cache.synced().await }.boxed());
+    }
+}
+
+impl Context {
+    pub fn start(config: kube::Config, settings: Settings) -> Result<(Arc<Self>, Watches)> {
+        let client = client_for(config.clone())?;
+        let mut watches = Watches { tasks: JoinSet::new(), first_lists: Vec::new() };
+        let bundles = watches.cache::<Bundle>(&client);
+        let deployments = watches.cache::<BundleDeployment>(&client);
+        let context = Self {
+            reporter: Arc::new(Reporter::new(settings.retry_budget)),
+            git_repos: watches.cache(&client),
+            helm_ops: watches.cache(&client),
+            contents: watches.cache(&client),
+            clusters: watches.cache(&client),
+            groups: watches.cache(&client),
+            mappings: watches.cache(&client),
+            policies: watches.cache(&client),
+            restrictions: watches.cache(&client),
+            schedules: watches.cache(&client),
+            namespaces: watches.cache(&client),
+            secrets: watches.lookup(&client, Some(format!("type!={}", secret_type::HELM_RELEASE))),
+            config_maps: watches.lookup(&client, None),
+            bundles_of_git_repo: bundles.index(|bundle| Vec::from_iter(git_repo_of(bundle))),
+            deployments_of_bundle: deployments.index(|deployment| Vec::from_iter(bundle_of(deployment))),
+            deployments_of_content: deployments.index(contents_of),
+            bundles,
+            deployments,
+            settings,
+            config,
+            client,
+        };
+        Ok((Arc::new(context), watches))
+    }
+
+    /// The object, if it exists and is in this controller's shard.
+    pub fn ours<K: Cached>(&self, cache: &Cache<K>, key: &Key) -> Option<Arc<K>> {
+        cache.get(key).filter(|object| self.settings.shard.owns(&**object))
+    }
+}
+
+pub fn git_repo_of(bundle: &Bundle) -> Option<Key> {
+    Some(Key::new(bundle.namespace_str(), bundle.label(label::REPO_NAME)?))
+}
+
+pub fn bundle_of(deployment: &BundleDeployment) -> Option<Key> {
+    Some(Key::new(deployment.label(label::BUNDLE_NAMESPACE)?, deployment.label(label::BUNDLE_NAME)?))
+}
+
+pub fn cluster_of(deployment: &BundleDeployment) -> Option<Key> {
+    Some(Key::new(deployment.label(label::CLUSTER_NAMESPACE)?, deployment.label(label::CLUSTER)?))
+}
+
+/// The label counts too: it is all that is known of a deployment whose spec cannot be decoded.
+pub fn contents_of(deployment: &BundleDeployment) -> Vec<Key> {
+    let ids = [&deployment.spec.deployment_id, &deployment.spec.staged_deployment_id];
+    let names =
+        ids.into_iter().filter_map(|id| Some(id.split_once(':')?.0)).chain(deployment.label(label::CONTENT_NAME));
+    names.filter(|name| !name.is_empty()).map(|name| Key::new("", name)).collect()
+}

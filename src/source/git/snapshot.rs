@@ -1,0 +1,244 @@
+//! The files of one commit, read straight from the packs.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use git2::{Oid, Repository, TreeEntry};
+use parking_lot::Mutex;
+
+use super::{Origin, Wanted, store, submodules};
+use crate::api::Reason;
+use crate::error_handling::{Failure, Result};
+use crate::source::tree::{Entry, EntryKind, FileTree};
+
+const MAX_SUBMODULE_DEPTH: usize = 10;
+const MAX_GITMODULES_BYTES: u64 = 1 << 20;
+
+/// It keeps packs mapped into memory, so drop it when the pass is over.
+pub struct Snapshot {
+    pub commit: String,
+    id: Oid,
+    origin: Origin,
+    depth: usize,
+    reader: Mutex<Reader>,
+    /// By path. `None` is one that .gitmodules does not list, which git leaves as an empty directory.
+    submodules: Mutex<HashMap<String, Result<Option<Arc<Snapshot>>>>>,
+}
+
+#[derive(Default)]
+struct Reader {
+    /// Opened on first use, with the directory that it reads.
+    repository: Option<(Repository, PathBuf)>,
+    root: Option<Oid>,
+    directories: HashMap<Oid, Arc<[Node]>>,
+    /// The outcome of fetching the commit again after the cache failed, which is tried once.
+    repair: Option<Result<()>>,
+}
+
+#[derive(Clone)]
+struct Node {
+    name: String,
+    kind: Kind,
+    id: Oid,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Own(EntryKind),
+    Submodule,
+}
+
+enum Found<'a> {
+    Nothing,
+    Node(Node),
+    InSubmodule { mount: &'a str, commit: Oid, rest: &'a str },
+}
+
+impl Snapshot {
+    pub(super) fn new(origin: Origin, id: Oid) -> Self {
+        Self { commit: id.to_string(), id, origin, depth: 0, reader: Mutex::default(), submodules: Mutex::default() }
+    }
+
+    /// If the cache turns out to be lost or damaged, fetches the commit again and goes on.
+    fn with_repository<T>(&self, read: impl Fn(&Repository) -> Result<T, git2::Error>) -> Result<T> {
+        let mut reader = self.reader.lock();
+        loop {
+            reader.repair.clone().transpose()?;
+            let objects = reader.repository.as_ref().map_or_else(|| self.origin.store.objects(), |open| open.1.clone());
+            let open = reader.repository.take().map_or_else(|| store::open(&objects), |open| Ok(open.0));
+            match open.and_then(|repository| Ok((read(&repository)?, repository))) {
+                Ok((value, repository)) => {
+                    reader.repository = Some((repository, objects));
+                    return Ok(value);
+                }
+                Err(error) if reader.repair.is_some() => return Err(store::unavailable(error)),
+                Err(error) => {
+                    tracing::warn!(error = error.message(), "the git cache is damaged; fetching again");
+                    self.origin.store.discard(&objects);
+                    reader.repair = Some(self.fetch_again());
+                }
+            }
+        }
+    }
+
+    fn fetch_again(&self) -> Result<()> {
+        let wanted = Wanted { branch: None, revision: Some(self.commit.clone()) };
+        self.origin.fetch(&wanted).map(drop).map_err(|failure| match failure.reason {
+            Reason::RevisionNotFound => self.origin.address.unreachable("a ref moved during the fetch"),
+            _ => failure,
+        })
+    }
+
+    fn root(&self) -> Result<Node> {
+        let known = self.reader.lock().root;
+        let id = known.map_or_else(|| self.with_repository(|git| Ok(git.find_commit(self.id)?.tree_id())), Ok)?;
+        self.reader.lock().root = Some(id);
+        Ok(Node { name: String::new(), kind: Kind::Own(EntryKind::Directory), id })
+    }
+
+    fn directory(&self, id: Oid) -> Result<Arc<[Node]>> {
+        if let Some(nodes) = self.reader.lock().directories.get(&id) {
+            return Ok(nodes.clone());
+        }
+        let mut nodes: Vec<Node> =
+            self.with_repository(|git| Ok(git.find_tree(id)?.iter().filter_map(node).collect()))?;
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        nodes.dedup_by(|a, b| a.name == b.name);
+        Ok(self.reader.lock().directories.entry(id).or_insert(nodes.into()).clone())
+    }
+
+    fn find<'a>(&self, path: &'a str) -> Result<Found<'a>> {
+        let mut current = self.root()?;
+        let mut rest = path;
+        while !rest.is_empty() {
+            match current.kind {
+                Kind::Own(EntryKind::Directory) => {}
+                Kind::Own(EntryKind::File | EntryKind::Link) => return Ok(Found::Nothing),
+                Kind::Submodule => {
+                    let mount = path.strip_suffix(rest).unwrap_or(path).trim_end_matches('/');
+                    return Ok(Found::InSubmodule { mount, commit: current.id, rest });
+                }
+            }
+            let (name, below) = rest.split_once('/').unwrap_or((rest, ""));
+            let nodes = self.directory(current.id)?;
+            let index = nodes.binary_search_by(|node| node.name.as_str().cmp(name));
+            let Some(child) = index.ok().and_then(|index| nodes.get(index)) else { return Ok(Found::Nothing) };
+            (current, rest) = (child.clone(), below);
+        }
+        Ok(Found::Node(current))
+    }
+
+    /// Runs `read` in a submodule, fetching it first if this is the first time. `None` if it is unlisted.
+    fn inside<T>(&self, mount: &str, commit: Oid, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
+        let known = self.submodules.lock().get(mount).cloned();
+        let submodule = known.unwrap_or_else(|| {
+            let fetched = self.fetch_submodule(mount, commit);
+            self.submodules.lock().entry(mount.into()).or_insert(fetched).clone()
+        });
+        submodule
+            .and_then(|submodule| submodule.as_deref().map(read).transpose())
+            .map_err(|failure| failure.context(format_args!("submodule {mount}")))
+    }
+
+    fn fetch_submodule(&self, mount: &str, commit: Oid) -> Result<Option<Arc<Self>>> {
+        if self.depth >= MAX_SUBMODULE_DEPTH {
+            let message = format!("submodules are nested more than {MAX_SUBMODULE_DEPTH} deep");
+            return Err(Failure::new(Reason::ContentTooLarge, message));
+        }
+        let Found::Node(Node { kind: Kind::Own(EntryKind::File), id, .. }) = self.find(".gitmodules")? else {
+            return Ok(None);
+        };
+        let list = self.blob(".gitmodules", id, MAX_GITMODULES_BYTES)?;
+        let Some(url) = submodules::url_of(&String::from_utf8_lossy(&list), mount) else { return Ok(None) };
+        let remote = submodules::remote(&self.origin.remote, &self.origin.address, &url)?;
+        let snapshot =
+            self.origin.cache.fetch(&remote, &Wanted { branch: None, revision: Some(commit.to_string()) })?;
+        Ok(Some(Arc::new(Self { depth: self.depth + 1, ..snapshot })))
+    }
+
+    fn blob(&self, path: &str, id: Oid, limit: u64) -> Result<Vec<u8>> {
+        let within_limit = self.with_repository(|git| {
+            let database = git.odb()?;
+            let (size, _) = database.read_header(id)?;
+            Ok(if size as u64 > limit { Err(size) } else { Ok(database.read(id)?.data().to_vec()) })
+        })?;
+        within_limit.map_err(|size| {
+            let message = format!("the file has {size} bytes, more than the limit of {limit}");
+            Failure::new(Reason::ContentTooLarge, message).in_file(path, None)
+        })
+    }
+}
+
+impl FileTree for Snapshot {
+    fn entry(&self, path: &str) -> Result<Option<Entry>> {
+        match self.find(path)? {
+            Found::Nothing => Ok(None),
+            Found::Node(node) => Ok(Some(node.entry())),
+            Found::InSubmodule { mount, commit, rest } => {
+                Ok(self.inside(mount, commit, |sub| sub.entry(rest))?.flatten())
+            }
+        }
+    }
+
+    fn list(&self, directory: &str) -> Result<Vec<Entry>> {
+        let (mount, commit, rest) = match self.find(directory)? {
+            Found::Node(Node { kind: Kind::Own(EntryKind::Directory), id, .. }) => {
+                return Ok(self.directory(id)?.iter().map(Node::entry).collect());
+            }
+            Found::Node(Node { kind: Kind::Submodule, id, .. }) => (directory, id, ""),
+            Found::InSubmodule { mount, commit, rest } => (mount, commit, rest),
+            Found::Node(_) | Found::Nothing => return Err(missing("directory", directory)),
+        };
+        Ok(self.inside(mount, commit, |sub| sub.list(rest))?.unwrap_or_default())
+    }
+
+    fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>> {
+        match self.find(path)? {
+            Found::Node(Node { kind: Kind::Own(EntryKind::File | EntryKind::Link), id, .. }) => {
+                self.blob(path, id, limit)
+            }
+            Found::InSubmodule { mount, commit, rest } => {
+                self.inside(mount, commit, |sub| sub.read(rest, limit))?.ok_or_else(|| missing("file", path))
+            }
+            Found::Node(_) | Found::Nothing => Err(missing("file", path)),
+        }
+    }
+
+    fn is_submodule(&self, path: &str) -> bool {
+        match self.find(path) {
+            Ok(Found::Node(node)) => node.kind == Kind::Submodule,
+            Ok(Found::InSubmodule { mount, commit, rest }) => {
+                self.inside(mount, commit, |sub| Ok(sub.is_submodule(rest))) == Ok(Some(true))
+            }
+            Ok(Found::Nothing) | Err(_) => false,
+        }
+    }
+}
+
+impl Node {
+    fn entry(&self) -> Entry {
+        let kind = match self.kind {
+            Kind::Own(kind) => kind,
+            Kind::Submodule => EntryKind::Directory,
+        };
+        Entry { name: self.name.clone(), kind, id: Some(self.id.to_string()) }
+    }
+}
+
+/// Leaves out the names that git itself refuses to check out.
+fn node(entry: TreeEntry) -> Option<Node> {
+    let name = String::from_utf8_lossy(entry.name_bytes()).into_owned();
+    let kind = match entry.filemode() {
+        0o040000 => Kind::Own(EntryKind::Directory),
+        0o120000 => Kind::Own(EntryKind::Link),
+        0o160000 => Kind::Submodule,
+        _ => Kind::Own(EntryKind::File),
+    };
+    let is_refused = matches!(name.as_str(), "" | "." | ".." | ".git") || name.contains('/');
+    (!is_refused).then(|| Node { name, kind, id: entry.id() })
+}
+
+fn missing(what: &str, path: &str) -> Failure {
+    Failure::new(Reason::PathNotFound, format!("there is no such {what}")).in_file(path, None)
+}

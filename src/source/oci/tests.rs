@@ -1,0 +1,111 @@
+use std::time::Duration;
+
+use rstest::rstest;
+use serde_json::json;
+use url::Url;
+
+use super::registry::digest_of;
+use super::*;
+use crate::api::Reason;
+use crate::api::keys::secret_type::OCI_STORAGE;
+use crate::source::http::mock::{Mock, reply};
+use crate::source::http::{Login, Service};
+use crate::source::secret::example;
+
+fn storage(server: &Mock) -> Storage {
+    let data = [("reference", server.url.authority()), ("basicHTTP", "true")];
+    Storage::from_secret(&example(OCI_STORAGE, &data)).unwrap()
+}
+
+fn id_of(content: &str) -> String {
+    format!("s-{}", &crate::go_json::sha256_hex(content.as_bytes())[..61])
+}
+
+fn registry() -> Registry {
+    let login = Some(Login::new("ann", "registry-password"));
+    Registry::new(Service::Registry, Access { login, plain_http: true, ..Access::default() })
+}
+
+#[rstest]
+#[case::intact("wanted", "wanted", None)]
+#[case::damaged_in_the_registry("wanted", "damaged", Some(Reason::ContentCorrupt))]
+#[case::replaced_by_another("another", "another", Some(Reason::ContentCorrupt))]
+#[tokio::test]
+async fn only_the_contents_that_the_id_names_are_pulled(
+    #[case] listed: &'static str,
+    #[case] served: &'static str,
+    #[case] reason: Option<Reason>,
+) {
+    let server = Mock::start(move |seen| {
+        let layer = json!({"mediaType": "application/fleet.file", "digest": digest_of(listed.as_bytes()), "size": 1});
+        let manifest = json!({"schemaVersion": 2, "config": layer, "layers": [layer]}).to_string();
+        reply(200, &[], if seen.path.contains("/manifests/") { &manifest } else { served })
+    });
+    assert_eq!(storage(&server).pull(&id_of("wanted")).await.err().map(|failure| failure.reason), reason);
+}
+
+#[rstest]
+#[case::refused(401, Reason::RegistryAuthFailed, "no credentials were sent")]
+#[case::missing(404, Reason::ArtifactNotFound, "no credentials were sent")]
+#[case::limited(429, Reason::RateLimited, "limiting")]
+#[case::down(502, Reason::RegistryUnreachable, "502")]
+#[tokio::test]
+async fn a_registrys_answer_has_a_reason(#[case] status: u16, #[case] reason: Reason, #[case] words: &str) {
+    let server = Mock::start(move |_| reply(status, &[("retry-after", "3")], ""));
+    let failure = storage(&server).pull(&id_of("wanted")).await.unwrap_err();
+    assert_eq!((failure.reason, failure.retry_after), (reason, Some(Duration::from_secs(3))));
+    assert!(failure.message().contains(words), "{failure}");
+}
+
+#[test]
+fn tags_are_read_across_pages_with_one_token() {
+    let server = Mock::start(|seen| match (seen.path.as_str(), seen.header("authorization")) {
+        ("/token?service=hub&scope=repository%3Aorg%2Fapp%3Apull", Some(_)) => reply(200, &[], r#"{"token":"t"}"#),
+        ("/v2/org/app/tags/list", Some("Bearer t")) => {
+            reply(200, &[("link", r#"<?last=a>; rel="next""#)], r#"{"tags":["a"]}"#)
+        }
+        ("/v2/org/app/tags/list?last=a", Some("Bearer t")) => reply(200, &[], r#"{"tags":["b"]}"#),
+        _ => reply(401, &[("www-authenticate", r#"Bearer realm="/token",service=hub"#)], ""),
+    });
+    assert_eq!(registry().tags(&format!("oci://{}/org/app", server.url.authority())).unwrap(), ["a", "b"]);
+    assert_eq!(server.take_requests().len(), 4);
+}
+
+#[test]
+fn a_server_that_the_registry_redirects_to_cannot_ask_for_the_login() {
+    let other = Mock::start(|seen| {
+        let challenge = format!(r#"Bearer realm="http://{}/token""#, seen.header("host").unwrap());
+        reply(401, &[("www-authenticate", &challenge)], "")
+    });
+    let elsewhere = other.url.to_string();
+    let server = Mock::start(move |_| reply(307, &[("location", &elsewhere)], ""));
+    let failure = registry().tags(&format!("{}/app", server.url.authority())).unwrap_err();
+    assert_eq!(failure.reason, Reason::RegistryAuthFailed);
+    assert!(other.take_requests().iter().all(|seen| seen.header("authorization").is_none()));
+}
+
+#[test]
+fn a_token_for_an_https_registry_is_not_fetched_in_the_clear() {
+    let registry = Url::parse("https://hub.example/v2/app/").unwrap();
+    assert_eq!(challenge::token_url(r#"Bearer realm="http://hub.example/token""#, &registry, "scope"), None);
+}
+
+#[rstest]
+#[case::wrong_type("Opaque", &[("reference", "hub.example")], "its type is Opaque")]
+#[case::no_reference(OCI_STORAGE, &[], "reference is missing")]
+#[case::scheme(OCI_STORAGE, &[("reference", "https://hub.example/org")], "no scheme")]
+#[case::tag(OCI_STORAGE, &[("reference", "hub.example/org:v1")], "no scheme or tag")]
+#[case::flag(OCI_STORAGE, &[("reference", "hub.example"), ("basicHTTP", "yes")], "basicHTTP must be true or false")]
+fn a_malformed_secret_is_explained(#[case] kind: &str, #[case] data: &[(&str, &str)], #[case] words: &str) {
+    let failure = Storage::from_secret(&example(kind, data)).unwrap_err();
+    assert!(failure.reason == Reason::SecretInvalid && failure.message().contains(words), "{failure}");
+}
+
+#[rstest]
+#[case::own_login(&[("agentUsername", "r"), ("agentPassword", "r")], &["agentPassword", "agentUsername", "reference"])]
+#[case::own_password(&[("agentPassword", "r")], &["agentPassword", "reference", "username"])]
+#[case::one_login_for_both(&[], &["password", "reference", "username"])]
+fn a_cluster_gets_the_least_that_can_pull(#[case] reader: &[(&str, &str)], #[case] keys: &[&str]) {
+    let data = [&[("reference", "hub.example"), ("username", "w"), ("password", "w"), ("note", "x")], reader].concat();
+    assert_eq!(read_only_data(&example(OCI_STORAGE, &data)).keys().collect::<Vec<_>>(), keys);
+}

@@ -54,18 +54,21 @@ impl Registry {
         self.repository(repository, "pull")?.tags()
     }
 
-    /// The first layer of one of `media_types`, checked against its digest. `version` is a tag or a digest.
-    pub fn pull_layer(&self, repository: &str, version: &str, media_types: &[&str], limit: u64) -> Result<Vec<u8>> {
-        let source = self.repository(repository, "pull")?;
-        let manifest = serde_json::from_slice::<OciImageManifest>(&source.manifest(version)?);
-        let layers = manifest.map(|manifest| manifest.layers).unwrap_or_default();
-        let layer = layers.iter().find(|layer| media_types.contains(&layer.media_type.as_str())).ok_or_else(|| {
+    /// The digest of the first layer of one of `media_types`. `version` is a tag or a digest.
+    pub fn find_layer(&self, repository: &str, version: &str, media_types: &[&str]) -> Result<String> {
+        let manifest = self.repository(repository, "pull")?.manifest(version)?;
+        let layers = serde_json::from_slice(&manifest).map(|image: OciImageManifest| image.layers).unwrap_or_default();
+        let layer = layers.into_iter().find(|layer| media_types.contains(&layer.media_type.as_str()));
+        layer.map(|layer| layer.digest).ok_or_else(|| {
             let message = format!("{repository}:{version} has no layer of type {}", media_types.join(" or "));
             Failure::new(self.service.missing(), format!("{message}; check that it names the right artifact"))
-        })?;
-        let bytes =
-            source.send(Method::GET, &source.url("blobs", &layer.digest)?, |get| get)?.success()?.bytes(limit)?;
-        verified(bytes, &layer.digest).map_err(|failure| failure.context(format_args!("{repository}:{version}")))
+        })
+    }
+
+    /// Checked against its digest.
+    pub fn pull_blob(&self, repository: &str, digest: &str, limit: u64) -> Result<Vec<u8>> {
+        let source = self.repository(repository, "pull")?;
+        verified(source.send(Method::GET, &source.url("blobs", digest)?, |get| get)?.success()?.bytes(limit)?, digest)
     }
 
     /// `actions` are those of a token's scope: `pull`, `push`, `delete`.

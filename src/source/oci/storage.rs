@@ -99,7 +99,8 @@ impl Storage {
     pub async fn pull(&self, id: &str) -> Result<Vec<u8>> {
         let hash = id.strip_prefix("s-").filter(|hash| hash.len() > 60).map(String::from);
         self.run("pull", id, &self.reader, move |registry, name| {
-            let content = registry.pull_layer(name, TAG, &[LAYER_TYPE], MAX_ARTIFACT_BYTES)?;
+            let content =
+                registry.pull_blob(name, &registry.find_layer(name, TAG, &[LAYER_TYPE])?, MAX_ARTIFACT_BYTES)?;
             if hash.is_some_and(|hash| sha256_hex(&content).starts_with(&hash)) {
                 return Ok(content);
             }

@@ -2,8 +2,10 @@
 
 mod cache;
 mod client;
+mod election;
 mod guarded;
 mod key;
+mod kubeconfig;
 mod lookup;
 mod meta;
 mod queue;
@@ -12,7 +14,9 @@ mod writes;
 
 pub use cache::{Cache, Cached, Index, Selection, Subscription, watch_retry_delay};
 pub use client::{FIELD_MANAGER, REQUEST_DEADLINE, call, client_for, found, load_config};
+pub use election::Election;
 pub use key::Key;
+pub use kubeconfig::{config_of, inline_kubeconfig, inline_kubeconfig_at, single_context};
 pub use lookup::Lookup;
 pub use meta::{Meta, Shard, input_differs};
 pub use queue::Queue;

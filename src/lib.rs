@@ -9,4 +9,5 @@ pub mod k8s;
 pub mod names;
 pub mod source;
 pub mod status;
+pub mod webhook;
 pub mod yaml;

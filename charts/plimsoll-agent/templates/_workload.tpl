@@ -1,0 +1,1 @@
+../../plimsoll/templates/_workload.tpl

@@ -1,0 +1,23 @@
+{{- if .Values.token }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: fleet-agent-bootstrap
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "plimsoll.labels" . | nindent 4 }}
+data:
+  apiServerURL: {{ required "set apiServerURL to the management cluster's address" .Values.apiServerURL | b64enc | quote }}
+  clusterNamespace: {{ required "set clusterNamespace to the token's namespace" .Values.clusterNamespace | b64enc | quote }}
+  {{- range list "apiServerCA" "token" "tokenName" "systemRegistrationNamespace" }}
+  {{ . }}: {{ get $.Values . | b64enc | quote }}
+  {{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: fleet-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "plimsoll.labels" . | nindent 4 }}
+data:
+  config: {{ pick .Values "agentTLSMode" "clientID" "labels" | toJson | quote }}
+{{- end }}

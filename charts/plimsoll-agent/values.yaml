@@ -1,0 +1,52 @@
+# The first six are what the Secret of a ClusterRegistrationToken holds under `values`. Leave them empty if the
+# agent has registered before, or takes over from Fleet's.
+apiServerURL: ""
+apiServerCA: ""
+token: ""
+tokenName: ""
+clusterNamespace: ""
+systemRegistrationNamespace: cattle-fleet-clusters-system
+
+# With system-store, an API server that the image's public authorities vouch for is trusted without apiServerCA.
+agentTLSMode: strict
+
+# Joins the Cluster that has this spec.clientID. If empty, the UID of the kube-system namespace is used.
+clientID: ""
+# For the Cluster that registration creates.
+labels: {}
+
+image:
+  # Required: where you pushed the image that the Dockerfile builds.
+  repository: ""
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One replica holds the Lease and works; the others stand by.
+replicas: 1
+
+# How long a retryable failure may last before its object is Stalled.
+retryBudget: 2m
+logLevel: info
+logFormat: json
+
+# Charts that HelmOps name. Losing the cache costs only a download.
+cache:
+  sizeLimit: 1Gi
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 1Gi
+
+# Such as HTTPS_PROXY and NO_PROXY.
+extraEnv: []
+extraArgs: []
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,70 @@
+image:
+  # Required: where you pushed the image that the Dockerfile builds.
+  repository: ""
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Of each shard. One replica holds the Lease and works; the others stand by and take webhooks.
+replicas: 1
+
+# Extra controllers, each for the objects labelled fleet.cattle.io/shard-ref=ID.
+# - id: europe
+#   nodeSelector: {}
+shards: []
+
+# How long a retryable failure may last before its object is Stalled.
+retryBudget: 2m
+logLevel: info
+logFormat: json
+
+# How agents reach this cluster's API server, and its authority as PEM. If empty, what the controller itself uses,
+# which inside a cluster is an address that only its own pods can reach.
+apiServerURL: ""
+apiServerCA: ""
+# Do not let a registering agent choose its Cluster's labels.
+ignoreClusterRegistrationLabels: false
+
+webhook:
+  service:
+    # Fleet's name, so that an existing Ingress keeps working.
+    name: gitjob
+    type: ClusterIP
+    port: 80
+    annotations: {}
+
+knownHosts:
+  # Trust the published SSH host keys of GitHub, GitLab, Bitbucket and Azure DevOps.
+  public: true
+  # More lines in known_hosts format.
+  extra: []
+
+# Git repositories and charts. Losing the cache costs only a download.
+cache:
+  sizeLimit: 4Gi
+
+metrics:
+  # Both need the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 1Gi
+
+# Such as HTTPS_PROXY and NO_PROXY.
+extraEnv: []
+extraArgs: []
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

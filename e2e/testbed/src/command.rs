@@ -59,14 +59,23 @@ pub fn folder_with(files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef
 
 /// The root of Plimsoll's checkout.
 pub(crate) fn project_root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().take(3).last().map(PathBuf::from).unwrap_or_default()
+}
+
+fn tools_folder() -> PathBuf {
+    std::env::var_os("PLIMSOLL_TOOLS").map_or_else(|| project_root().join(".tools/bin"), PathBuf::from)
 }
 
 fn search_path() -> OsString {
-    let mut path = std::env::var_os("PLIMSOLL_TOOLS").unwrap_or_else(|| project_root().join(".tools/bin").into());
+    let mut path = OsString::from(tools_folder());
     path.push(":");
     path.push(std::env::var_os("PATH").unwrap_or_default());
     path
+}
+
+/// The folders of `plimsoll` and the tools, to put on `PATH`.
+pub fn program_folders() -> Result<OsString> {
+    Ok(std::env::join_paths([plimsoll_binary().with_file_name(""), tools_folder()])?)
 }
 
 /// Cargo puts tests and examples one folder below the binaries.

@@ -1,5 +1,6 @@
 //! Running `plimsoll controller` and `plimsoll agent`.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -8,46 +9,56 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use rustix::process::Signal;
+use serde_json::{Value, json};
 
-use crate::command::{Command, plimsoll};
+use crate::command::plimsoll;
 use crate::host::{free_address, in_background, scratch_dir};
-use crate::kube::ControlPlane;
+use crate::kube::{ControlPlane, kubeconfig};
 use crate::process::{Daemon, read_log};
 use crate::server::Server;
 use crate::tls::http;
 use crate::wait::eventually;
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Role {
-    #[default]
-    Controller,
-    Agent,
+/// How to start a controller or an agent.
+///
+/// Its chart is installed, and it runs with that chart's ServiceAccount, arguments and environment. On top of those
+/// come free ports on loopback, no leader election and a retry budget of three seconds.
+#[derive(Clone)]
+pub struct Launch {
+    chart: &'static str,
+    values: Value,
+    api_url: Option<String>,
+    flags: BTreeMap<String, String>,
+    env: BTreeMap<String, String>,
 }
 
-/// How to start a controller or an agent. The default is a controller without leader election, whose retry budget
-/// is three seconds.
-#[derive(Clone, Default)]
-pub struct Launch {
-    role: Role,
-    api_url: Option<String>,
-    flags: Vec<(String, String)>,
-    env: Vec<(String, String)>,
+/// A controller.
+impl Default for Launch {
+    fn default() -> Self {
+        let launch =
+            Self { chart: "plimsoll", values: json!({}), api_url: None, flags: BTreeMap::new(), env: BTreeMap::new() };
+        launch.flag("--leader-elect", false).flag("--retry-budget", "3s")
+    }
 }
 
 impl Launch {
     pub fn agent() -> Self {
-        Self { role: Role::Agent, ..Self::default() }
+        Self { chart: "plimsoll-agent", ..Self::default() }
+    }
+
+    /// Values for its chart, such as an agent's registration token.
+    pub fn values(self, values: Value) -> Self {
+        Self { values, ..self }
     }
 
     /// Sets a flag, such as `--retry-budget`, in place of any earlier value.
     pub fn flag(mut self, name: &str, value: impl ToString) -> Self {
-        self.flags.retain(|(earlier, _)| earlier != name);
-        self.flags.push((name.to_owned(), value.to_string()));
+        self.flags.insert(name.to_owned(), value.to_string());
         self
     }
 
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
-        self.env.push((name.to_owned(), value.to_string()));
+        self.env.insert(name.to_owned(), value.to_string());
         self
     }
 
@@ -65,34 +76,25 @@ impl Launch {
 
     /// Starts the process without waiting for it.
     pub async fn spawn(self, plane: &ControlPlane) -> Result<Controller> {
+        let pod = plane.install(self.chart, self.values).await?;
         let dir = scratch_dir("plimsoll")?;
-        std::fs::write(
-            dir.join("kubeconfig"),
-            plane.kubeconfig_at(self.api_url.as_deref().unwrap_or(plane.api().url())),
-        )?;
+        let kubeconfig_path = dir.join("kubeconfig");
+        std::fs::write(&kubeconfig_path, kubeconfig(self.api_url.as_deref().unwrap_or(plane.api().url()), &pod.token))?;
+
         let (metrics, webhook) = (free_address()?, free_address()?);
-        let mut launch = Self { flags: Vec::new(), ..self.clone() }
-            .flag("--kubeconfig", dir.join("kubeconfig").display())
-            .flag("--cache-dir", dir.join("cache").display())
-            .flag("--metrics-addr", metrics)
-            .flag("--leader-elect", false)
-            .flag("--retry-budget", "3s");
-        if self.role == Role::Controller {
-            launch = launch.flag("--webhook-addr", webhook);
+        let mut flags = BTreeMap::from_iter(pod.flags(&dir)?);
+        for (name, address) in [("--metrics-addr", metrics), ("--webhook-addr", webhook)] {
+            flags.entry(name.to_owned()).and_modify(|value| *value = address.to_string());
         }
-        let launch = self.flags.iter().fold(launch, |launch, (name, value)| launch.flag(name, value));
-        let controller = Controller(Arc::new(Inner { launch, dir, metrics, webhook, daemon: Mutex::new(None) }));
+        flags.insert("--kubeconfig".to_owned(), kubeconfig_path.to_string_lossy().into_owned());
+        flags.extend(self.flags);
+        let flags = flags.iter().map(|(name, value)| format!("{name}={value}"));
+        let args = std::iter::once(pod.subcommand().to_owned()).chain(flags).collect();
+        let env = pod.env(&dir)?.into_iter().chain(self.env).collect();
+
+        let controller = Controller(Arc::new(Inner { args, env, dir, metrics, webhook, daemon: Mutex::new(None) }));
         controller.respawn()?;
         Ok(controller)
-    }
-
-    fn command(&self) -> Command {
-        let subcommand = match self.role {
-            Role::Controller => "controller",
-            Role::Agent => "agent",
-        };
-        let command = plimsoll([subcommand]).args(self.flags.iter().map(|(name, value)| format!("{name}={value}")));
-        self.env.iter().fold(command, |command, (name, value)| command.env(name, value))
     }
 }
 
@@ -101,7 +103,8 @@ impl Launch {
 pub struct Controller(Arc<Inner>);
 
 struct Inner {
-    launch: Launch,
+    args: Vec<String>,
+    env: Vec<(String, String)>,
     dir: PathBuf,
     metrics: SocketAddr,
     webhook: SocketAddr,
@@ -135,7 +138,8 @@ impl Controller {
     /// [`restart`](Self::restart) without the wait.
     pub fn respawn(&self) -> Result<()> {
         self.kill();
-        *self.0.daemon.lock() = Some(Arc::new(Daemon::spawn(self.0.launch.command(), self.log_path())?));
+        let command = self.0.env.iter().fold(plimsoll(&self.0.args), |command, (name, value)| command.env(name, value));
+        *self.0.daemon.lock() = Some(Arc::new(Daemon::spawn(command, self.log_path())?));
         Ok(())
     }
 

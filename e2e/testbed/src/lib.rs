@@ -21,6 +21,7 @@
 //! | `PLIMSOLL_BINARY` | the `plimsoll` to test, in place of the one built beside the tests |
 //! | `PLIMSOLL_KEEP` | keep the scratch folder, which holds every server's log |
 
+mod chart;
 mod command;
 mod controller;
 mod gitea;
@@ -33,11 +34,15 @@ mod tls;
 mod wait;
 mod world;
 
-pub use command::{Command, Output, folder_with, helm, plimsoll, tool};
+pub use chart::{SYSTEM_NAMESPACE, chart_path};
+pub use command::{Command, Output, folder_with, helm, plimsoll, program_folders, tool};
 pub use controller::{Controller, Launch};
 pub use gitea::{Change, Gitea, Repo, SshKey, package_chart};
 pub use host::{scratch_dir, unique};
-pub use kube::{Api, Condition, ControlPlane, Failure, History, Object, Refusal, Write, condition, failures, is_ready};
+pub use kube::{
+    Api, Condition, ControlPlane, Failure, History, Object, Refusal, Version, Write, condition, failures, is_ready,
+    items, text,
+};
 pub use manifests::greeting;
 pub use server::{Answer, Fault, Request, Server};
 pub use tls::Authority;

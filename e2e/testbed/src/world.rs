@@ -62,6 +62,13 @@ impl World {
         Ok(world)
     }
 
+    /// Takes a name chosen by the caller, who sees to it that it is free.
+    pub async fn named_as(mut self, name: &str) -> Result<Self> {
+        self.name = name.to_owned();
+        self.api().create_namespace(name).await?;
+        Ok(self)
+    }
+
     /// Moves to a workspace that no other test uses. Its `default` ClusterGroup takes in every Cluster there, and
     /// there is none until [`add_cluster`](Self::add_cluster).
     pub async fn in_own_workspace(mut self) -> Result<Self> {
@@ -184,6 +191,13 @@ impl World {
     /// The value in a deployed [`config_map`](crate::manifests::config_map).
     pub async fn value_of(&self, config_map: &str) -> Result<String> {
         Ok(text(&self.object("ConfigMap", config_map).get().await?["data"]["value"]).to_owned())
+    }
+
+    /// The names of the ConfigMaps in the world's namespace, sorted, without the one that Kubernetes adds.
+    pub async fn config_maps(&self) -> Result<Vec<String>> {
+        let found = self.api().list("ConfigMap", &self.name, "").await?;
+        let names = found.iter().map(|config_map| text(&config_map["metadata"]["name"]).to_owned());
+        Ok(names.filter(|name| name != "kube-root-ca.crt").collect())
     }
 
     /// What `helm list` says of the world's namespace.

@@ -118,29 +118,12 @@ impl Api {
         Ok(text(&granted.await?["status"]["token"]).to_owned())
     }
 
-    /// Calls `seen` with each object as it is now and after every change, until the server ends the watch.
-    /// `query` is empty or narrows the watch, as in `labelSelector=app%3Dweb`.
-    pub async fn watch(
-        &self,
-        kind: &str,
-        namespace: &str,
-        query: &str,
-        mut seen: impl FnMut(Value) + Send + 'static,
-    ) -> Result<()> {
+    /// How many objects there are, without reading them.
+    pub async fn count(&self, kind: &str, namespace: &str) -> Result<usize> {
         let path = self.path(kind, namespace, "").await?;
-        let request = self.request(Method::GET, &format!("{path}?watch=true&resourceVersion=0&{query}"));
-        let mut response = request.send().await?.error_for_status()?;
-        let mut unread = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            unread.extend_from_slice(&chunk);
-            while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
-                let mut event: Value = serde_json::from_slice(unread.drain(..=end).as_slice())?;
-                if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
-                    seen(event["object"].take());
-                }
-            }
-        }
-        Ok(())
+        let page = send(self.request(Method::GET, &format!("{path}?limit=1"))).await?;
+        let rest = page["metadata"]["remainingItemCount"].as_u64().unwrap_or_default();
+        Ok(items(&page["items"]).len() + usize::try_from(rest)?)
     }
 
     pub(crate) fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
@@ -153,7 +136,7 @@ impl Api {
         send(self.request(method, &format!("{}?{query}", self.path(kind, namespace, "").await?))).await
     }
 
-    async fn path(&self, kind: &str, namespace: &str, name: &str) -> Result<String> {
+    pub(super) async fn path(&self, kind: &str, namespace: &str, name: &str) -> Result<String> {
         let Resource { group_path, plural, namespaced } = self.resource(kind).await?;
         let scope =
             if namespaced && !namespace.is_empty() { format!("/namespaces/{namespace}") } else { String::new() };
@@ -200,7 +183,7 @@ pub(super) fn kind_of(object: &Value) -> String {
     text(&object["apiVersion"]).split_once('/').map_or_else(|| kind.to_owned(), |(group, _)| format!("{kind}.{group}"))
 }
 
-async fn send(request: reqwest::RequestBuilder) -> Result<Value> {
+pub(super) async fn send(request: reqwest::RequestBuilder) -> Result<Value> {
     let attempt = || {
         let request = request.try_clone();
         in_background(async move {

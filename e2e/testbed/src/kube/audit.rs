@@ -8,7 +8,7 @@ use super::text;
 use crate::process::read_log;
 
 /// One request to change something, by anyone but the testbed and Kubernetes itself.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     pub user: String,
     /// `create`, `update`, `patch`, `delete` or `deletecollection`.

@@ -1,5 +1,6 @@
 //! etcd, kube-apiserver and kube-controller-manager, with a simulated kubelet.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::api::kind_of;
 use super::{Api, Object, Write, audit, kubelet, text};
+use crate::chart::ChartPod;
 use crate::command::{Command, helm, plimsoll, tool};
 use crate::host::{Shared, Task, free_address, scratch_dir};
 use crate::process::Daemon;
@@ -36,6 +38,7 @@ struct Inner {
     api: Api,
     audited_token: String,
     daemons: Mutex<Vec<Daemon>>,
+    installed: tokio::sync::Mutex<HashMap<String, ChartPod>>,
     _kubelet: Task,
 }
 
@@ -82,9 +85,9 @@ impl ControlPlane {
         let etcd = Daemon::spawn(etcd(etcd_address)?.in_dir(&dir), dir.join("etcd.log"))?;
         let server = Daemon::spawn(api_server(address, etcd_address).in_dir(&dir), dir.join("apiserver.log"))?;
         server.becomes_healthy(|| api.request(Method::GET, "/readyz")).await?;
-        let kubelet = Task::spawn(kubelet::run(api.clone()));
+        let kubelet = kubelet::start(api.clone()).await?;
         let daemons = Mutex::new(vec![server, etcd]);
-        Ok(Self(Arc::new(Inner { dir, api, audited_token, daemons, _kubelet: kubelet })))
+        Ok(Self(Arc::new(Inner { dir, api, audited_token, daemons, installed: Default::default(), _kubelet: kubelet })))
     }
 
     fn start_controller_manager(&self) -> Result<()> {
@@ -96,6 +99,20 @@ impl ControlPlane {
             .arg(format!("--controllers={KUBERNETES_CONTROLLERS}"));
         self.0.daemons.lock().push(Daemon::spawn(command, self.0.dir.join("controller-manager.log"))?);
         Ok(())
+    }
+
+    /// Installs one of Plimsoll's charts, unless it has been with these values.
+    pub(crate) async fn install(&self, chart: &str, values: Value) -> Result<ChartPod> {
+        let mut installed = self.0.installed.lock().await;
+        Ok(match installed.entry(format!("{chart} {values}")) {
+            Entry::Occupied(pod) => pod.get().clone(),
+            Entry::Vacant(place) => place.insert(ChartPod::install(self, chart, values).await?).clone(),
+        })
+    }
+
+    /// The cluster as the ServiceAccount of the controller's chart.
+    pub async fn api_as_controller(&self) -> Result<Api> {
+        Ok(self.api().with_token(&self.install("plimsoll", json!({})).await?.token))
     }
 
     /// The cluster as an administrator.

@@ -1,16 +1,15 @@
 //! Plays the kubelet by writing Pod status. [`crate::manifests`] lists what each image does.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Api, items, text};
+use super::{Api, Version, items, text};
+use crate::host::Task;
 
 /// On a pod: the image that its `hold` containers now behave as.
 pub(crate) const RELEASE_ANNOTATION: &str = "testbed.plimsoll.dev/released-as";
-
-const REWATCH_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -22,29 +21,24 @@ enum State {
     CrashLoop(i64),
 }
 
-pub(super) async fn run(api: Api) {
-    let (sender, mut pods) = tokio::sync::mpsc::unbounded_channel();
-    let watch = async {
-        loop {
-            let sender = sender.clone();
-            let _ended = api.watch("Pod", "", "", move |pod| drop(sender.send(pod))).await;
-            tokio::time::sleep(REWATCH_PAUSE).await;
-        }
-    };
-    let report = async {
+pub(super) async fn start(api: Api) -> Result<Task> {
+    let (sender, mut changes) = tokio::sync::mpsc::unbounded_channel();
+    let watch = api.follow("Pod", "", "", move |version| drop(sender.send(version))).await?;
+    Ok(Task::spawn(async move {
+        let _watch = watch;
         let mut reported = HashMap::new();
-        while let Some(pod) = pods.recv().await {
+        while let Some(Version { object: pod, deleted, .. }) = changes.recv().await {
             let (metadata, patch) = (&pod["metadata"], json!({"status": status_of(&pod)}));
             let uid = text(&metadata["uid"]).to_owned();
             let subresource = format!("{}/status", text(&metadata["name"]));
-            if reported.get(&uid) != Some(&patch)
+            if !deleted
+                && reported.get(&uid) != Some(&patch)
                 && api.patch("Pod", text(&metadata["namespace"]), &subresource, &patch).await.is_ok()
             {
                 reported.insert(uid, patch);
             }
         }
-    };
-    tokio::join!(watch, report);
+    }))
 }
 
 fn status_of(pod: &Value) -> Value {

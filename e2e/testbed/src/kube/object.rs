@@ -1,20 +1,14 @@
 //! A handle on one object, with the waits that stories are written in.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::status::is_current;
-use super::{Condition, ControlPlane, Failure, condition, failures, is_ready, text};
-use crate::host::Task;
+use super::{Condition, ControlPlane, Failure, History, condition, failures, is_ready, text};
 use crate::process::log_tail;
 use crate::wait::eventually;
-
-const REWATCH_PAUSE: Duration = Duration::from_millis(100);
 
 /// An object of any kind, which need not exist. A wait that times out shows the object and the controller's log.
 #[derive(Clone)]
@@ -25,18 +19,6 @@ pub struct Object {
     pub name: String,
     /// A controller's log, and the word that marks this test's lines in it.
     log: Option<(PathBuf, String)>,
-}
-
-/// Every version of an object since [`Object::record`].
-pub struct History {
-    versions: Arc<Mutex<Vec<Value>>>,
-    _watch: Task,
-}
-
-impl History {
-    pub fn versions(&self) -> Vec<Value> {
-        self.versions.lock().clone()
-    }
 }
 
 impl Object {
@@ -101,19 +83,16 @@ impl Object {
 
     /// Starts recording every version, beginning with the present one.
     pub async fn record(&self) -> Result<History> {
-        let versions = Arc::new(Mutex::new(Vec::new()));
-        let (object, recorded) = (self.clone(), versions.clone());
-        let watch = Task::spawn(async move {
-            let only_this = format!("fieldSelector=metadata.name%3D{}", object.name);
-            loop {
-                let recorded = recorded.clone();
-                let keep = move |version| recorded.lock().push(version);
-                let _ended = object.plane.api().watch(&object.kind, &object.namespace, &only_this, keep).await;
-                tokio::time::sleep(REWATCH_PAUSE).await;
-            }
-        });
-        eventually("a watch to start", || async { Ok(versions.lock().first().map(drop)) }).await?;
-        Ok(History { versions, _watch: watch })
+        self.plane
+            .api()
+            .record(&self.kind, &self.namespace, &format!("fieldSelector=metadata.name%3D{}", self.name))
+            .await
+    }
+
+    /// Waits for an event with this reason, which is written after the status that it announces.
+    pub async fn has_event(&self, reason: &str) -> Result<Value> {
+        let find = || async { Ok(self.events().await?.into_iter().find(|event| event["reason"] == reason)) };
+        eventually(&format!("{} to get the event {reason}", self.title()), find).await
     }
 
     /// Waits until the object exists and `pick` finds something in it.

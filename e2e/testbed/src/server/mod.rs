@@ -19,6 +19,7 @@ pub use exchange::{Answer, Fault, Request};
 
 use crate::host::{Task, free_address, in_background};
 use crate::tls::Authority;
+use crate::wait::eventually;
 
 type Rule = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
 
@@ -100,6 +101,13 @@ impl Server {
         self.state.requests.lock().clone()
     }
 
+    /// Waits for `count` more requests. A GitRepo's poll that finds nothing new is one.
+    pub async fn gets_more_requests(&self, count: usize) -> Result<()> {
+        let so_far = || self.state.requests.lock().len();
+        let goal = so_far() + count;
+        eventually(&format!("{count} more requests"), || async { Ok((so_far() >= goal).then_some(())) }).await
+    }
+
     /// Cuts every connection, watches too, and refuses new ones.
     pub async fn go_down(&self) {
         let listener = self.listener.lock().take();
@@ -113,7 +121,7 @@ impl Server {
         let address = self.address;
         // A child process that is being started may hold a copy of the old socket for a moment.
         let bind = || in_background(async move { Ok(TcpListener::bind(address).await.ok()) });
-        let listener = crate::wait::eventually("the server's port to be free", bind).await?;
+        let listener = eventually("the server's port to be free", bind).await?;
         *self.listener.lock() = Some(Task::spawn(accept(listener, self.tls.clone(), self.state.clone())));
         Ok(())
     }

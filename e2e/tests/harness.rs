@@ -7,7 +7,7 @@ use testbed::{Answer, ControlPlane, Gitea, tool, unique};
 
 #[tokio::test]
 async fn the_simulated_kubelet_drives_real_workload_controllers() -> Result<()> {
-    let plane = ControlPlane::downstream().await?;
+    let plane = ControlPlane::shared().await?;
     let namespace = unique("kubelet");
     plane.api().create_namespace(&namespace).await?;
     let create = |manifest| plane.apply(merged(manifest, json!({"metadata": {"namespace": namespace}})));

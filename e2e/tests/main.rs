@@ -2,4 +2,13 @@
 //!
 //! They are one program, so that they share those servers.
 
+// Tells clippy that the helpers are test code too.
+#![cfg(test)]
+
+mod charts;
+mod explained_failures;
 mod harness;
+mod outages;
+mod push_to_deploy;
+mod rancher_ui;
+mod soak;

@@ -5,8 +5,9 @@ CARGO := $(WITH_TOOLS) cargo
 
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
 E2E_THREADS ?= 6
+SEEDS ?= 0..200
 
-.PHONY: help tools lint unit e2e test conformance
+.PHONY: help tools lint unit e2e test conformance demo dev soak bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
@@ -29,3 +30,18 @@ test: lint unit e2e ## Run all three
 
 conformance: tools ## Compare the binary that `make test` built with recordings of stock Fleet
 	$(WITH_TOOLS) scripts/conformance.sh
+
+demo: tools ## Watch a push deploy, and two failures be explained, on a private cluster
+	$(CARGO) build --bin plimsoll --example demo
+	$(CARGO) run --quiet --example demo
+
+dev: tools ## Leave that cluster and its git server running until Ctrl-C
+	$(CARGO) build --bin plimsoll --example demo
+	$(CARGO) run --quiet --example demo -- --dev
+
+soak: tools ## Run the fault suite for long; SEEDS=0..200
+	SEEDS=$(SEEDS) $(CARGO) test --workspace --test e2e -- --nocapture soak::
+
+bench: tools ## Measure a release build; BENCH=--help lists the options
+	$(CARGO) build --release --bin plimsoll --example bench
+	$(CARGO) run --quiet --release --example bench -- $(BENCH)

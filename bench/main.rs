@@ -1,0 +1,210 @@
+//! `make bench`: Plimsoll beside the floor that the API server sets. `docs/performance.md` gives the method.
+
+mod floor;
+mod meter;
+mod runs;
+mod table;
+mod workload;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use table::{Row, Unit, median};
+
+#[derive(Parser)]
+struct Options {
+    /// The rows to measure; all of them if none is named.
+    #[arg(value_enum)]
+    groups: Vec<Group>,
+    /// How often to measure each, every time on a fresh control plane.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    repeats: u16,
+    /// How often to measure `bundles-large` and `clusters-large`, which take minutes.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    large_repeats: u16,
+    /// Divide every count by this, for a quick look.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    shrink: u16,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Group {
+    /// Webhook to object changed, with 1 bundle.
+    Webhook,
+    /// 500 bundles: time, writes, CPU, memory, one change, a restart. Includes `webhook`.
+    Bundles,
+    /// 5,000 bundles. Includes `bundles`.
+    BundlesLarge,
+    /// 100 Helm charts, and a restart.
+    Charts,
+    /// 10 bundles to 200 clusters.
+    Clusters,
+    /// 20 bundles to 1,000 clusters. Includes `clusters`.
+    ClustersLarge,
+    /// 20 repositories polled.
+    Idle,
+}
+
+impl Options {
+    fn wants(&self, any_of: &[Group]) -> bool {
+        self.groups.is_empty() || any_of.iter().any(|group| self.groups.contains(group))
+    }
+
+    fn scaled(&self, count: usize) -> usize {
+        count.div_ceil(self.shrink.into())
+    }
+}
+
+/// etcd refuses a request that is larger.
+const ETCD_LIMIT_MIB: f64 = 1.5;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    let mut rows = Vec::new();
+    let measured = measure(&options, &mut rows).await;
+    // What was measured before a failure is still worth having.
+    table::print(&rows);
+    measured
+}
+
+async fn measure(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
+    if options.wants(&[Group::Webhook, Group::Bundles, Group::BundlesLarge]) {
+        let one = webhook(options, rows).await?;
+        if options.wants(&[Group::Bundles, Group::BundlesLarge]) {
+            bundles(options, one, rows).await?;
+        }
+    }
+    if options.wants(&[Group::Charts]) {
+        charts(options, rows).await?;
+    }
+    if options.wants(&[Group::Clusters, Group::ClustersLarge]) {
+        clusters(options, rows).await?;
+    }
+    if options.wants(&[Group::Idle]) {
+        let count = options.scaled(20);
+        let writes = repeat("idle", options.repeats, || runs::idle(count)).await?;
+        rows.push(
+            Row::new(format!("{count} repositories polled, nothing changing: writes"), Unit::Count, &writes)
+                .at_most(0.0),
+        );
+    }
+    Ok(())
+}
+
+async fn webhook(options: &Options, rows: &mut Vec<Row>) -> Result<f64> {
+    let floor = repeat("floor of one change", options.repeats, floor::one_change).await?;
+    let ours = repeat("one change", options.repeats, runs::one_change).await?;
+    rows.push(Row::new("Webhook to object changed, 1 bundle", Unit::Seconds, &ours).within(
+        1.5,
+        "floor",
+        median(&floor),
+    ));
+    Ok(median(&ours))
+}
+
+async fn bundles(options: &Options, one_change: f64, rows: &mut Vec<Row>) -> Result<()> {
+    let count = options.scaled(500);
+    let floor = repeat("floor of bundles", options.repeats, || floor::bundles(count)).await?;
+    let runs = repeat("bundles", options.repeats, || runs::bundles(count)).await?;
+    let (time, memory) = (each(&runs, |run| run.install.seconds), each(&runs, |run| run.install.peak_mib));
+    let writes = each(&runs, |run| run.install.writes / count as f64);
+    rows.extend([
+        Row::new(
+            format!("The same, one file changed among {count} bundles"),
+            Unit::Seconds,
+            &each(&runs, |run| run.change_seconds),
+        )
+        .within(2.0, "1 bundle", one_change),
+        Row::new(format!("{count} bundles from nothing to Ready"), Unit::Seconds, &time).within(
+            1.5,
+            "floor",
+            median(&floor),
+        ),
+        Row::new("API writes per bundle, in that run", Unit::Count, &writes).at_most(14.0),
+        Row::new("Controller CPU, in that run", Unit::Seconds, &each(&runs, |run| run.install.cpu_seconds))
+            .at_most(5.0),
+        Row::new("Peak memory, in that run", Unit::Mib, &memory).at_most(60.0),
+        Row::new(
+            format!("Restart with {count} bundles deployed: writes"),
+            Unit::Count,
+            &each(&runs, |run| run.restart_writes),
+        )
+        .at_most(0.0),
+    ]);
+    if options.wants(&[Group::BundlesLarge]) {
+        let (large, base) = (options.scaled(5000), format!("{count} bundles"));
+        let runs = repeat("many bundles", options.large_repeats, || runs::many_bundles(large)).await?;
+        rows.extend([
+            Row::new(format!("{large} bundles from nothing to Ready"), Unit::Seconds, &each(&runs, |run| run.seconds))
+                .within(12.0, &base, median(&time)),
+            Row::new("Peak memory, in that run", Unit::Mib, &each(&runs, |run| run.peak_mib)).within(
+                6.0,
+                &base,
+                median(&memory),
+            ),
+            Row::new("Largest GitRepo, in that run", Unit::Mib, &each(&runs, |run| run.largest_gitrepo_mib))
+                .at_most(ETCD_LIMIT_MIB),
+        ]);
+    }
+    Ok(())
+}
+
+async fn charts(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
+    let count = options.scaled(100);
+    let floor = repeat("floor of charts", options.repeats, || floor::charts(count)).await?;
+    let runs = repeat("charts", options.repeats, || runs::charts(count)).await?;
+    rows.extend([
+        Row::new(
+            format!("{count} local Helm charts from nothing to Ready"),
+            Unit::Seconds,
+            &each(&runs, |run| run.seconds),
+        )
+        .within(1.3, "helm and floor", median(&floor)),
+        Row::new(
+            format!("Restart with {count} charts deployed: renders"),
+            Unit::Count,
+            &each(&runs, |run| run.restart_renders),
+        )
+        .at_most(0.0),
+    ]);
+    Ok(())
+}
+
+async fn clusters(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
+    let count = options.scaled(200);
+    let floor = repeat("floor of clusters", options.repeats, || floor::fan_out(10, count)).await?;
+    let time = each(&repeat("clusters", options.repeats, || runs::fan_out(10, count)).await?, |run| run.seconds);
+    let title = format!("10 bundles to {count} clusters: all BundleDeployments exist");
+    rows.push(Row::new(title, Unit::Seconds, &time).within(2.0, "floor", median(&floor)));
+    if options.wants(&[Group::ClustersLarge]) {
+        let large = options.scaled(1000);
+        let runs = repeat("many clusters", options.large_repeats, || runs::fan_out(20, large)).await?;
+        rows.extend([
+            Row::new(format!("20 bundles to {large} clusters"), Unit::Seconds, &each(&runs, |run| run.seconds)).within(
+                12.0,
+                "row above",
+                median(&time),
+            ),
+            Row::new("Peak memory, in that run", Unit::Mib, &each(&runs, |run| run.peak_mib)).at_most(256.0),
+        ]);
+    }
+    Ok(())
+}
+
+async fn repeat<T: std::fmt::Debug, F>(what: &str, times: u16, run: impl Fn() -> F) -> Result<Vec<T>>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut results = Vec::new();
+    for round in 1..=times {
+        let result = run().await?;
+        eprintln!("{what}, {round} of {times}: {result:.3?}");
+        results.push(result);
+    }
+    Ok(results)
+}
+
+fn each<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> Vec<f64> {
+    runs.iter().map(figure).collect()
+}

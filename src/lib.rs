@@ -1,5 +1,6 @@
 //! Plimsoll: a GitOps reconciler that speaks Rancher Fleet's API. `docs/architecture.md` is the map.
 
+pub mod agent;
 pub mod api;
 pub mod cli;
 pub mod controllers;

@@ -2,4 +2,5 @@
 
 pub mod context;
 pub mod metrics;
+pub mod registration;
 pub mod report;

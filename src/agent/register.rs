@@ -1,0 +1,153 @@
+//! Trades a registration token for this cluster's own credentials.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use kube::api::PostParams;
+use kube::core::ObjectMeta;
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+
+use super::credentials::{self, Upstream};
+use crate::api::{ClusterRegistration, ClusterRegistrationSpec, Reason};
+use crate::controllers::registration::protocol::{FleetConfig, Invitation, TOKEN_LABEL, VALUES_KEY, answer_name, key};
+use crate::error_handling::{Failure, Result, hide};
+use crate::k8s::{Meta, call, client_for, config_of, found, single_context};
+use crate::source::secret::SecretFields;
+use crate::yaml;
+
+pub const BOOTSTRAP_SECRET: &str = "fleet-agent-bootstrap";
+const CONFIG_MAP: &str = "fleet-agent";
+/// After this long without an answer, the agent asks anew.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(600);
+
+/// Returns the Secret to keep, whose credentials have been seen to work.
+pub async fn register(local: &Client, bootstrap: &Secret) -> Result<Secret> {
+    let invitation = read_invitation(bootstrap)?;
+    let config_maps = Api::<ConfigMap>::namespaced(local.clone(), bootstrap.namespace_str());
+    let config = found(call(format!("read ConfigMap {CONFIG_MAP}"), config_maps.get(CONFIG_MAP)).await)?;
+    let config = FleetConfig::read(config.as_ref())?;
+    let server = server(&invitation, &config).await;
+    let management = connect(&server, &invitation.token).await?;
+
+    let spec = ClusterRegistrationSpec {
+        client_id: client_id(local, &config).await?,
+        client_random: random_text()?,
+        cluster_labels: config.labels.unwrap_or_default(),
+    };
+    ask(&management, &invitation, &spec).await?;
+    let answers = Api::<Secret>::namespaced(management, &invitation.system_registration_namespace);
+    let name = answer_name(&spec);
+    // Until it is granted the answer is forbidden, not missing; and the new rights may lag behind it.
+    let collect = || async {
+        let answer = call("read the answer to the registration", answers.get(&name)).await?;
+        let secret = to_keep(&answer, &server, bootstrap.namespace_str())?;
+        Upstream::from_secret(&secret).await?.check_access().await.map(|()| secret)
+    };
+    let pace =
+        ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Duration::from_secs(2));
+    collect.retry(pace.without_max_times().with_total_delay(Some(ANSWER_DEADLINE))).await
+}
+
+/// The values are either keys of their own, as the agent's chart writes them, or one YAML file, as a token yields.
+fn read_invitation(bootstrap: &Secret) -> Result<Invitation> {
+    let fields = SecretFields::of(bootstrap);
+    let values = match fields.bytes(VALUES_KEY) {
+        Some(file) => yaml::first_document(file).ok(),
+        None => Some(
+            bootstrap
+                .data
+                .iter()
+                .flatten()
+                .map(|(key, _)| (key, fields.text(key).ok().flatten().unwrap_or_default()))
+                .collect(),
+        ),
+    };
+    let invitation: Invitation = (values.and_then(|values| serde_json::from_value(values).ok()))
+        .ok_or_else(|| fields.invalid("its values cannot be read; copy them from the token's Secret"))?;
+    hide(&invitation.token);
+    let required = [
+        ("apiServerURL", &invitation.api_server_url),
+        ("clusterNamespace", &invitation.cluster_namespace),
+        ("systemRegistrationNamespace", &invitation.system_registration_namespace),
+        ("token", &invitation.token),
+        ("tokenName", &invitation.token_name),
+    ];
+    if let Some((name, _)) = required.iter().find(|(_, value)| value.is_empty()) {
+        return Err(fields.invalid(format_args!("{name} is missing; copy it from the token's Secret")));
+    }
+    Ok(invitation)
+}
+
+/// The `cluster` part of a kubeconfig. In the mode `system-store`, a server that the system trusts is not pinned.
+async fn server(invitation: &Invitation, config: &FleetConfig) -> Value {
+    let mut server = json!({"server": invitation.api_server_url});
+    let tries_system = config.agent_tls_mode.as_deref() == Some("system-store");
+    let is_trusted = tries_system && answers(&server, &invitation.token).await;
+    if !is_trusted && !invitation.api_server_ca.is_empty() {
+        server["certificate-authority-data"] = STANDARD.encode(&invitation.api_server_ca).into();
+    }
+    server
+}
+
+async fn answers(server: &Value, token: &str) -> bool {
+    let Ok(client) = connect(server, token).await else { return false };
+    call("reach the management cluster", client.apiserver_version()).await.is_ok()
+}
+
+async fn connect(server: &Value, token: &str) -> Result<Client> {
+    let kubeconfig = serde_json::from_value(single_context(server.clone(), json!({"token": token}), None))
+        .map_err(|error| Failure::new(Reason::SecretInvalid, error))?;
+    client_for(config_of(kubeconfig).await?)
+}
+
+/// The UID of kube-system is the nearest thing that a cluster has to an identity.
+async fn client_id(local: &Client, config: &FleetConfig) -> Result<String> {
+    if let Some(id) = config.client_id.clone().filter(|id| !id.is_empty()) {
+        return Ok(id);
+    }
+    let namespace = call("read Namespace kube-system", Api::<Namespace>::all(local.clone()).get("kube-system")).await?;
+    Ok(namespace.uid().unwrap_or_default())
+}
+
+fn random_text() -> Result<String> {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| Failure::new(Reason::Unsupported, "the system gives no random numbers"))?;
+    Ok(hex::encode(bytes))
+}
+
+async fn ask(management: &Client, invitation: &Invitation, spec: &ClusterRegistrationSpec) -> Result<()> {
+    let metadata = ObjectMeta {
+        generate_name: Some("request-".into()),
+        labels: Some([(TOKEN_LABEL.into(), invitation.token_name.clone())].into()),
+        ..ObjectMeta::default()
+    };
+    let request = ClusterRegistration { metadata, spec: spec.clone(), ..ClusterRegistration::default() };
+    let requests = Api::namespaced(management.clone(), &invitation.cluster_namespace);
+    let action = format!("register at {} with token {}", invitation.api_server_url, invitation.token_name);
+    let created: ClusterRegistration = call(action, requests.create(&PostParams::default(), &request)).await?;
+    tracing::info!(request = created.name_str(), client = spec.client_id, "asked to register");
+    Ok(())
+}
+
+fn to_keep(answer: &Secret, server: &Value, namespace: &str) -> Result<Secret> {
+    let fields = SecretFields::of(answer);
+    let user = json!({"token": fields.required(key::TOKEN)?});
+    let kubeconfig = single_context(server.clone(), user, Some(fields.required(key::DEPLOYMENT_NAMESPACE)?));
+    let mut data = BTreeMap::from([(key::KUBECONFIG.to_owned(), ByteString(yaml::to_string(&kubeconfig).into()))]);
+    for name in [key::DEPLOYMENT_NAMESPACE, key::CLUSTER_NAMESPACE, key::CLUSTER_NAME] {
+        data.insert(name.into(), ByteString(fields.required(name)?.into()));
+    }
+    let metadata = ObjectMeta {
+        namespace: Some(namespace.into()),
+        name: Some(credentials::SECRET.into()),
+        ..ObjectMeta::default()
+    };
+    Ok(Secret { metadata, data: Some(data), ..Secret::default() })
+}

@@ -44,7 +44,7 @@ pub use kube::{
     items, text,
 };
 pub use manifests::greeting;
-pub use server::{Answer, Fault, Request, Server};
+pub use server::{Answer, Fault, Request, Server, Tunnel};
 pub use tls::Authority;
 pub use wait::{PATIENCE, eventually, eventually_within};
 pub use world::World;

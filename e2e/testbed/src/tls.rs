@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 
 use crate::host::unique;
 
@@ -15,7 +15,7 @@ pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 impl Authority {
     /// An authority that has signed nothing yet, for a test that needs the wrong one.
     pub fn new() -> Result<Self> {
-        let mut params = CertificateParams::default();
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()])?;
         params.distinguished_name.push(DnType::CommonName, unique("testbed-ca-"));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
@@ -39,14 +39,21 @@ impl Authority {
 
     pub(crate) fn acceptor(&self) -> Result<tokio_rustls::TlsAcceptor> {
         let (certificate, key) = self.certify_loopback()?;
-        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let provider = Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider());
-        let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate.into()], key)?;
-        Ok(Arc::new(config).into())
+        acceptor(certificate.der(), &key)
     }
+
+    pub(crate) fn self_signed_acceptor(&self) -> Result<tokio_rustls::TlsAcceptor> {
+        acceptor(self.0.der(), self.0.key())
+    }
+}
+
+fn acceptor(certificate: &CertificateDer<'static>, key: &KeyPair) -> Result<tokio_rustls::TlsAcceptor> {
+    let provider = Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider());
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
+    Ok(Arc::new(config).into())
 }
 
 /// Send its requests with `in_background`, since its connections outlive the test that opens them.

@@ -28,6 +28,7 @@ struct Inner {
     address: SocketAddr,
     ssh_address: SocketAddr,
     host_key: SshKey,
+    ecdsa_host_key: SshKey,
     _daemon: Daemon,
 }
 
@@ -47,6 +48,8 @@ impl Gitea {
         let (address, ssh_address) = (free_address()?, free_address()?);
         let host_key = SshKey::generate("ed25519").await?;
         std::fs::write(dir.join("host-key"), &host_key.private)?;
+        let ecdsa_host_key = SshKey::generate("ecdsa").await?;
+        std::fs::write(dir.join("ecdsa-host-key"), &ecdsa_host_key.private)?;
         std::fs::write(dir.join("app.ini"), settings(&dir, address, ssh_address))?;
 
         let gitea =
@@ -59,7 +62,7 @@ impl Gitea {
             .args(account)
             .stdout()
             .await?;
-        Ok(Self(Arc::new(Inner { dir, address, ssh_address, host_key, _daemon: daemon })))
+        Ok(Self(Arc::new(Inner { dir, address, ssh_address, host_key, ecdsa_host_key, _daemon: daemon })))
     }
 
     /// Also the address of the OCI registry, which speaks plain HTTP.
@@ -96,11 +99,26 @@ impl Gitea {
         format!("[127.0.0.1]:{} {}\n", self.0.ssh_address.port(), self.0.host_key.public)
     }
 
+    /// The same for the server's other key, which a client gets only by asking for its type.
+    pub fn ecdsa_known_hosts(&self) -> String {
+        format!("[127.0.0.1]:{} {}\n", self.0.ssh_address.port(), self.0.ecdsa_host_key.public)
+    }
+
     /// A new key that may read every repository.
     pub async fn authorised_ssh_key(&self) -> Result<SshKey> {
         let key = SshKey::generate("ed25519").await?;
         self.post("/user/keys", json!({"title": unique("key-"), "key": key.public})).await?;
         Ok(key)
+    }
+
+    /// A new token that stands in for the password, but can only read.
+    pub async fn access_token(&self) -> Result<String> {
+        let wanted = json!({"name": unique("token-"), "scopes": ["read:repository", "read:package"]});
+        let request = self.api(Method::POST, &format!("/users/{}/tokens", Self::USER)).json(&wanted);
+        let request = request.basic_auth(Self::USER, Some(Self::PASSWORD));
+        let token: serde_json::Value =
+            in_background(async { Ok(request.send().await?.error_for_status()?.json().await?) }).await?;
+        Ok(token["sha1"].as_str().context("Gitea gave no token")?.to_owned())
     }
 
     /// A new owner of charts and artifacts. Those of a private one can be read only with the password.

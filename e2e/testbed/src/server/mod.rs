@@ -1,6 +1,7 @@
 //! An HTTP server on loopback that is a proxy or serves fixed files, records requests, and fails on demand.
 
 mod exchange;
+mod tunnel;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -16,6 +17,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 pub use exchange::{Answer, Fault, Request};
+pub use tunnel::Tunnel;
 
 use crate::host::{Task, free_address, in_background};
 use crate::tls::Authority;
@@ -57,6 +59,11 @@ impl Server {
 
     pub async fn tls_proxy(upstream: &str) -> Result<Self> {
         Self::start(Some(upstream), Some(Authority::shared().acceptor()?)).await
+    }
+
+    /// A proxy that presents the authority's own certificate, as a server set up with `openssl req -x509` does.
+    pub async fn self_signed_proxy(upstream: &str, authority: &Authority) -> Result<Self> {
+        Self::start(Some(upstream), Some(authority.self_signed_acceptor()?)).await
     }
 
     async fn start(upstream: Option<&str>, tls: Option<TlsAcceptor>) -> Result<Self> {

@@ -1,6 +1,7 @@
 //! A read-only view of a repository's files, whether they are in a git commit or on disk.
 
-use crate::error_handling::Result;
+use crate::api::Reason;
+use crate::error_handling::{Failure, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryKind {
@@ -34,4 +35,12 @@ pub trait FileTree: Send + Sync {
     fn is_submodule(&self, _path: &str) -> bool {
         false
     }
+}
+
+pub(super) fn missing(path: &str) -> Failure {
+    Failure::new(Reason::PathNotFound, "does not exist").in_file(path, None)
+}
+
+pub(super) fn too_large(path: &str, limit: u64) -> Failure {
+    Failure::new(Reason::ContentTooLarge, format!("is larger than the limit of {limit} bytes")).in_file(path, None)
 }

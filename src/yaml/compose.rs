@@ -229,6 +229,7 @@ impl<'a> Composer<'a> {
             let (event, line) = self.next()?;
             if only.first().is_some_and(|wanted| *wanted != key) {
                 self.skip(event, line)?;
+                fields.insert(key, Value::Null);
                 continue;
             }
             let value = self.under(&key, key_line, |this| this.node(event, line, only.get(1..).unwrap_or_default()))?;
@@ -320,7 +321,7 @@ impl<'a> Composer<'a> {
     }
 }
 
-fn height(value: &Value) -> usize {
+pub fn height(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(height).max().unwrap_or(0),
         Value::Object(fields) => 1 + fields.values().map(height).max().unwrap_or(0),

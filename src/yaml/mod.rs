@@ -14,10 +14,13 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use self::compose::Reading;
+pub use self::compose::height;
 pub use self::scalar::as_text;
 use self::scalar::{Version, number};
 pub use self::text::decode_text;
 pub use self::write::to_string;
+use crate::api::Reason;
+use crate::error_handling::Failure;
 
 /// The longest text that is read.
 pub const MAX_BYTES: usize = 64 << 20;
@@ -46,6 +49,10 @@ pub struct Error {
 impl Error {
     fn new(line: usize, message: impl Into<String>) -> Self {
         Self { line, message: message.into() }
+    }
+
+    pub fn in_file(self, reason: Reason, path: &str) -> Failure {
+        Failure::new(reason, self.message).in_file(path, Some(self.line))
     }
 }
 
@@ -85,10 +92,9 @@ pub fn first_document_with_lines(bytes: &[u8]) -> Result<(Value, Lines), Error> 
     Ok(compose::read(&decode_text(bytes)?, &Reading { with_lines: true, ..Reading::first() })?.into_first())
 }
 
-/// What the first document holds under `keys`. The rest is never built, so a large index takes little memory.
-pub fn select(bytes: &[u8], keys: &[&str]) -> Result<Value, Error> {
-    let (root, _) = compose::read(&decode_text(bytes)?, &Reading { only: keys, ..Reading::first() })?.into_first();
-    Ok(keys.iter().fold(root, |mut value, key| value.get_mut(key).map(Value::take).unwrap_or_default()))
+/// As [`first_document`], but keys beside the path `keys` are null, so that a large index takes little memory.
+pub fn first_document_pruned(bytes: &[u8], keys: &[&str]) -> Result<Value, Error> {
+    Ok(compose::read(&decode_text(bytes)?, &Reading { only: keys, ..Reading::first() })?.into_first().0)
 }
 
 fn all_documents(bytes: &[u8], version: Version) -> Result<Vec<Document>, Error> {

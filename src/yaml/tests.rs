@@ -108,10 +108,10 @@ fn keys_and_items_know_their_lines() {
 }
 
 #[test]
-fn a_selection_may_use_anchors_from_what_it_passes_over() {
+fn a_pruned_reading_may_use_anchors_from_what_it_passes_over() {
     let text = b"entries:\n  one: [{urls: &u [a]}]\n  two: [{urls: *u}]\nlast: {}";
-    assert_eq!(select(text, &["entries", "two"]).unwrap(), json!([{"urls": ["a"]}]));
-    assert_eq!(select(text, &["entries", "three"]).unwrap(), Value::Null);
+    let expected = json!({"entries": {"one": null, "two": [{"urls": ["a"]}]}, "last": null});
+    assert_eq!(first_document_pruned(text, &["entries", "two"]).unwrap(), expected);
 }
 
 #[test]

@@ -1,0 +1,4 @@
+//! Turns a file tree into Bundles.
+
+pub mod content;
+pub mod values;

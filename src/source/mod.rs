@@ -1,7 +1,11 @@
 //! Gets bytes: git, OCI registries, chart repositories, and the credentials for them.
 
+pub mod chart;
+pub mod directory;
 pub mod git;
 pub mod http;
+pub mod memory;
 pub mod oci;
+pub mod path;
 pub mod secret;
 pub mod tree;

@@ -1,0 +1,157 @@
+//! A Bundle's files and one cluster's options, turned into objects: raw YAML, overlays, kustomize and Helm.
+
+mod helm;
+mod kustomize;
+mod layout;
+mod objects;
+mod patch;
+mod process;
+mod raw;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use self::helm::Chart;
+use self::layout::Layout;
+pub use self::objects::Object;
+pub use self::process::check_programs;
+use crate::api::{BundleResource, DeploymentOptions, Reason};
+use crate::bundle::content;
+use crate::error_handling::{Failure, Result};
+use crate::names;
+
+/// Contents by path, relative to the Bundle's directory.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
+/// What a chart sees of a cluster when it is rendered offline.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Capabilities {
+    /// Such as `v1.34.3`. Helm's own default if empty.
+    pub kube_version: String,
+    /// `group/version` and `group/version/Kind`, besides those that are built into Helm.
+    pub api_versions: Vec<String>,
+}
+
+/// Not `Debug`, because it holds values and a kubeconfig.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// The BundleDeployment's name.
+    pub name: &'a str,
+    /// The Bundle's directory in its repository, for messages. May be empty.
+    pub path: &'a str,
+    pub files: &'a Files,
+    /// With `valuesFrom` already merged into `helm.values`.
+    pub options: &'a DeploymentOptions,
+    /// The version of the chart that stands in for a Bundle without one.
+    pub chart_version: &'a str,
+    pub revision: u32,
+    pub is_upgrade: bool,
+    pub capabilities: &'a Capabilities,
+    /// The text of a kubeconfig for the cluster, used when [`Needs::live`]. Without it, `lookup` finds nothing.
+    pub kubeconfig: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rendered {
+    pub objects: Vec<Object>,
+    /// Objects with a `helm.sh/hook` annotation, except tests, which are never run.
+    pub hooks: Vec<Object>,
+    /// What the `crds/` folders of a chart and its enabled subcharts hold.
+    pub crds: Vec<Object>,
+    /// The content of Chart.yaml, real or generated.
+    pub chart: Value,
+    pub warnings: Vec<String>,
+}
+
+/// What rendering needs from the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    /// Helm runs, so the Kubernetes version matters.
+    pub capabilities: bool,
+    /// The chart calls `lookup` or asks which APIs exist. Install its [`crds`] first, and pass a kubeconfig.
+    pub live: bool,
+}
+
+/// Decodes a Bundle's resources.
+pub fn files(resources: &[BundleResource]) -> Result<Files> {
+    let entry = |(index, resource): (usize, &BundleResource)| {
+        // A Bundle written by hand may leave its resources unnamed.
+        let name = match resource.name.as_str() {
+            "" => format!("manifests/file{index:03}.yaml"),
+            name => name.to_owned(),
+        };
+        Ok((name, content::resource_bytes(resource)?))
+    };
+    resources.iter().enumerate().map(entry).collect()
+}
+
+pub fn release_name(deployment_name: &str, options: &DeploymentOptions) -> String {
+    match options.helm.as_ref().map(|helm| &helm.release_name) {
+        Some(name) if !name.is_empty() => name.clone(),
+        _ => names::release_name(deployment_name),
+    }
+}
+
+pub fn release_namespace(options: &DeploymentOptions) -> &str {
+    [&options.namespace, &options.default_namespace].into_iter().find(|name| !name.is_empty()).map_or("default", |n| n)
+}
+
+/// Tells what [`render`] will need, without running anything.
+pub fn inspect(files: &Files, options: &DeploymentOptions) -> Result<Needs> {
+    let layout = Layout::of(files, options);
+    let live = match layout.chart {
+        Some(directory) => Chart::at(files, directory, "")?.reads_cluster(options),
+        None if layout.is_raw() && raw::may_have_templates(files) => {
+            helm::reads_cluster(files.values().map(Vec::as_slice), options)
+        }
+        None => return Ok(Needs::default()),
+    };
+    Ok(Needs { capabilities: true, live })
+}
+
+/// [`Rendered::crds`] alone, found without rendering a template or reaching the cluster.
+pub async fn crds(request: &Request<'_>) -> Result<Vec<Object>> {
+    match Layout::of(request.files, request.options).chart {
+        Some(directory) => helm::crds(&Chart::at(request.files, directory, request.path)?, request).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+pub async fn render(request: &Request<'_>) -> Result<Rendered> {
+    render_layout(request).await.map_err(|failure| match request.path {
+        "" => failure,
+        path => failure.at_path(path),
+    })
+}
+
+async fn render_layout(request: &Request<'_>) -> Result<Rendered> {
+    let layout = Layout::of(request.files, request.options);
+    let generated = json!({"apiVersion": "v2", "name": request.name, "version": request.chart_version});
+    let mut rendered = Rendered { chart: generated, warnings: layout.warnings(request.options), ..Rendered::default() };
+
+    let manifests = match layout.chart {
+        Some(directory) => {
+            let chart = Chart::at(request.files, directory, request.path)?;
+            Some(helm::template(&chart, request, &mut rendered).await?)
+        }
+        None => None,
+    };
+    let objects = match (&layout.kustomization, manifests) {
+        (Some(directory), manifests) => kustomize::build(request, directory, manifests).await?,
+        (None, Some(manifests)) => manifests.objects,
+        (None, None) => raw::objects(request, &mut rendered).await?,
+    };
+    if let Some(chart) = layout.missing_chart(request.options).filter(|_| objects.is_empty()) {
+        let message =
+            format!("{chart:?} has no Chart.yaml among the bundle's files; check helm.chart and .fleetignore");
+        return Err(Failure::new(Reason::ChartNotFound, message));
+    }
+    for object in objects {
+        objects::finish(object, request.options, &mut rendered);
+    }
+    Ok(rendered)
+}

@@ -1,0 +1,127 @@
+//! A Bundle and the clusters, turned into deployments: matching, options, templates and rollouts. No I/O.
+
+mod deployment;
+mod matching;
+mod merge;
+pub mod options_secret;
+pub mod rollout;
+mod selector;
+mod template;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use self::deployment::{content_ids, deployment};
+pub use self::matching::{Candidate, Criteria, candidates};
+use self::matching::{Matcher, Selection};
+pub use self::selector::Selector;
+use crate::api::{Bundle, BundleSpec, Cluster, DeploymentOptions};
+use crate::error_handling::Result;
+use crate::k8s::Meta;
+use crate::{go_json, names};
+
+/// What a cluster should run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Desired {
+    /// Merged and templated, with values inline.
+    pub options: DeploymentOptions,
+    pub deployment_id: String,
+}
+
+/// A cluster that a Bundle is for.
+#[derive(Clone, Debug)]
+pub struct Target<'a> {
+    pub candidate: &'a Candidate<'a>,
+    /// Where its BundleDeployment belongs.
+    pub namespace: String,
+    /// A failure here concerns this cluster alone, and whatever it runs must stay.
+    pub desired: Result<Arc<Desired>>,
+}
+
+impl Target<'_> {
+    pub fn is_paused(&self, spec: &BundleSpec) -> bool {
+        spec.paused || self.candidate.cluster.spec.paused
+    }
+}
+
+/// The candidates that `bundle` targets, in their order. The Bundle's values must be inline.
+pub fn resolve<'a>(bundle: &Bundle, content_id: &str, candidates: &'a [Candidate<'a>]) -> Result<Vec<Target<'a>>> {
+    let matcher = Matcher::new(&bundle.spec)?;
+    let mut resolver = Resolver { spec: &bundle.spec, content_id, shared: HashMap::new() };
+    let target = |candidate: &'a Candidate<'a>| {
+        let selection = matcher.select(candidate).transpose()?;
+        let desired = selection.and_then(|selection| resolver.desired(selection, candidate.cluster));
+        Some(Target {
+            candidate,
+            namespace: deployment_namespace(candidate.cluster),
+            desired: desired.map_err(|failure| failure.on_cluster(candidate)),
+        })
+    };
+    Ok(candidates.iter().filter_map(target).collect())
+}
+
+fn deployment_namespace(cluster: &Cluster) -> String {
+    match cluster.status.namespace.as_str() {
+        "" => names::cluster_namespace(cluster.namespace_str(), cluster.name_str()),
+        namespace => namespace.to_owned(),
+    }
+}
+
+struct Resolver<'a> {
+    spec: &'a BundleSpec,
+    content_id: &'a str,
+    /// Results that hold for all clusters with the same selection, and with or without labels to template from.
+    shared: HashMap<(Selection, bool), Arc<Desired>>,
+}
+
+impl Resolver<'_> {
+    fn desired(&mut self, selection: Selection, cluster: &Cluster) -> Result<Arc<Desired>> {
+        let key = (selection, template::applies_to(cluster));
+        if let Some(desired) = self.shared.get(&key) {
+            return Ok(Arc::clone(desired));
+        }
+        let targets = |indexes: &'_ [usize]| -> Vec<_> {
+            indexes.iter().filter_map(|index| self.spec.targets.get(*index)).map(|target| &target.options).collect()
+        };
+        let mut options = merge::merged(&self.spec.options, &targets(&key.0.merged));
+        let is_shared = !template::is_needed(&options);
+        template::apply(&mut options, cluster)?;
+        if let Some(values) = options.helm.as_mut().and_then(|helm| helm.values.as_mut()) {
+            values.0.values_mut().for_each(go_json::round_to_float64);
+        }
+        let deployment_id = deployment_id(self.content_id, &mut options);
+        for target in targets(&key.0.matching) {
+            options.namespace_labels.extend(target.namespace_labels.clone());
+            options.namespace_annotations.extend(target.namespace_annotations.clone());
+        }
+
+        let desired = Arc::new(Desired { options, deployment_id });
+        if is_shared {
+            self.shared.insert(key, Arc::clone(&desired));
+        }
+        Ok(desired)
+    }
+}
+
+/// How drift is judged and corrected is left out: changing that is no reason to deploy.
+fn deployment_id(content_id: &str, options: &mut DeploymentOptions) -> String {
+    let left_out = (options.diff.take(), options.correct_drift.take());
+    let hash = go_json::sha256_hex(go_json::to_line(options));
+    (options.diff, options.correct_drift) = left_out;
+    format!("{content_id}:{hash}")
+}
+
+/// Values that Fleet leaves untemplated, and so do we, although the user hardly meant that.
+pub fn warnings(targets: &[Target]) -> Vec<String> {
+    let is_skipped = |target: &&Target| {
+        !template::applies_to(target.candidate.cluster)
+            && target.desired.as_ref().is_ok_and(|desired| template::is_needed(&desired.options))
+    };
+    let warning = |target: &Target| {
+        format!("values are not templated for a cluster without labels, such as {}; give it one", target.candidate)
+    };
+    targets.iter().find(is_skipped).map(warning).into_iter().collect()
+}

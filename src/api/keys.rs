@@ -1,5 +1,11 @@
 //! The names of labels, annotations, finalizers and Secret types. All of them are API.
 
+/// The Cluster that stands for the management cluster itself, and its namespace.
+pub const LOCAL_CLUSTER: &str = "local";
+pub const LOCAL_NAMESPACE: &str = "fleet-local";
+/// The ClusterGroup that is targeted when nothing else is.
+pub const DEFAULT_GROUP: &str = "default";
+
 pub mod label {
     pub const REPO_NAME: &str = "fleet.cattle.io/repo-name";
     pub const HELM_OP_NAME: &str = "fleet.cattle.io/fleet-helm-name";

@@ -1,9 +1,15 @@
 //! How one BundleDeployment stands, whether our deployer or a stock Fleet agent wrote its status.
 
+use super::Standing;
 use crate::api::{
-    BundleDeployment, BundleDeploymentDisplay, BundleDeploymentSpec, BundleDeploymentStatus, BundleState,
-    ConditionType, Truth,
+    BundleDeployment, BundleDeploymentDisplay, BundleDeploymentSpec, BundleDeploymentStatus, BundleState, Cluster,
+    Condition, ConditionType, FailureEntry, Reason, Truth, WaitReason,
 };
+use crate::error_handling::presentable;
+use crate::k8s::Meta;
+
+/// How a stock agent words a wait for `dependsOn`, which it reports as an error.
+const STOCK_DEPENDENCY_WAIT: &str = "dependent bundle(s) are not ready";
 
 /// The state that Fleet's rules give.
 pub fn deployment_state(spec: &BundleDeploymentSpec, status: &BundleDeploymentStatus) -> BundleState {
@@ -41,4 +47,73 @@ pub fn deployment_display(deployment: &BundleDeployment, status: &BundleDeployme
 /// A stock agent's conditions name no generation.
 fn is_ours(status: &BundleDeploymentStatus) -> bool {
     status.report.conditions.iter().any(|condition| condition.observed_generation.is_some())
+}
+
+/// How a deployment counts in its parents. `wanted_id` is the newest ID, which a rollout may not have promoted yet.
+pub fn deployment_standing(deployment: &BundleDeployment, wanted_id: &str, cluster: Option<&Cluster>) -> Standing {
+    let mut standing = if is_ours(&deployment.status) { from_ours(deployment) } else { from_stock_agent(deployment) };
+    let BundleDeployment { spec, status, .. } = deployment;
+    let is_behind = status.applied_deployment_id != wanted_id || spec.deployment_id != wanted_id;
+    if deployment.is_deleting() && standing.failures.is_empty() {
+        standing = Standing::new(BundleState::WaitApplied, "uninstalling");
+    } else if is_behind && standing.state != BundleState::ErrApplied {
+        standing.state = BundleState::WaitApplied;
+        if spec.paused || spec.off_schedule {
+            standing.state = BundleState::OutOfSync;
+            standing.wait = WaitReason::Paused;
+            standing.message = if spec.paused { "paused" } else { "outside its Schedule's window" }.into();
+        }
+    }
+    if let Some(cluster) = cluster {
+        standing.on_cluster(cluster);
+    }
+    standing
+}
+
+fn from_ours(deployment: &BundleDeployment) -> Standing {
+    let (status, report) = (&deployment.status, &deployment.status.report);
+    if report.observed_generation != deployment.generation() {
+        return Standing::new(BundleState::WaitApplied, "");
+    }
+    let state = match deployment_state(&deployment.spec, status) {
+        BundleState::Ready if !report.is(ConditionType::Ready) => BundleState::NotReady,
+        state => state,
+    };
+    Standing {
+        wait: report.wait_reason().unwrap_or(WaitReason::Progressing),
+        failures: report.failures.clone(),
+        unlisted_failures: report.failure_count.saturating_sub(report.failures.len()),
+        ..Standing::new(state, report.condition(ConditionType::Ready).map_or("", |ready| &ready.message))
+    }
+    .with_objects_of(status)
+}
+
+fn from_stock_agent(deployment: &BundleDeployment) -> Standing {
+    let status = &deployment.status;
+    let is_applied = status.applied_deployment_id == deployment.spec.deployment_id;
+    let complaint = |kind| status.report.condition(kind).filter(|condition| condition.status == Truth::False);
+    let complaint = complaint(ConditionType::Deployed).or_else(|| {
+        complaint(ConditionType::Installed).or_else(|| complaint(ConditionType::Monitored)).filter(|_| is_applied)
+    });
+    let state = deployment_state(&deployment.spec, status);
+    match complaint {
+        Some(wait) if wait.message.contains(STOCK_DEPENDENCY_WAIT) => {
+            Standing { wait: WaitReason::DependencyNotReady, ..Standing::new(BundleState::WaitApplied, &wait.message) }
+        }
+        Some(error) => Standing {
+            failures: vec![agent_reported(error)],
+            ..Standing::new(state.max(BundleState::NotReady), &error.message)
+        },
+        None if is_applied => Standing::new(state, "").with_objects_of(status),
+        None => Standing::new(state, ""),
+    }
+}
+
+fn agent_reported(condition: &Condition) -> FailureEntry {
+    FailureEntry {
+        reason: Reason::AgentReported,
+        message: presentable(&condition.message),
+        since: condition.last_update_time.unwrap_or_default(),
+        ..FailureEntry::default()
+    }
 }

@@ -1,5 +1,17 @@
 //! Roll-ups from deployments to Bundles, GitRepos, HelmOps, Clusters and groups. No I/O.
 
+mod cluster;
 mod deployment;
+mod display;
+mod resources;
+mod roll_up;
+mod source;
 
-pub use deployment::{deployment_display, deployment_state};
+pub use cluster::{Agent, Reach, cluster_roll_up, cluster_status, group_roll_up, group_status, reach};
+pub use deployment::{deployment_display, deployment_standing, deployment_state};
+pub use display::{bundle_display, ready_of};
+pub use roll_up::{ChildKind, RollUp, Standing};
+pub use source::SourceRollUp;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,137 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::api::BundleState::{self, *};
+use crate::api::{Bundle, BundleDeployment, Cluster, Reason, Report};
+use crate::error_handling::{Outcome, Progress};
+
+fn patched<K: serde::de::DeserializeOwned>(mut base: Value, change: Value) -> K {
+    json_patch::merge(&mut base, &change);
+    serde_json::from_value(base).unwrap()
+}
+
+/// Healthy at ID `new`, unless changed.
+fn deployment(change: Value) -> BundleDeployment {
+    let labels = json!({ "fleet.cattle.io/cluster-namespace": "ns", "fleet.cattle.io/cluster": "a" });
+    let healthy = json!({
+        "metadata": { "name": "web", "generation": 2, "labels": labels },
+        "spec": { "deploymentID": "new", "stagedDeploymentID": "new" },
+        "status": {
+            "appliedDeploymentID": "new", "ready": true, "nonModified": true, "observedGeneration": 2,
+            "conditions": [{ "type": "Ready", "status": "True", "observedGeneration": 2 }],
+            "resources": [{ "apiVersion": "apps/v1", "kind": "Deployment", "namespace": "shop", "name": "web" }],
+            "resourceCounts": { "ready": 1, "desiredReady": 1 },
+        },
+    });
+    patched(healthy, change)
+}
+
+fn failed(observed_generation: i64) -> Value {
+    json!({ "status": {
+        "appliedDeploymentID": "old", "ready": false, "observedGeneration": observed_generation,
+        "conditions": [
+            { "type": "Ready", "status": "False", "reason": "RenderFailed", "message": "no", "observedGeneration": 2 },
+            { "type": "Deployed", "status": "False" },
+        ],
+        "failures": [{ "reason": "RenderFailed", "message": "no" }], "failureCount": 1,
+    } })
+}
+
+fn stock(applied: &str, kind: &str, message: &str) -> Value {
+    let condition = json!({ "type": kind, "status": "False", "reason": "Error", "message": message });
+    json!({ "status": { "appliedDeploymentID": applied, "observedGeneration": -1, "conditions": [condition] } })
+}
+
+#[rstest]
+#[case::healthy(json!({}), Ready, None)]
+#[case::status_of_an_older_generation(json!({ "metadata": { "generation": 3 } }), WaitApplied, None)]
+#[case::held_back(json!({ "spec": { "deploymentID": "old" }, "status": { "appliedDeploymentID": "old" } }), WaitApplied, None)]
+#[case::paused(json!({ "spec": { "deploymentID": "old", "paused": true } }), OutOfSync, None)]
+#[case::paused_with_nothing_held(json!({ "spec": { "paused": true } }), Ready, None)]
+#[case::drifted(json!({ "status": { "nonModified": false } }), Modified, None)]
+#[case::failed(failed(2), ErrApplied, Some(Reason::RenderFailed))]
+#[case::failed_before_the_last_edit(failed(1), WaitApplied, None)]
+#[case::stock_agent_healthy(json!({ "status": { "observedGeneration": -1, "conditions": [] } }), Ready, None)]
+#[case::stock_agent_error(stock("old", "Deployed", "boom"), ErrApplied, Some(Reason::AgentReported))]
+#[case::stock_agent_not_installed(stock("new", "Installed", "boom"), NotReady, Some(Reason::AgentReported))]
+#[case::stock_agent_old_error(stock("old", "Installed", "boom"), WaitApplied, None)]
+#[case::stock_agent_waiting(stock("old", "Deployed", "dependent bundle(s) are not ready: [db]"), WaitApplied, None)]
+fn a_deployment_counts_as(#[case] change: Value, #[case] state: BundleState, #[case] reason: Option<Reason>) {
+    let standing = deployment_standing(&deployment(change), "new", None);
+    assert_eq!((standing.state, standing.failures.first().map(|failure| failure.reason)), (state, reason));
+}
+
+#[test]
+fn a_silent_cluster_hides_what_its_agent_last_said() {
+    let cluster: Cluster = patched(json!({}), json!({ "status": { "failures": [{ "reason": "AgentSilent" }] } }));
+    for (change, state) in [(json!({}), NotReady), (failed(2), WaitApplied)] {
+        let standing = deployment_standing(&deployment(change), "new", Some(&cluster));
+        assert_eq!((standing.state, standing.failures.len(), standing.failures[0].reason), (state, 1, Reason::AgentSilent));
+    }
+}
+
+#[test]
+fn many_failures_give_exact_counts_and_a_short_list() {
+    let mut roll_up = RollUp::new(ChildKind::Cluster);
+    roll_up.add("ns/slow", Standing::new(Pending, ""));
+    for n in 0..100 {
+        roll_up.add(&format!("ns/c{n:02}"), deployment_standing(&deployment(failed(2)), "new", None));
+    }
+    let (summary, mut outcome) = (roll_up.summary(), Outcome::default());
+    roll_up.pass_up(&mut outcome);
+    assert_eq!((summary.err_applied, summary.desired_ready, summary.non_ready_resources.len()), (100, 101, 10));
+    let message = "ErrApplied(100) [Cluster ns/c00: no]; Pending(1) [Cluster ns/slow]";
+    assert_eq!(outcome.progress, Progress::Working(message.into()));
+    assert_eq!(outcome.inherited[7].place.cluster.as_deref(), Some("ns/c07"));
+}
+
+#[rstest]
+#[case::current(1, "1/1", 1, json!({ "ready": ["ns/a"] }))]
+#[case::edited_since(2, "0/1", 0, json!({ "waitApplied": ["ns/a"] }))]
+fn a_source_trusts_only_a_current_bundle(
+    #[case] generation: i64,
+    #[case] deployments: &str,
+    #[case] ready: usize,
+    #[case] per_cluster: Value,
+) {
+    let status = json!({
+        "observedGeneration": 1, "summary": { "ready": 1, "desiredReady": 1 },
+        "conditions": [{ "type": "Ready", "status": "True" }],
+    });
+    let bundle: Bundle = patched(json!({ "metadata": { "generation": generation } }), json!({ "status": status }));
+    let mut roll_up = SourceRollUp::default();
+    roll_up.add(&bundle, vec![Arc::new(deployment(json!({})))], |_| None);
+    let status = roll_up.status(Report::default());
+    assert_eq!(status.display.ready_bundle_deployments, deployments);
+    assert_eq!((status.ready_clusters, status.resource_counts.ready), (ready, ready));
+    assert_eq!((status.resources[0].type_name.as_str(), status.resources[0].id.as_str()), ("apps.deployment", "shop/web"));
+    assert_eq!(json!(status.resources[0].per_cluster_state), per_cluster);
+}
+
+#[rstest]
+#[case::local("fleet-local", None, None, "Local")]
+#[case::direct("edge", None, None, "Direct")]
+#[case::once_had_an_agent("edge", Some(3600), None, "Agent(Silent")]
+#[case::handed_over("edge", Some(3600), Some("direct"), "Direct")]
+#[case::refused_while_the_agent_lives("fleet-local", Some(2700), Some("direct"), "Agent(Alive")]
+fn a_cluster_is_reached(
+    #[case] namespace: &str,
+    #[case] seen_seconds_ago: Option<i64>,
+    #[case] label: Option<&str>,
+    #[case] expected: &str,
+) {
+    let at = |seconds_ago: i64| Timestamp::from_second(1_800_000_000 - seconds_ago).unwrap();
+    let cluster: Cluster = patched(
+        json!({ "spec": { "kubeConfigSecret": "access" } }),
+        json!({
+            "metadata": { "namespace": namespace, "name": "local", "labels": { "plimsoll.dev/deploy": label } },
+            "status": { "agent": { "lastSeen": seen_seconds_ago.map(at) } },
+        }),
+    );
+    let reach = format!("{:?}", reach(&cluster, at(0)));
+    assert!(reach.starts_with(expected), "{reach}");
+}

@@ -50,7 +50,7 @@ structs! {
         pub helm_chart_options: Option<HelmOpOptions>,
         /// The hash of the Secret that holds the values.
         pub values_hash: String,
-        /// Rises whenever a copy of one of `downstreamResources` changes.
+        /// Changes whenever a copy of one of `downstreamResources` changes.
         pub downstream_resources_generation: i64,
         /// The cluster is outside its Schedule's window.
         pub off_schedule: bool,

@@ -23,6 +23,8 @@ pub mod label {
     pub const CLUSTER_DISPLAY_NAME: &str = "management.cattle.io/cluster-display-name";
     /// On a Bundle that stays at an older commit: the newest commit that was read.
     pub const KEPT_AT: &str = "plimsoll.dev/kept-at";
+    /// On a Secret or ConfigMap in a cluster's namespace: the namespace of the original.
+    pub const COPY_OF: &str = "plimsoll.dev/copy-of";
     /// On a Cluster, with the value `direct`: deploy to it although an agent once registered.
     pub const DEPLOY: &str = "plimsoll.dev/deploy";
 }
@@ -42,6 +44,8 @@ pub mod finalizer {
     pub const BUNDLE: &str = "fleet.cattle.io/bundle-finalizer";
     pub const BUNDLE_DEPLOYMENT: &str = "fleet.cattle.io/bundle-deployment-finalizer";
     pub const CLUSTER: &str = "fleet.cattle.io/cluster-finalizer";
+    /// Fleet's. We only remove it.
+    pub const SCHEDULE: &str = "fleet.cattle.io/schedule-finalizer";
 }
 
 pub mod secret_type {

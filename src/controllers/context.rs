@@ -1,5 +1,6 @@
 //! What the controllers of one process share: its settings, and one cache for each kind.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::core::PartialObjectMeta;
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::report::Reporter;
@@ -17,7 +19,8 @@ use crate::api::{
     HelmOp, Policy, Schedule,
 };
 use crate::error_handling::Result;
-use crate::k8s::{Cache, Cached, Index, Key, Lookup, Meta, Selection, Shard, client_for};
+use crate::k8s::{Cache, Cached, Index, Key, Locks, Lookup, Meta, Selection, Shard, client_for};
+use crate::target::content_ids;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -51,9 +54,16 @@ pub struct Context {
     pub config_maps: Lookup<ConfigMap>,
 
     pub bundles_of_git_repo: Index<Bundle>,
+    /// By the name of a Secret or ConfigMap that they copy to clusters. The key has no namespace.
+    pub bundles_that_copy: Index<Bundle>,
     pub deployments_of_bundle: Index<BundleDeployment>,
     /// By the name of the Content or artifact, deployed or staged. The key has no namespace.
     pub deployments_of_content: Index<BundleDeployment>,
+
+    /// Bundles that have been written, and whose values Secret is still to follow.
+    pub awaiting_values: Mutex<HashSet<Key>>,
+    /// By content ID. Held from storing content until something refers to it, and while collecting it.
+    pub content_locks: Locks,
 }
 
 /// The watches that fill a context's caches. They stop when this is dropped.
@@ -110,8 +120,11 @@ impl Context {
             secrets: watches.lookup(&client, Some(format!("type!={}", secret_type::HELM_RELEASE))),
             config_maps: watches.lookup(&client, None),
             bundles_of_git_repo: bundles.index(|bundle| Vec::from_iter(git_repo_of(bundle))),
+            bundles_that_copy: bundles.index(copied_by),
             deployments_of_bundle: deployments.index(|deployment| Vec::from_iter(bundle_of(deployment))),
             deployments_of_content: deployments.index(contents_of),
+            awaiting_values: Mutex::default(),
+            content_locks: Locks::default(),
             bundles,
             deployments,
             settings,
@@ -141,8 +154,18 @@ pub fn cluster_of(deployment: &BundleDeployment) -> Option<Key> {
 
 /// The label counts too: it is all that is known of a deployment whose spec cannot be decoded.
 pub fn contents_of(deployment: &BundleDeployment) -> Vec<Key> {
-    let ids = [&deployment.spec.deployment_id, &deployment.spec.staged_deployment_id];
-    let names =
-        ids.into_iter().filter_map(|id| Some(id.split_once(':')?.0)).chain(deployment.label(label::CONTENT_NAME));
+    content_ids(&deployment.spec).chain(deployment.label(label::CONTENT_NAME)).map(|id| Key::new("", id)).collect()
+}
+
+fn copied_by(bundle: &Bundle) -> Vec<Key> {
+    let spec = &bundle.spec;
+    let options = std::iter::once(&spec.options).chain(spec.targets.iter().map(|target| &target.options));
+    let names = options.flat_map(|options| &options.downstream_resources).map(|resource| &resource.name);
+    let names = names.chain(spec.helm_op_options.as_ref().map(|it| &it.secret_name)).chain([&spec.contents_id]);
     names.filter(|name| !name.is_empty()).map(|name| Key::new("", name)).collect()
+}
+
+/// How long a parent waits for more news from its children. A pass costs more with each child, so it waits longer.
+pub fn coalescing_delay(children: usize) -> Duration {
+    Duration::from_micros(500).saturating_mul(children.try_into().unwrap_or(u32::MAX)).min(Duration::from_secs(2))
 }

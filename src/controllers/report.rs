@@ -22,6 +22,21 @@ pub const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 /// A resource whose status holds a `Report`.
 pub trait Reported: Cached + HasStatus {
     fn report(&self) -> &Report;
+
+    /// A large status is costly for the API server, so its progress is written less often.
+    fn progress_delay(&self) -> Duration {
+        PROGRESS_DELAY
+    }
+}
+
+impl Reported for api::GitRepo {
+    fn report(&self) -> &Report {
+        &self.status.source.report
+    }
+
+    fn progress_delay(&self) -> Duration {
+        PROGRESS_DELAY.mul_f64(1.0 + (self.status.source.resources.len() / 500) as f64)
+    }
 }
 
 macro_rules! reported {
@@ -41,7 +56,6 @@ reported! {
     ClusterGroup: report;
     ClusterRegistration: report;
     ClusterRegistrationToken: report;
-    GitRepo: source.report;
     HelmOp: source.report;
     ImageScan: report;
     Schedule: report;
@@ -114,16 +128,16 @@ impl Reporter {
         let mut memory = self.recall(object);
         let verdict = self.judge(object, &outcome, &memory);
         let mut next = Next { pass: verdict.next_pass, review: verdict.ages_in, stored: true };
-        let can_wait = is_mere_progress(object, &verdict.report);
+        let can_wait = !outcome.input_changed && is_mere_progress(object, &verdict.report);
         let status = status(verdict.report);
         let owed_since = memory.progress_owed_since.take().unwrap_or_else(Instant::now);
         let earlier_failures = std::mem::replace(&mut memory.failing_since, verdict.failing_since);
 
         if status == *object.status() {
             // The same state gives no write.
-        } else if can_wait && owed_since.elapsed() < PROGRESS_DELAY {
+        } else if can_wait && owed_since.elapsed() < object.progress_delay() {
             memory.progress_owed_since = Some(owed_since);
-            next = Next { review: Some(PROGRESS_DELAY.saturating_sub(owed_since.elapsed())), stored: false, ..next };
+            next = Next { review: Some(object.progress_delay().saturating_sub(owed_since.elapsed())), stored: false, ..next };
         } else if let Err(error) = found(cache.replace_status(object, &status).await) {
             let failure = Failure::from(error).housekeeping();
             log(object, &failure);

@@ -6,6 +6,7 @@ mod election;
 mod guarded;
 mod key;
 mod kubeconfig;
+mod locks;
 mod lookup;
 mod meta;
 mod queue;
@@ -17,6 +18,7 @@ pub use client::{FIELD_MANAGER, REQUEST_DEADLINE, call, client_for, found, load_
 pub use election::Election;
 pub use key::Key;
 pub use kubeconfig::{config_of, inline_kubeconfig, inline_kubeconfig_at, single_context};
+pub use locks::Locks;
 pub use lookup::Lookup;
 pub use meta::{Meta, Shard, input_differs};
 pub use queue::Queue;

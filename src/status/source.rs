@@ -35,11 +35,12 @@ impl SourceRollUp {
     pub fn add(
         &mut self,
         bundle: &Bundle,
+        is_due_to_change: bool,
         deployments: Vec<Arc<BundleDeployment>>,
         find_cluster: impl Fn(&Key) -> Option<Arc<Cluster>>,
     ) {
         self.has_bundles = true;
-        let is_current = bundle.status.report.observed_generation == bundle.generation();
+        let is_current = !is_due_to_change && bundle.status.report.observed_generation == bundle.generation();
         if is_current {
             self.bundles.add_summarised(bundle.name_str(), bundle_standing(bundle), &bundle.status.summary);
         } else {
@@ -70,7 +71,7 @@ impl SourceRollUp {
         if self.has_bundles && self.bundles.is_ready() && self.bundles.counts().desired_ready == 0 {
             let message = "the targets match no cluster, so nothing is deployed; check spec.targets, \
                            the clusters' labels and the ClusterGroups of this namespace";
-            outcome.record(ConditionType::Ready, [Failure::new(Reason::NoClustersMatched, message).tolerated()]);
+            outcome.record(ConditionType::Accepted, [Failure::new(Reason::NoClustersMatched, message).tolerated()]);
         }
     }
 

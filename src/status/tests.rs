@@ -104,7 +104,7 @@ fn a_source_trusts_only_a_current_bundle(
     });
     let bundle: Bundle = patched(json!({ "metadata": { "generation": generation } }), json!({ "status": status }));
     let mut roll_up = SourceRollUp::default();
-    roll_up.add(&bundle, vec![Arc::new(deployment(json!({})))], |_| None);
+    roll_up.add(&bundle, false, vec![Arc::new(deployment(json!({})))], |_| None);
     let status = roll_up.status(Report::default());
     assert_eq!(status.display.ready_bundle_deployments, deployments);
     assert_eq!((status.ready_clusters, status.resource_counts.ready), (ready, ready));

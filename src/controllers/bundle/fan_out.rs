@@ -1,0 +1,140 @@
+//! Writes a Bundle's Content and BundleDeployments. A failure on one cluster stops no other.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt, stream};
+use kube::api::PostParams;
+use kube::core::ObjectMeta;
+use kube::{Api, ResourceExt};
+
+use super::prepare::Prepared;
+use super::{copies, values};
+use crate::api::keys::{annotation, finalizer};
+use crate::api::{Bundle, BundleDeployment, Bytes, Content, Reason};
+use crate::bundle::content::Manifest;
+use crate::controllers::context::{Context, bundle_of};
+use crate::error_handling::{Failure, Result};
+use crate::k8s::{Key, Meta, call};
+use crate::target::rollout::Action;
+use crate::target::Target;
+
+const CONCURRENT_WRITES: usize = 8;
+
+pub struct Written {
+    /// For each target, why it is not as it should be.
+    pub failures: Vec<Option<Failure>>,
+    pub changed_any: bool,
+}
+
+/// For each target, its deployment. One of the same name that another Bundle made does not count.
+pub fn current_deployments(context: &Context, bundle: &Bundle, targets: &[Target]) -> Vec<Option<Arc<BundleDeployment>>> {
+    let owner = Some(Key::of(bundle));
+    let stored = |target: &Target| context.deployments.get(&Key::new(&target.namespace, bundle.name_str()));
+    targets.iter().map(|target| stored(target).filter(|deployment| bundle_of(deployment) == owner)).collect()
+}
+
+pub async fn write(
+    context: &Context,
+    bundle: &Bundle,
+    prepared: &Prepared,
+    targets: &[Target<'_>],
+    current: &[Option<Arc<BundleDeployment>>],
+    actions: &[Action],
+) -> Result<Written> {
+    let mut _in_use = None;
+    if !prepared.sha256.is_empty() && targets.iter().any(|target| target.desired.is_ok()) {
+        _in_use = Some(context.content_locks.lock(&prepared.content_id).await);
+        store_content(context, bundle, &prepared.content_id).await?;
+    }
+    let each = targets.iter().zip(current).zip(actions);
+    let writes: Vec<_> = each
+        .map(|((target, current), action)| write_one(context, bundle, prepared, target, current.as_deref(), *action).boxed())
+        .collect();
+    let results: Vec<Result<bool>> = stream::iter(writes).buffered(CONCURRENT_WRITES).collect().await;
+    let changed_any = results.contains(&Ok(true));
+    let failure = |(target, result): (&Target, Result<bool>)| {
+        target.desired.clone().err().or(result.err()).map(|failure| failure.on_cluster(target.candidate))
+    };
+    Ok(Written { failures: targets.iter().zip(results).map(failure).collect(), changed_any })
+}
+
+async fn store_content(context: &Context, bundle: &Bundle, id: &str) -> Result<()> {
+    let key = Key::new("", id);
+    let is_stored = context.contents.get(&key).is_some()
+        // The watch may not have told of our own write yet.
+        || (context.deployments_of_content.count(&key) > 0 && context.contents.get_live(&key).await?.is_some());
+    if is_stored {
+        return Ok(());
+    }
+    let manifest = Manifest::of(&bundle.spec.resources);
+    let content = Content {
+        metadata: ObjectMeta { name: Some(id.to_owned()), ..ObjectMeta::default() },
+        content: Bytes(manifest.gzip()),
+        sha256sum: manifest.sha256().to_owned(),
+        ..Content::default()
+    };
+    let api = Api::<Content>::all(context.client.clone());
+    match call(format!("store Content {id}"), api.create(&PostParams::default(), &content)).await {
+        Err(error) if !error.is_already_exists() => Err(error.into()),
+        Ok(_) | Err(_) => Ok(()),
+    }
+}
+
+/// Whether the BundleDeployment had to be written.
+async fn write_one(
+    context: &Context,
+    bundle: &Bundle,
+    prepared: &Prepared,
+    target: &Target<'_>,
+    current: Option<&BundleDeployment>,
+    action: Action,
+) -> Result<bool> {
+    if !is_writable(context, bundle, target, current)? {
+        return Ok(false);
+    }
+    let Some((mut wanted, values)) = values::deployment_with_values(context, bundle, target, current, action).await? else {
+        return Ok(false);
+    };
+    wanted.spec.downstream_resources_generation = copies::write(context, bundle, prepared, &wanted, current).await?;
+    let Some(current) = current else {
+        wanted.finalizers_mut().push(finalizer::BUNDLE_DEPLOYMENT.to_owned());
+        let created = context.deployments.create(wanted).await?;
+        values.store(context, &created).await?;
+        return Ok(true);
+    };
+
+    let is_same = (&wanted.spec, wanted.labels(), wanted.annotation(annotation::PATH))
+        == (&current.spec, current.labels(), current.annotation(annotation::PATH));
+    // A promotion's values can always be worked out again, so they go first and the deployer never waits for them.
+    // Held-back values exist only in the Secret, which must stay as it is until the new hash is stored.
+    let values_go_first = is_same || action == Action::Promote;
+    if values_go_first {
+        values.store(context, current).await?;
+    }
+    if !is_same {
+        let mut metadata = ObjectMeta { labels: wanted.metadata.labels.take(), ..current.metadata.clone() };
+        metadata.annotations.get_or_insert_default().remove(annotation::PATH);
+        metadata.annotations.get_or_insert_default().append(wanted.annotations_mut());
+        context.deployments.replace(BundleDeployment { metadata, ..wanted }).await?;
+    }
+    if !values_go_first {
+        values.store(context, current).await?;
+    }
+    Ok(!is_same)
+}
+
+/// False while there is something to wait for, whose end wakes the Bundle.
+fn is_writable(context: &Context, bundle: &Bundle, target: &Target, current: Option<&BundleDeployment>) -> Result<bool> {
+    if let Some(current) = current {
+        return Ok(!current.is_deleting());
+    }
+    let key = Key::new(&target.namespace, bundle.name_str());
+    if let Some(other) = context.deployments.get(&key) {
+        let owner = bundle_of(&other).map_or_else(|| "nobody".to_owned(), |owner| format!("Bundle {owner}"));
+        let message = format!("BundleDeployment {key} belongs to {owner}; give this Bundle another name");
+        return Err(Failure::new(Reason::BundleNameConflict, message));
+    }
+    // The first status of a Cluster also says whether a Schedule covers it.
+    let has_namespace = !target.candidate.cluster.status.namespace.is_empty();
+    Ok(has_namespace && context.namespaces.get(&Key::new("", &target.namespace)).is_some_and(|it| !it.is_deleting()))
+}

@@ -1,0 +1,90 @@
+//! A Bundle's status, from its targets and the rollout's plan.
+
+use std::sync::Arc;
+
+use super::removal;
+use crate::api::{Bundle, BundleDeployment, BundleState, BundleStatus, PartitionStatus};
+use crate::controllers::context::Context;
+use crate::error_handling::{Failure, Outcome, Progress};
+use crate::k8s::Meta;
+use crate::status::{ChildKind, RollUp, Standing, deployment_standing};
+use crate::target::Target;
+use crate::target::rollout::Plan;
+
+const MAX_LISTED_PARTITIONS: usize = 100;
+
+pub fn keep_inherited(bundle: &Bundle, outcome: &mut Outcome) {
+    let report = &bundle.status.report;
+    if report.observed_generation == bundle.generation() && report.failures.iter().all(|it| it.condition.is_none()) {
+        outcome.inherited.clone_from(&report.failures);
+        outcome.inherited_unlisted = report.failure_count.saturating_sub(report.failures.len());
+    }
+}
+
+/// Also fills in `outcome`. The report and display are left to the caller.
+pub fn status(
+    context: &Context,
+    bundle: &Bundle,
+    targets: &[Target],
+    current: &[Option<Arc<BundleDeployment>>],
+    plan: &Plan,
+    failures: &[Option<Failure>],
+    outcome: &mut Outcome,
+) -> BundleStatus {
+    let hold = plan.hold.as_ref().map(ToString::to_string);
+    let standings: Vec<Standing> = (targets.iter().zip(current).zip(failures))
+        .map(|((target, current), failure)| standing(target, current.as_deref(), failure.as_ref(), hold.as_deref()))
+        .collect();
+    let partitions = plan.partitions.iter().take(MAX_LISTED_PARTITIONS).map(|partition| {
+        let mut members = RollUp::new(ChildKind::Cluster);
+        for standing in partition.members.iter().filter_map(|member| standings.get(*member)) {
+            members.add("", Standing::new(standing.state, ""));
+        }
+        PartitionStatus { summary: members.counts().clone(), ..partition.status.clone() }
+    });
+    let partitions = partitions.collect();
+
+    let mut roll_up = RollUp::new(ChildKind::Cluster);
+    for (target, standing) in targets.iter().zip(standings) {
+        roll_up.add(&target.candidate.to_string(), standing);
+    }
+    removal::add_leaving(context, &mut roll_up, removal::unwanted(context, bundle, targets));
+    (outcome.inherited, outcome.inherited_unlisted) = (Vec::new(), 0);
+    roll_up.pass_up(outcome);
+    if let (Some(hold), Progress::Working(text) | Progress::Waiting(text) | Progress::Paused(text)) =
+        (hold, &mut outcome.progress)
+        && !text.contains(&hold)
+    {
+        *text = format!("{text}; {hold}");
+    }
+    BundleStatus {
+        summary: roll_up.summary(),
+        partitions,
+        unavailable: plan.unavailable,
+        max_unavailable: plan.max_unavailable,
+        unavailable_partitions: plan.unavailable_partitions,
+        max_unavailable_partitions: plan.max_unavailable_partitions,
+        ..BundleStatus::default()
+    }
+}
+
+fn standing(target: &Target, current: Option<&BundleDeployment>, failure: Option<&Failure>, hold: Option<&str>) -> Standing {
+    if let Some(failure) = failure.filter(|failure| !failure.is_retryable()) {
+        return Standing::new(BundleState::ErrApplied, failure.message());
+    }
+    let wanted_id = target.desired.as_ref().map_or("", |desired| &desired.deployment_id);
+    let cluster = target.candidate.cluster;
+    let mut standing = match current {
+        Some(deployment) => deployment_standing(deployment, wanted_id, Some(cluster)),
+        None => {
+            let mut pending = Standing::new(BundleState::Pending, "");
+            pending.on_cluster(cluster);
+            pending
+        }
+    };
+    let is_promoted = current.is_some_and(|deployment| deployment.spec.deployment_id == wanted_id);
+    if let Some(hold) = hold.filter(|_| !is_promoted && standing.message.is_empty()) {
+        standing.message = hold.to_owned();
+    }
+    standing
+}

@@ -1,0 +1,55 @@
+//! The clusters that a Bundle may target: those of its namespace, and of the namespaces that a mapping adds.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+
+use crate::api::{Bundle, BundleNamespaceMapping, Cluster, ClusterGroup};
+use crate::controllers::context::Context;
+use crate::error_handling::Result;
+use crate::k8s::{Key, Meta};
+use crate::target::Selector;
+
+pub struct Scope {
+    pub clusters: Vec<Arc<Cluster>>,
+    pub groups: Vec<Arc<ClusterGroup>>,
+    pub warnings: Vec<String>,
+    /// False if a mapping or group cannot be read. A cluster that seems untargeted may then still be meant.
+    pub is_complete: bool,
+}
+
+impl Scope {
+    pub fn of(context: &Context, bundle: &Bundle) -> Self {
+        let mut warnings = Vec::new();
+        let mut namespaces = BTreeSet::from([bundle.namespace_str().to_owned()]);
+        for mapping in context.mappings.in_namespace(bundle.namespace_str()) {
+            match mapped_namespaces(context, &mapping, bundle) {
+                Ok(mapped) => namespaces.extend(mapped),
+                Err(failure) => warnings.push(format!("BundleNamespaceMapping {}: {failure}", mapping.name_str())),
+            }
+        }
+        let clusters = namespaces.iter().flat_map(|namespace| context.clusters.in_namespace(namespace));
+        let groups: Vec<_> = namespaces.iter().flat_map(|namespace| context.groups.in_namespace(namespace)).collect();
+        let unreadable = groups.iter().filter_map(|group| context.groups.check_decoded(&Key::of(&**group)).err());
+        warnings.extend(unreadable.map(|failure| failure.to_string()));
+        Self {
+            clusters: clusters.filter(|cluster| !cluster.is_deleting()).collect(),
+            groups,
+            is_complete: warnings.is_empty(),
+            warnings,
+        }
+    }
+}
+
+fn mapped_namespaces(context: &Context, mapping: &BundleNamespaceMapping, bundle: &Bundle) -> Result<Vec<String>> {
+    context.mappings.check_decoded(&Key::of(mapping))?;
+    let (Some(bundles), Some(namespaces)) = (&mapping.bundle_selector, &mapping.namespace_selector) else {
+        return Ok(Vec::new());
+    };
+    if !Selector::new(bundles)?.matches(bundle.labels()) {
+        return Ok(Vec::new());
+    }
+    let selector = Selector::new(namespaces)?;
+    Ok(context.namespaces.list().iter().filter(|it| selector.matches(it.labels())).map(|it| it.name_any()).collect())
+}

@@ -8,7 +8,7 @@ use crate::api::{BundleDeploymentSpec, DeploymentOptions, Reason};
 use crate::error_handling::{Failure, Result};
 use crate::go_json;
 
-const KEYS: [&str; 2] = ["values", "stagedValues"];
+pub const KEYS: [&str; 2] = ["values", "stagedValues"];
 
 pub type Data = BTreeMap<String, ByteString>;
 

@@ -151,7 +151,7 @@ async fn access_secret(context: &Context, bundle: &Bundle) -> Result<Option<Arc<
 /// Each cluster would resolve a constraint by itself, and they could end up on different versions.
 fn check_version_is_exact(spec: &BundleSpec) -> Result<()> {
     let helm = spec.options.helm.as_ref().filter(|helm| spec.helm_op_options.is_some() && !helm.repo.is_empty());
-    match helm.filter(|helm| !chart::is_exact_version(&helm.version)) {
+    match helm.filter(|helm| !chart::version::is_exact(&helm.version)) {
         None => Ok(()),
         Some(helm) => Err(Failure::new(
             Reason::ChartVersionUnresolved,

@@ -2,10 +2,13 @@
 
 pub mod agent;
 pub mod api;
+mod blocking;
 pub mod bundle;
 pub mod cli;
 pub mod controllers;
+pub mod deploy;
 pub mod error_handling;
+mod fingerprint;
 pub mod go_json;
 pub mod k8s;
 pub mod names;
@@ -15,3 +18,10 @@ pub mod status;
 pub mod target;
 pub mod webhook;
 pub mod yaml;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1876);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

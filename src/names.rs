@@ -87,6 +87,14 @@ pub fn set_hash(set_id: &str) -> String {
     hex::encode(Sha1::digest(set_id))
 }
 
+/// The candidate that `word` most likely is a slip for, if any is close.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LONGEST_COMPARED: usize = 256;
+    let word = Some(word).filter(|word| word.len() <= LONGEST_COMPARED)?.to_lowercase();
+    let scored = candidates.into_iter().map(|name| (strsim::osa_distance(&word, &name.to_lowercase()), name));
+    scored.filter(|(distance, _)| *distance <= word.len().div_ceil(3)).min().map(|(_, name)| name)
+}
+
 fn md5_hex(text: &str) -> String {
     hex::encode(Md5::digest(text))
 }

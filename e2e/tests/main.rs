@@ -6,9 +6,13 @@
 #![cfg(test)]
 
 mod charts;
+mod clusters;
 mod explained_failures;
+mod git_access;
 mod harness;
+mod oci_storage;
 mod outages;
 mod push_to_deploy;
 mod rancher_ui;
 mod soak;
+mod webhooks;

@@ -7,6 +7,7 @@ use kube::{Api, Client, Config};
 use crate::api::BundleDeployment;
 use crate::controllers::registration::protocol::key;
 use crate::error_handling::Result;
+use crate::go_json::sha256_hex;
 use crate::k8s::{Key, call, client_for, config_of, inline_kubeconfig_at};
 use crate::source::secret::SecretFields;
 
@@ -18,6 +19,8 @@ pub struct Upstream {
     pub cluster: Key,
     /// Where this cluster's BundleDeployments are.
     pub namespace: String,
+    /// Differs from one registration to the next.
+    pub identity: String,
 }
 
 impl Upstream {
@@ -27,6 +30,7 @@ impl Upstream {
         Ok(Self {
             cluster: Key::new(fields.required(key::CLUSTER_NAMESPACE)?, fields.required(key::CLUSTER_NAME)?),
             namespace: fields.text(key::DEPLOYMENT_NAMESPACE)?.unwrap_or(&config.default_namespace).into(),
+            identity: format!("{:.32}", sha256_hex(fields.required(key::KUBECONFIG)?)),
             client: client_for(config)?,
         })
     }

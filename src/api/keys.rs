@@ -34,6 +34,10 @@ pub mod annotation {
     pub const PATH: &str = "plimsoll.dev/path";
     /// A hash of all that a Bundle was built from.
     pub const FINGERPRINT: &str = "plimsoll.dev/fingerprint";
+    /// The files outside its folder that a Bundle was built from, as a JSON list.
+    pub const INPUTS: &str = "plimsoll.dev/inputs";
+    /// What was ignored in building a Bundle, as a JSON list.
+    pub const WARNINGS: &str = "plimsoll.dev/warnings";
     pub const WAVE: &str = "plimsoll.dev/wave";
     pub const FAIL_OK: &str = "plimsoll.dev/fail-ok";
 }

@@ -78,6 +78,7 @@ pub enum Reason {
     ApiUnavailable,
     Conflict,
     KindNotFound,
+    NamespaceNotFound,
     QuotaExceeded,
     NamespaceTerminating,
     ClusterUnreachable,

@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Bundle, BundleResource, Reason};
+use crate::api::{Bundle, BundleResource, HelmOptions, Reason};
 use crate::error_handling::{Failure, Result};
 use crate::go_json;
 
@@ -19,6 +19,10 @@ pub const MAX_FILES_BYTES: u64 = 64 << 20;
 pub const MAX_MANIFEST_BYTES: u64 = 96 << 20;
 /// etcd's default limit on a request, less room for the status and the API server's own fields.
 pub const MAX_STORED_BYTES: usize = (1536 - 32) << 10;
+
+pub const CHART_FILE: &str = "Chart.yaml";
+/// Where a Bundle keeps the charts that were downloaded for it.
+pub const DOWNLOADS: &str = ".chart/";
 
 const BASE64: &str = "base64";
 const BASE64_GZIP: &str = "base64+gz";
@@ -59,6 +63,11 @@ impl Manifest {
     pub fn gzip(&self) -> Vec<u8> {
         gzip(&self.bytes)
     }
+}
+
+/// Named by the options as they are written, so that a deployer finds the chart with nothing else to go by.
+pub fn download_folder(helm: &HelmOptions) -> String {
+    format!("{DOWNLOADS}{}", go_json::sha256_hex(format!("{}:{}:{}", helm.chart, helm.repo, helm.version)))
 }
 
 /// The ID of the manifest that has this hash.

@@ -1,4 +1,25 @@
-//! Turns a file tree into Bundles.
+//! Turns a file tree into Bundles: [`discover`] finds their folders, and [`Builder`] makes one of each.
 
+mod build;
 pub mod content;
+mod dependencies;
+mod discover;
+mod files;
+mod fleet_yaml;
+mod ignore;
+pub mod provenance;
+mod settings;
 pub mod values;
+mod values_files;
+
+#[cfg(test)]
+mod tests;
+
+pub use self::build::{Builder, Built, name_conflicts};
+pub use self::discover::{Discovery, Folder, discover, nothing_found};
+pub use self::files::chart_files;
+pub use self::fleet_yaml::FleetYaml;
+pub use self::settings::{Settings, default_target};
+
+/// Contents by path, relative to the Bundle's folder.
+pub type Files = std::collections::BTreeMap<String, Vec<u8>>;

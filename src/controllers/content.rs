@@ -41,7 +41,9 @@ pub async fn run(context: Arc<Context>) {
             old.into_iter().flat_map(contents_of).filter(|id| !still_used.contains(id)).for_each(&deployments);
         }),
         context.bundles.on_change(move |old, _| {
-            old.iter().filter(|it| !it.spec.contents_id.is_empty()).for_each(|it| bundles(Key::new("", &it.spec.contents_id)));
+            old.iter()
+                .filter(|it| !it.spec.contents_id.is_empty())
+                .for_each(|it| bundles(Key::new("", &it.spec.contents_id)));
         }),
         context.secrets.names().on_change(move |_, new| new.and_then(artifact_of).into_iter().for_each(&secrets)),
     ];
@@ -56,7 +58,7 @@ fn artifact_of(secret: &PartialObjectMeta<Secret>) -> Option<Key> {
 
 impl Collector {
     async fn pass(self: Arc<Self>, id: Key) -> Option<Duration> {
-        let _nobody_stores_it = self.context.content_locks.lock(&id.name).await;
+        let _nobody_stores_it = self.context.writer.content_locks.lock(&id.name).await;
         let is_deployed = self.context.deployments_of_content.count(&id) > 0;
         let content = self.context.contents.get(&id).filter(|_| !is_deployed);
         let is_artifact_used = is_deployed || self.context.bundles_that_copy.count(&id) > 0;

@@ -1,6 +1,5 @@
 //! What the controllers of one process share: its settings, and one cache for each kind.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +8,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::core::PartialObjectMeta;
-use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+use super::bundle_writer::BundleWriter;
 use super::report::Reporter;
 use crate::api::keys::{label, secret_type};
 use crate::api::{
@@ -19,7 +18,9 @@ use crate::api::{
     HelmOp, Policy, Schedule,
 };
 use crate::error_handling::Result;
-use crate::k8s::{Cache, Cached, Index, Key, Locks, Lookup, Meta, Selection, Shard, client_for};
+use crate::k8s::{Cache, Cached, Index, Key, Lookup, Meta, Selection, Shard, client_for};
+use crate::source::chart::Charts;
+use crate::source::git::GitCache;
 use crate::target::content_ids;
 
 #[derive(Clone, Debug)]
@@ -60,10 +61,9 @@ pub struct Context {
     /// By the name of the Content or artifact, deployed or staged. The key has no namespace.
     pub deployments_of_content: Index<BundleDeployment>,
 
-    /// Bundles that have been written, and whose values Secret is still to follow.
-    pub awaiting_values: Mutex<HashSet<Key>>,
-    /// By content ID. Held from storing content until something refers to it, and while collecting it.
-    pub content_locks: Locks,
+    pub writer: BundleWriter,
+    pub git: GitCache,
+    pub charts: Charts,
 }
 
 /// The watches that fill a context's caches. They stop when this is dropped.
@@ -105,6 +105,8 @@ impl Context {
         let mut watches = Watches { tasks: JoinSet::new(), first_lists: Vec::new() };
         let bundles = watches.cache::<Bundle>(&client);
         let deployments = watches.cache::<BundleDeployment>(&client);
+        let secrets = watches.lookup(&client, Some(format!("type!={}", secret_type::HELM_RELEASE)));
+        let git = GitCache::new(settings.cache_dir.join("git"));
         let context = Self {
             reporter: Arc::new(Reporter::new(settings.retry_budget)),
             git_repos: watches.cache(&client),
@@ -117,14 +119,15 @@ impl Context {
             restrictions: watches.cache(&client),
             schedules: watches.cache(&client),
             namespaces: watches.cache(&client),
-            secrets: watches.lookup(&client, Some(format!("type!={}", secret_type::HELM_RELEASE))),
             config_maps: watches.lookup(&client, None),
             bundles_of_git_repo: bundles.index(|bundle| Vec::from_iter(git_repo_of(bundle))),
             bundles_that_copy: bundles.index(copied_by),
             deployments_of_bundle: deployments.index(|deployment| Vec::from_iter(bundle_of(deployment))),
             deployments_of_content: deployments.index(contents_of),
-            awaiting_values: Mutex::default(),
-            content_locks: Locks::default(),
+            writer: BundleWriter::new(bundles.clone(), secrets.clone()),
+            charts: Charts::new(&settings.cache_dir, git.clone()),
+            git,
+            secrets,
             bundles,
             deployments,
             settings,
@@ -142,6 +145,10 @@ impl Context {
 
 pub fn git_repo_of(bundle: &Bundle) -> Option<Key> {
     Some(Key::new(bundle.namespace_str(), bundle.label(label::REPO_NAME)?))
+}
+
+pub fn helm_op_of(bundle: &Bundle) -> Option<Key> {
+    Some(Key::new(bundle.namespace_str(), bundle.label(label::HELM_OP_NAME)?))
 }
 
 pub fn bundle_of(deployment: &BundleDeployment) -> Option<Key> {

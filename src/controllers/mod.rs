@@ -1,10 +1,42 @@
 //! One controller for each kind: observe, plan, act, report.
 
-pub mod bundle;
-pub mod content;
+mod bundle;
+pub mod bundle_writer;
+mod cluster;
+mod cluster_group;
+mod content;
 pub mod context;
+pub mod deployment;
+mod git_repo;
+mod helm_op;
+mod image_scan;
 pub mod metrics;
-pub mod policy;
+mod policy;
 pub mod registration;
 pub mod report;
-pub mod secrets;
+mod schedule;
+mod secrets;
+mod source;
+
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use self::context::Context;
+pub use self::git_repo::{Prompts, settings_of};
+
+/// Runs every controller until dropped. The context's caches must be synced.
+pub async fn run(context: &Arc<Context>, prompts: &Prompts) {
+    let mut controllers = JoinSet::new();
+    controllers.spawn(git_repo::run(context.clone(), prompts.clone()));
+    controllers.spawn(helm_op::run(context.clone()));
+    controllers.spawn(bundle::run(context.clone()));
+    controllers.spawn(content::run(context.clone()));
+    controllers.spawn(cluster::run(context.clone()));
+    controllers.spawn(cluster_group::run(context.clone()));
+    controllers.spawn(schedule::run(context.clone()));
+    controllers.spawn(image_scan::run(context.clone()));
+    controllers.spawn(registration::run(context.clone()));
+    // None of them ends but by a panic, after which the caller starts them all afresh.
+    controllers.join_next().await;
+}

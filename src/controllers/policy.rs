@@ -22,14 +22,17 @@ pub fn on_change(context: &Context, wake: impl Fn(&str) + Clone + Send + Sync + 
     let wake_too = wake.clone();
     [
         context.policies.on_change(move |old, new| new.or(old).iter().for_each(|it| wake(&Key::of(*it).namespace))),
-        context.restrictions.on_change(move |old, new| new.or(old).iter().for_each(|it| wake_too(&Key::of(*it).namespace))),
+        context
+            .restrictions
+            .on_change(move |old, new| new.or(old).iter().for_each(|it| wake_too(&Key::of(*it).namespace))),
     ]
 }
 
 impl Rules {
     /// Fails if a rule cannot be read: what it would forbid is then unknown.
     pub fn of(context: &Context, namespace: &str) -> Result<Self> {
-        let (policies, restrictions) = (context.policies.in_namespace(namespace), context.restrictions.in_namespace(namespace));
+        let (policies, restrictions) =
+            (context.policies.in_namespace(namespace), context.restrictions.in_namespace(namespace));
         policies.iter().try_for_each(|it| context.policies.check_decoded(&Key::of(&**it)))?;
         restrictions.iter().try_for_each(|it| context.restrictions.check_decoded(&Key::of(&**it)))?;
         Ok(Self { policies, restrictions })
@@ -41,7 +44,8 @@ impl Rules {
         let new = || self.policies.iter().filter_map(|policy| policy.git_repo.as_ref());
         let accounts = old().map(|it| &it.default_service_account).chain(new().map(|it| &it.default_service_account));
         default_to(&mut spec.service_account, accounts);
-        let secrets = old().map(|it| &it.default_client_secret_name).chain(new().map(|it| &it.default_client_secret_name));
+        let secrets =
+            old().map(|it| &it.default_client_secret_name).chain(new().map(|it| &it.default_client_secret_name));
         default_to(&mut spec.client_secret_name, secrets);
 
         self.check_account(&spec.service_account, true)?;
@@ -49,7 +53,11 @@ impl Rules {
         let secrets = secrets.chain(new().flat_map(|it| &it.allowed_client_secret_names));
         check_listed("clientSecretName", &spec.client_secret_name, secrets)?;
         let patterns = old().flat_map(|it| &it.allowed_repo_patterns).cloned();
-        check_matches("repo", &spec.repo, patterns.chain(new().flat_map(|it| &it.allowed_repo_patterns).map(anchored)))?;
+        check_matches(
+            "repo",
+            &spec.repo,
+            patterns.chain(new().flat_map(|it| &it.allowed_repo_patterns).map(anchored)),
+        )?;
 
         let namespaces = || old().flat_map(|it| &it.allowed_target_namespaces);
         if spec.target_namespace.is_empty() && (namespaces().next().is_some() || self.namespace_selector().is_some()) {
@@ -68,7 +76,11 @@ impl Rules {
         check_listed("helmSecretName", &spec.helm_secret_name, rules().flat_map(|it| &it.allowed_helm_secret_names))?;
         let options = std::iter::once(&spec.bundle.options).chain(spec.bundle.targets.iter().map(|it| &it.options));
         options.filter_map(|options| options.helm.as_ref()).try_for_each(|helm| {
-            check_matches("helm.repo", &helm.repo, rules().flat_map(|it| &it.allowed_helm_repo_patterns).map(anchored))?;
+            check_matches(
+                "helm.repo",
+                &helm.repo,
+                rules().flat_map(|it| &it.allowed_helm_repo_patterns).map(anchored),
+            )?;
             check_matches("helm.chart", &helm.chart, rules().flat_map(|it| &it.allowed_chart_patterns).map(anchored))
         })
     }
@@ -153,12 +165,18 @@ fn check_matches(field: &str, value: &str, patterns: impl Iterator<Item = String
     }
     // A pattern that does not compile allows nothing, and shows in the list below.
     let matches = |pattern: &String| {
-        RegexBuilder::new(pattern).size_limit(MAX_COMPILED_PATTERN_BYTES).build().is_ok_and(|regex| regex.is_match(value))
+        RegexBuilder::new(pattern)
+            .size_limit(MAX_COMPILED_PATTERN_BYTES)
+            .build()
+            .is_ok_and(|regex| regex.is_match(value))
     };
     if patterns.iter().any(matches) {
         return Ok(());
     }
-    Err(violation(&format!("{field} {value:?} is not allowed in this namespace; it must match {}", patterns.join(" or "))))
+    Err(violation(&format!(
+        "{field} {value:?} is not allowed in this namespace; it must match {}",
+        patterns.join(" or ")
+    )))
 }
 
 fn violation(message: &str) -> Failure {

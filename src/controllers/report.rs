@@ -137,7 +137,11 @@ impl Reporter {
             // The same state gives no write.
         } else if can_wait && owed_since.elapsed() < object.progress_delay() {
             memory.progress_owed_since = Some(owed_since);
-            next = Next { review: Some(object.progress_delay().saturating_sub(owed_since.elapsed())), stored: false, ..next };
+            next = Next {
+                review: Some(object.progress_delay().saturating_sub(owed_since.elapsed())),
+                stored: false,
+                ..next
+            };
         } else if let Err(error) = found(cache.replace_status(object, &status).await) {
             let failure = Failure::from(error).housekeeping();
             log(object, &failure);

@@ -78,7 +78,12 @@ pub fn metadata(key: &Key, labels: StringMap, owner: Option<OwnerReference>) -> 
 }
 
 pub fn secret(metadata: ObjectMeta, secret_type: &str, data: Data) -> Secret {
-    Secret { metadata, type_: Some(secret_type.to_owned()), data: (!data.is_empty()).then_some(data), ..Secret::default() }
+    Secret {
+        metadata,
+        type_: Some(secret_type.to_owned()),
+        data: (!data.is_empty()).then_some(data),
+        ..Secret::default()
+    }
 }
 
 /// Makes the stored object equal `wanted`, with no write if it does already. One that `is_ours` disowns is left alone.
@@ -90,7 +95,7 @@ pub async fn ensure<K: Payload>(lookup: &Lookup<K>, mut wanted: K, is_ours: impl
         Some(stored) => stored,
         None => match call(format!("create {kind} {key}"), api.create(&params, &wanted)).await {
             Err(error) if error.is_already_exists() => lookup.get_live(&key).await?.ok_or(error)?,
-            created => return Ok(drop(lookup.remember(created?))),
+            created => return Ok(created.map(|created| drop(lookup.remember(created)))?),
         },
     };
     if !is_ours(&stored) {

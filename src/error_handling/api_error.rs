@@ -106,7 +106,8 @@ fn classify(status: &Status) -> Reason {
         403 if says(&["is forbidden: User ", "attempting to grant RBAC permissions"]) => Reason::Forbidden,
         403 if says(&["not yet ready to handle request"]) => Reason::ApiUnavailable,
         403 | 405 if says(&["custom resource definition is terminating"]) => Reason::KindNotFound,
-        // The object, or its namespace, went while we were writing it.
+        404 if details.is_some_and(|details| details.kind == "namespaces") => Reason::NamespaceNotFound,
+        // The object went while we were writing it.
         404 if names_an_object => Reason::Conflict,
         404 => Reason::KindNotFound,
         409 => Reason::Conflict,

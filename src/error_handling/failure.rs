@@ -59,6 +59,13 @@ impl Failure {
         self
     }
 
+    /// The same failure in other words.
+    #[must_use]
+    pub fn reworded(mut self, message: impl Display) -> Self {
+        self.message = presentable(&message.to_string());
+        self
+    }
+
     /// Names the file, and the line if known, both in the message and as the place.
     #[must_use]
     pub fn in_file(self, path: &str, line: Option<usize>) -> Self {

@@ -2,7 +2,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rstest::rstest;
 use strum::IntoEnumIterator;
 
@@ -234,7 +233,7 @@ fn any_outcome() -> impl Strategy<Value = Outcome> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1876), failure_persistence: None, ..ProptestConfig::with_cases(200) })]
+    #![proptest_config(crate::seeded(200))]
 
     #[test]
     fn any_sequence_of_outcomes_gives_a_truthful_status(

@@ -42,6 +42,12 @@ impl<K: Cached<Scope = kube::core::NamespaceResourceScope>> Lookup<K> {
         self.names.on_change(move |old, new| new.or(old).map(Key::of).iter().for_each(&listener))
     }
 
+    /// The newest resource version that is known, our own writes included. It costs no request.
+    pub fn version_of(&self, key: &Key) -> Option<u64> {
+        let written = self.contents.lock().get(key).map(|known| known.revision());
+        written.max(self.names.get(key).map(|watched| watched.revision()))
+    }
+
     /// For an object that must exist: `None` is confirmed by the server.
     pub async fn get(&self, key: &Key) -> Result<Option<Arc<K>>, ApiError> {
         let watched = self.names.get(key).map(|meta| meta.revision());

@@ -11,6 +11,7 @@ mod lookup;
 mod meta;
 mod queue;
 mod store;
+mod wake;
 mod writes;
 
 pub use cache::{Cache, Cached, Index, Selection, Subscription, watch_retry_delay};

@@ -98,6 +98,11 @@ impl Queue {
         }
     }
 
+    /// Whether anybody else still has it.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// How many keys wait for a worker.
     pub fn depth(&self) -> usize {
         self.0.state.lock().wanted.len()

@@ -2,14 +2,12 @@
 
 use super::Files;
 use crate::api::{DeploymentOptions, Reason};
+use crate::bundle::content::download_folder;
+pub use crate::bundle::content::{CHART_FILE, DOWNLOADS};
 use crate::error_handling::{Failure, Result};
-use crate::go_json;
 use crate::source::path::{base_name, clean, join, parent};
 
-pub const CHART_FILE: &str = "Chart.yaml";
 pub const KUSTOMIZATION_FILE: &str = "kustomization.yaml";
-/// Where a Bundle keeps the charts that were downloaded for it.
-pub const DOWNLOADS: &str = ".chart/";
 
 /// Directories are relative to the Bundle, whose own is `""`.
 pub struct Layout<'a> {
@@ -67,9 +65,7 @@ fn local_chart<'a>(files: &'a Files, options: &DeploymentOptions) -> Option<&'a 
 
 /// A download keeps its archive's top directory, if it had one.
 fn downloaded_chart<'a>(files: &'a Files, options: &DeploymentOptions) -> Option<&'a str> {
-    let helm = options.helm.as_ref()?;
-    let folder =
-        format!("{DOWNLOADS}{}", go_json::sha256_hex(format!("{}:{}:{}", helm.chart, helm.repo, helm.version)));
+    let folder = download_folder(options.helm.as_ref()?);
     let is_chart =
         |name: &&String| base_name(name) == CHART_FILE && (parent(name) == folder || parent(parent(name)) == folder);
     files.keys().rev().find(is_chart).map(|name| parent(name))

@@ -11,8 +11,6 @@ mod raw;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
 use self::helm::Chart;
@@ -20,12 +18,10 @@ use self::layout::Layout;
 pub use self::objects::Object;
 pub use self::process::check_programs;
 use crate::api::{BundleResource, DeploymentOptions, Reason};
+pub use crate::bundle::Files;
 use crate::bundle::content;
 use crate::error_handling::{Failure, Result};
 use crate::names;
-
-/// Contents by path, relative to the Bundle's directory.
-pub type Files = BTreeMap<String, Vec<u8>>;
 
 /// What a chart sees of a cluster when it is rendered offline.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

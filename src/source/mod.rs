@@ -3,6 +3,7 @@
 pub mod chart;
 pub mod directory;
 pub mod git;
+pub mod glob;
 pub mod http;
 pub mod memory;
 pub mod oci;

@@ -93,9 +93,12 @@ pub fn cluster_roll_up(
     match reach {
         Reach::Local | Reach::Direct => {}
         Reach::Agent(Agent::Alive { silent_in }) => outcome.expire_in(silent_in),
-        Reach::Agent(Agent::NeverSeen) => outcome.progress = Progress::Working("waiting for its agent to check in".into()),
+        Reach::Agent(Agent::NeverSeen) => {
+            outcome.progress = Progress::Working("waiting for its agent to check in".into())
+        }
         Reach::Agent(Agent::Silent { last_seen, since }) => {
-            let message = format!("the agent is silent, last seen {last_seen}; check its pod and its route to this API");
+            let message =
+                format!("the agent is silent, last seen {last_seen}; check its pod and its route to this API");
             outcome.progress = Progress::Working(message.clone());
             outcome.inherited_unlisted = 0;
             outcome.inherited = vec![FailureEntry {
@@ -142,7 +145,8 @@ fn ready_sources(roll_up: &ClusterRollUp, source_label: &str) -> (usize, usize) 
     let mut sources = BTreeMap::new();
     for (state, deployment) in &roll_up.deployments {
         if let Some(name) = deployment.label(source_label) {
-            *sources.entry((deployment.label(label::BUNDLE_NAMESPACE), name)).or_insert(true) &= *state == BundleState::Ready;
+            *sources.entry((deployment.label(label::BUNDLE_NAMESPACE), name)).or_insert(true) &=
+                *state == BundleState::Ready;
         }
     }
     (sources.values().filter(|ready| **ready).count(), sources.len())
@@ -152,7 +156,8 @@ pub fn group_roll_up(members: &[Arc<Cluster>]) -> RollUp {
     let mut roll_up = RollUp::new(ChildKind::Cluster);
     for cluster in members {
         let ClusterStatus { report, summary, .. } = &cluster.status;
-        let state = if is_ready(cluster) { BundleState::Ready } else { worst_state(summary).unwrap_or(BundleState::Pending) };
+        let state =
+            if is_ready(cluster) { BundleState::Ready } else { worst_state(summary).unwrap_or(BundleState::Pending) };
         let ready = report.condition(ConditionType::Ready).map_or("", |ready| &ready.message);
         let worst = summary.non_ready_resources.first().filter(|worst| !worst.message.is_empty());
         let standing = Standing {

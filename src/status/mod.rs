@@ -1,6 +1,7 @@
 //! Roll-ups from deployments to Bundles, GitRepos, HelmOps, Clusters and groups. No I/O.
 
 mod cluster;
+mod dependencies;
 mod deployment;
 mod display;
 mod resources;
@@ -8,6 +9,7 @@ mod roll_up;
 mod source;
 
 pub use cluster::{Agent, Reach, cluster_roll_up, cluster_status, group_roll_up, group_status, reach};
+pub use dependencies::dependencies_of;
 pub use deployment::{deployment_display, deployment_standing, deployment_state};
 pub use display::{bundle_display, ready_of};
 pub use roll_up::{ChildKind, RollUp, Standing};

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use strum::Display;
 
 use crate::api::{
-    BundleDeploymentStatus, BundleState, ModifiedStatus, NonReadyStatus, PerClusterState, ResourceCounts, ResourceStatus,
+    BundleDeploymentStatus, BundleState, ModifiedStatus, NonReadyStatus, PerClusterState, ResourceCounts,
+    ResourceStatus,
 };
 use crate::error_handling::presentable;
 

@@ -58,7 +58,11 @@ impl Standing {
     pub(super) fn with_objects_of(mut self, status: &BundleDeploymentStatus) -> Self {
         // A stock agent's patch may hold a Secret's data.
         let shortened = |object: &ModifiedStatus| ModifiedStatus {
-            patch: if object.kind == "Secret" { String::new() } else { capped(object.patch.clone(), MAX_MESSAGE_BYTES) },
+            patch: if object.kind == "Secret" {
+                String::new()
+            } else {
+                capped(object.patch.clone(), MAX_MESSAGE_BYTES)
+            },
             ..object.clone()
         };
         self.modified = status.modified_status.iter().take(MAX_LISTED_OBJECTS).map(shortened).collect();
@@ -89,7 +93,13 @@ pub struct RollUp {
 
 impl RollUp {
     pub fn new(kind: ChildKind) -> Self {
-        Self { kind, counts: BundleSummary::default(), troubled: Vec::new(), failures: Vec::new(), unlisted_failures: 0 }
+        Self {
+            kind,
+            counts: BundleSummary::default(),
+            troubled: Vec::new(),
+            failures: Vec::new(),
+            unlisted_failures: 0,
+        }
     }
 
     /// Adds a child that is one deployment.
@@ -133,13 +143,14 @@ impl RollUp {
     }
 
     pub fn summary(&self) -> BundleSummary {
-        let listed = self.worst_first().into_iter().take(MAX_LISTED_CHILDREN).map(|(name, standing)| NonReadyResource {
-            name: name.clone(),
-            bundle_state: Some(standing.state),
-            message: standing.message.clone(),
-            modified_status: standing.modified.clone(),
-            non_ready_status: standing.non_ready.clone(),
-        });
+        let listed =
+            self.worst_first().into_iter().take(MAX_LISTED_CHILDREN).map(|(name, standing)| NonReadyResource {
+                name: name.clone(),
+                bundle_state: Some(standing.state),
+                message: standing.message.clone(),
+                modified_status: standing.modified.clone(),
+                non_ready_status: standing.non_ready.clone(),
+            });
         BundleSummary { non_ready_resources: listed.collect(), ..self.counts }
     }
 
@@ -171,7 +182,8 @@ impl RollUp {
             parts.push(format!("{state}({count}) [{} {name}{detail}]", self.kind));
             let modified = first.modified.iter().map(|object| (&object.name, modified_text(object)));
             let objects = modified.chain(first.non_ready.iter().map(|object| (&object.name, non_ready_text(object))));
-            parts.extend(objects.filter(|(name, _)| !first.message.contains(*name)).map(|(_, text)| presentable(&text)));
+            parts
+                .extend(objects.filter(|(name, _)| !first.message.contains(*name)).map(|(_, text)| presentable(&text)));
         }
         parts.join("; ")
     }

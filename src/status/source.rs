@@ -77,7 +77,8 @@ impl SourceRollUp {
 
     pub fn status(&self, report: Report) -> SourceStatus {
         let summary = self.bundles.summary();
-        let mut status = SourceStatus { display: source_display(&report, &summary), summary, report, ..Default::default() };
+        let mut status =
+            SourceStatus { display: source_display(&report, &summary), summary, report, ..Default::default() };
         let mut table = ResourceTable::default();
         for (cluster, deployments) in &self.deployments {
             let mut counts = ResourceCounts::default();

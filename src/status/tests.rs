@@ -70,7 +70,10 @@ fn a_silent_cluster_hides_what_its_agent_last_said() {
     let cluster: Cluster = patched(json!({}), json!({ "status": { "failures": [{ "reason": "AgentSilent" }] } }));
     for (change, state) in [(json!({}), NotReady), (failed(2), WaitApplied)] {
         let standing = deployment_standing(&deployment(change), "new", Some(&cluster));
-        assert_eq!((standing.state, standing.failures.len(), standing.failures[0].reason), (state, 1, Reason::AgentSilent));
+        assert_eq!(
+            (standing.state, standing.failures.len(), standing.failures[0].reason),
+            (state, 1, Reason::AgentSilent)
+        );
     }
 }
 
@@ -108,7 +111,10 @@ fn a_source_trusts_only_a_current_bundle(
     let status = roll_up.status(Report::default());
     assert_eq!(status.display.ready_bundle_deployments, deployments);
     assert_eq!((status.ready_clusters, status.resource_counts.ready), (ready, ready));
-    assert_eq!((status.resources[0].type_name.as_str(), status.resources[0].id.as_str()), ("apps.deployment", "shop/web"));
+    assert_eq!(
+        (status.resources[0].type_name.as_str(), status.resources[0].id.as_str()),
+        ("apps.deployment", "shop/web")
+    );
     assert_eq!(json!(status.resources[0].per_cluster_state), per_cluster);
 }
 

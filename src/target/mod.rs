@@ -7,6 +7,7 @@ pub mod options_secret;
 pub mod rollout;
 mod selector;
 mod template;
+mod window;
 
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ pub use self::deployment::{content_ids, deployment};
 pub use self::matching::{Candidate, Criteria, candidates};
 use self::matching::{Matcher, Selection};
 pub use self::selector::Selector;
+pub use self::window::Window;
 use crate::api::{Bundle, BundleSpec, Cluster, DeploymentOptions};
 use crate::error_handling::Result;
 use crate::k8s::Meta;

@@ -1,6 +1,5 @@
 use hmac::{Hmac, KeyInit, Mac};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rstest::rstest;
 use serde_json::Value;
 use sha2::Sha256;
@@ -138,7 +137,7 @@ async fn a_burst_becomes_its_first_and_its_last_hook_and_a_failed_delivery_is_re
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded(1000))]
 
     #[test]
     fn no_damage_to_a_payload_gets_anything_but_a_commit_id_through(

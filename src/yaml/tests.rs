@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rstest::rstest;
 use serde_json::json;
 
@@ -142,7 +141,7 @@ fn any_value() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(1000) })]
+    #![proptest_config(crate::seeded(1000))]
 
     #[test]
     fn what_is_written_is_read_back_the_same(value in any_value()) {

@@ -15,8 +15,8 @@ use crate::bundle::content::Manifest;
 use crate::controllers::context::{Context, bundle_of};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, call};
-use crate::target::rollout::Action;
 use crate::target::Target;
+use crate::target::rollout::Action;
 
 const CONCURRENT_WRITES: usize = 8;
 
@@ -27,7 +27,11 @@ pub struct Written {
 }
 
 /// For each target, its deployment. One of the same name that another Bundle made does not count.
-pub fn current_deployments(context: &Context, bundle: &Bundle, targets: &[Target]) -> Vec<Option<Arc<BundleDeployment>>> {
+pub fn current_deployments(
+    context: &Context,
+    bundle: &Bundle,
+    targets: &[Target],
+) -> Vec<Option<Arc<BundleDeployment>>> {
     let owner = Some(Key::of(bundle));
     let stored = |target: &Target| context.deployments.get(&Key::new(&target.namespace, bundle.name_str()));
     targets.iter().map(|target| stored(target).filter(|deployment| bundle_of(deployment) == owner)).collect()
@@ -43,12 +47,14 @@ pub async fn write(
 ) -> Result<Written> {
     let mut _in_use = None;
     if !prepared.sha256.is_empty() && targets.iter().any(|target| target.desired.is_ok()) {
-        _in_use = Some(context.content_locks.lock(&prepared.content_id).await);
+        _in_use = Some(context.writer.content_locks.lock(&prepared.content_id).await);
         store_content(context, bundle, &prepared.content_id).await?;
     }
     let each = targets.iter().zip(current).zip(actions);
     let writes: Vec<_> = each
-        .map(|((target, current), action)| write_one(context, bundle, prepared, target, current.as_deref(), *action).boxed())
+        .map(|((target, current), action)| {
+            write_one(context, bundle, prepared, target, current.as_deref(), *action).boxed()
+        })
         .collect();
     let results: Vec<Result<bool>> = stream::iter(writes).buffered(CONCURRENT_WRITES).collect().await;
     let changed_any = results.contains(&Ok(true));
@@ -92,7 +98,8 @@ async fn write_one(
     if !is_writable(context, bundle, target, current)? {
         return Ok(false);
     }
-    let Some((mut wanted, values)) = values::deployment_with_values(context, bundle, target, current, action).await? else {
+    let Some((mut wanted, values)) = values::deployment_with_values(context, bundle, target, current, action).await?
+    else {
         return Ok(false);
     };
     wanted.spec.downstream_resources_generation = copies::write(context, bundle, prepared, &wanted, current).await?;
@@ -124,7 +131,12 @@ async fn write_one(
 }
 
 /// False while there is something to wait for, whose end wakes the Bundle.
-fn is_writable(context: &Context, bundle: &Bundle, target: &Target, current: Option<&BundleDeployment>) -> Result<bool> {
+fn is_writable(
+    context: &Context,
+    bundle: &Bundle,
+    target: &Target,
+    current: Option<&BundleDeployment>,
+) -> Result<bool> {
     if let Some(current) = current {
         return Ok(!current.is_deleting());
     }

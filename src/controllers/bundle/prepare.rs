@@ -67,7 +67,13 @@ impl Preparer {
         self.mismatches.lock().remove(key);
     }
 
-    pub async fn prepare(&self, context: &Context, bundle: &Bundle, scope: &Scope, candidates: &[Candidate<'_>]) -> Result<Arc<Prepared>> {
+    pub async fn prepare(
+        &self,
+        context: &Context,
+        bundle: &Bundle,
+        scope: &Scope,
+        candidates: &[Candidate<'_>],
+    ) -> Result<Arc<Prepared>> {
         let key = Key::of(bundle);
         let is_from_git = bundle.label(label::REPO_NAME).is_some();
         let imposed = Rules::of(context, &key.namespace)?.admit_bundle(&bundle.spec, is_from_git)?;
@@ -79,7 +85,8 @@ impl Preparer {
             return Ok(prepared.clone());
         }
 
-        let (mut content_id, mut sha256, mut oci_reference) = (bundle.spec.contents_id.clone(), String::new(), String::new());
+        let (mut content_id, mut sha256, mut oci_reference) =
+            (bundle.spec.contents_id.clone(), String::new(), String::new());
         if let Some(storage) = access.as_ref().filter(|_| !content_id.is_empty()) {
             oci_reference = Storage::from_secret(storage)?.reference(&content_id);
         } else if bundle.spec.helm_op_options.is_none() {
@@ -91,7 +98,8 @@ impl Preparer {
         values::restore(&mut effective.spec, &values)?;
         let mut positions = candidates.iter().enumerate();
         let targeted = target::resolve(&effective, &content_id, candidates)?.into_iter().filter_map(|target| {
-            let (position, _) = positions.find(|(_, candidate)| std::ptr::eq(candidate.cluster, target.candidate.cluster))?;
+            let (position, _) =
+                positions.find(|(_, candidate)| std::ptr::eq(candidate.cluster, target.candidate.cluster))?;
             Some((position, target.namespace, target.desired))
         });
         let targeted = targeted.collect();
@@ -136,7 +144,7 @@ impl Preparer {
         if first_seen.0 != bundle.generation() {
             *first_seen = (bundle.generation(), Instant::now());
         }
-        first_seen.1.elapsed() < VALUES_GRACE || context.awaiting_values.lock().contains(&key)
+        first_seen.1.elapsed() < VALUES_GRACE || context.writer.is_writing(&key)
     }
 }
 
@@ -164,7 +172,9 @@ fn check_deployable(context: &Context, cluster: &Cluster, desired: &Desired) -> 
     context.clusters.check_decoded(&Key::of(cluster))?;
     let agent = &cluster.status.agent;
     let has_stock_agent = || {
-        agent.last_seen.is_some() && agent.heartbeat_seconds == 0 && matches!(reach(cluster, Timestamp::now()), Reach::Agent(_))
+        agent.last_seen.is_some()
+            && agent.heartbeat_seconds == 0
+            && matches!(reach(cluster, Timestamp::now()), Reach::Agent(_))
     };
     if !desired.options.assertions.is_empty() && has_stock_agent() {
         let message = format!(

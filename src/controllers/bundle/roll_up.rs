@@ -68,7 +68,12 @@ pub fn status(
     }
 }
 
-fn standing(target: &Target, current: Option<&BundleDeployment>, failure: Option<&Failure>, hold: Option<&str>) -> Standing {
+fn standing(
+    target: &Target,
+    current: Option<&BundleDeployment>,
+    failure: Option<&Failure>,
+    hold: Option<&str>,
+) -> Standing {
     if let Some(failure) = failure.filter(|failure| !failure.is_retryable()) {
         return Standing::new(BundleState::ErrApplied, failure.message());
     }

@@ -26,7 +26,8 @@ impl Values {
             Self::Stored(data) => {
                 let metadata = secrets::metadata(&key, StringMap::new(), deployment.controller_owner_ref(&()));
                 let secret = secrets::secret(metadata, DEPLOYMENT_OPTIONS, data.clone());
-                secrets::ensure(&context.secrets, secret, |stored| stored.secret_type() == Some(DEPLOYMENT_OPTIONS)).await
+                secrets::ensure(&context.secrets, secret, |stored| stored.secret_type() == Some(DEPLOYMENT_OPTIONS))
+                    .await
             }
             Self::None => secrets::remove_typed(&context.secrets, &key, DEPLOYMENT_OPTIONS).await,
             Self::Lost => Ok(()),
@@ -66,7 +67,8 @@ fn restore(spec: &mut BundleDeploymentSpec, mut data: Data, desired: Option<&Des
         return true;
     }
     let Some(Desired { options, deployment_id }) = desired else { return false };
-    let mut fresh = BundleDeploymentSpec { options: options.clone(), staged_options: options.clone(), ..Default::default() };
+    let mut fresh =
+        BundleDeploymentSpec { options: options.clone(), staged_options: options.clone(), ..Default::default() };
     let mut fresh = options_secret::extract(&mut fresh).unwrap_or_default();
     for (key, id) in options_secret::KEYS.into_iter().zip([&spec.deployment_id, &spec.staged_deployment_id]) {
         if id == deployment_id {

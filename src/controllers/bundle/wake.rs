@@ -52,7 +52,9 @@ pub fn subscribe(context: &Arc<Context>, queue: &Queue) -> Vec<Subscription> {
                 groups.that_may_target(group.namespace_str());
             }
         }),
-        context.mappings.on_change(move |old, new| new.or(old).iter().for_each(|it| mappings.all_in(it.namespace_str()))),
+        context
+            .mappings
+            .on_change(move |old, new| new.or(old).iter().for_each(|it| mappings.all_in(it.namespace_str()))),
         context.namespaces.on_change(move |old, new| namespaces.after_namespace(old, new)),
         context.secrets.on_change(move |key| secrets.that_may_read(key)),
         context.config_maps.on_change(move |key| config_maps.that_may_read(key)),

@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -130,7 +129,7 @@ fn pod(spec: Value) -> Value {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn any_patch_fails_or_leaves_a_document_that_can_be_written(base in tree(), list in tree(), patch in tree()) {

@@ -198,8 +198,14 @@ mod tests {
     #[rstest]
     #[case::tgz((pack([("./app/a".to_owned(), &b"hi"[..])]).unwrap(), Format::CHART))]
     #[case::zip((zipped("app/a", b"hi"), Format::Zip))]
-    #[case::bzip2(packed_text(Compression::Bzip2, "425a68393141592653599a89b422000000010000602000210082b1772453850909a89b4220"))]
-    #[case::xz(packed_text(Compression::Xz, "fd377a585a0000016922de360200210116000000742fe5a30100016869000000ac2a93d800011602d06110d29042990d010000000001595a"))]
+    #[case::bzip2(packed_text(
+        Compression::Bzip2,
+        "425a68393141592653599a89b422000000010000602000210082b1772453850909a89b4220"
+    ))]
+    #[case::xz(packed_text(
+        Compression::Xz,
+        "fd377a585a0000016922de360200210116000000742fe5a30100016869000000ac2a93d800011602d06110d29042990d010000000001595a"
+    ))]
     #[case::zstd(packed_text(Compression::Zstd, "28b52ffd20021100006869"))]
     fn each_format_unpacks(#[case] archive: (Vec<u8>, Format)) {
         assert_eq!(unpack(&archive.0, &archive.1).unwrap().read("app/a", 2).unwrap(), b"hi");

@@ -1,4 +1,15 @@
-//! Charts: where they are, which version, and their archives.
+//! Charts: where they are, which version, who may fetch them, and their archives.
 
+mod access;
 pub mod archive;
+mod by_path;
+mod cache;
+mod client;
+mod index;
+mod location;
 pub mod version;
+
+pub use self::access::{Access, Scope};
+pub use self::by_path::AccessByPath;
+pub use self::client::{Charts, Download, Downloads};
+pub use self::location::Location;

@@ -105,7 +105,10 @@ impl Operator {
             ("!=", NotEqual), (">=", AtLeast), ("=>", AtLeast), ("<=", AtMost), ("=<", AtMost), ("~>", Tilde),
             (">", Above), ("<", Below), ("=", Equal), ("~", Tilde), ("^", Caret),
         ];
-        SPELLINGS.iter().find_map(|(sign, operator)| Some((*operator, text.strip_prefix(sign)?))).unwrap_or((Equal, text))
+        SPELLINGS
+            .iter()
+            .find_map(|(sign, operator)| Some((*operator, text.strip_prefix(sign)?)))
+            .unwrap_or((Equal, text))
     }
 }
 
@@ -184,7 +187,6 @@ impl Bound {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use rstest::rstest;
 
     use super::*;
@@ -229,7 +231,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
+        #![proptest_config(crate::seeded(2000))]
 
         #[test]
         fn whatever_is_picked_meets_the_constraint(wanted in r"([0-3.xv*~^<>=!,+ é-]|\|\|| - |1\.2|9{20}){1,7}") {
@@ -240,7 +242,7 @@ mod tests {
 
         #[test]
         fn a_stable_version_is_below_at_or_above_any_pattern(pattern in r"[0-2](\.[0-2x]){0,2}", version in r"[0-2]\.[0-2]\.[0-2]") {
-            let allows = |operator| Constraint::parse(&format!("{operator}{pattern}")).unwrap().allows(&parse_version(&version).unwrap());
+            let allows = |operator: &str| Constraint::parse(&format!("{operator}{pattern}")).unwrap().allows(&parse_version(&version).unwrap());
             prop_assert_eq!(["<", "=", ">"].into_iter().filter(|operator| allows(operator)).count(), 1);
             prop_assert_eq!([allows("<="), allows(">="), allows("!=")], [!allows(">"), !allows("<"), !allows("=")]);
         }

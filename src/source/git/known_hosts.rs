@@ -45,6 +45,10 @@ impl KnownHosts {
         Self { accept_any: true, ..Self::default() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     /// The algorithms to ask `name` for. A server has several keys, and only one may be listed.
     pub(super) fn algorithms_for(&self, name: &str) -> Vec<&str> {
         let listed = self.entries.iter().filter(|entry| !entry.revoked && entry.covers(name));
@@ -120,7 +124,6 @@ fn wildcard_matches(mut pattern: &[u8], mut name: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use rstest::rstest;
 
     use super::*;
@@ -164,7 +167,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn no_text_trusts_a_key_that_it_does_not_hold(

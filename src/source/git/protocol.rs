@@ -152,7 +152,6 @@ impl<R: Read> Packets<R> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -164,7 +163,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_pack_is_whole_or_an_error(chunks in prop::collection::vec("[a-z]{1,9}", 1..5), lost in 0..40_usize) {

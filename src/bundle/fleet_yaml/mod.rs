@@ -1,0 +1,126 @@
+//! fleet.yaml, read as leniently as Fleet reads it, with a warning for all that is passed over.
+
+mod conform;
+
+use std::sync::LazyLock;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde_json::Value;
+use strum::IntoEnumIterator;
+
+use self::conform::Conformer;
+use crate::api::{BundleSpec, BundleState, BundleTarget, ClusterCriteria, Reason, StringMap, Values};
+use crate::error_handling::{Failure, Result};
+use crate::yaml::{self, Lines};
+
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+    let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<Fields>().to_value()
+});
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Fields {
+    pub name: String,
+    pub labels: StringMap,
+    pub annotations: StringMap,
+    pub target_customizations: Vec<BundleTarget>,
+    pub override_targets: Option<Vec<ClusterCriteria>>,
+    image_scans: Vec<Values>,
+    #[serde(flatten)]
+    pub spec: BundleSpec,
+}
+
+#[derive(Debug, Default)]
+pub struct FleetYaml {
+    pub fields: Fields,
+    pub warnings: Vec<String>,
+    pub source: Source,
+}
+
+/// Where each field was written.
+#[derive(Debug, Default)]
+pub struct Source {
+    file: String,
+    lines: Lines,
+}
+
+impl Source {
+    /// `field` is such as `helm.valuesFiles.0`.
+    pub fn blame(&self, field: &str, failure: Failure) -> Failure {
+        failure.in_file(&self.file, self.line_of(field))
+    }
+
+    pub fn warning(&self, field: &str, text: impl std::fmt::Display) -> String {
+        self.blame(field, Failure::new(Reason::FleetYamlInvalid, text)).to_string()
+    }
+
+    fn line_of(&self, field: &str) -> Option<usize> {
+        self.lines.of(&field.split('.').map(String::from).collect::<Vec<_>>())
+    }
+}
+
+impl FleetYaml {
+    /// `file` is what messages call it.
+    pub fn parse(bytes: &[u8], file: &str) -> Result<Self> {
+        let unreadable = |error: yaml::Error| error.in_file(Reason::FleetYamlInvalid, file);
+        let (document, lines) = yaml::first_document_with_lines(bytes).map_err(unreadable)?;
+        let mut conformer = Conformer::new(file, &lines);
+        let conformed = conformer.document(document, &SCHEMA)?;
+        let mut warnings = conformer.warnings;
+        if yaml::documents(bytes).is_ok_and(|documents| documents.len() > 1) {
+            warnings.push(format!("{file}: only the first document is read"));
+        }
+        let fields = serde_path_to_error::deserialize(conformed)
+            .map_err(|error| Failure::new(Reason::FleetYamlInvalid, error).in_file(file, None))?;
+        let mut parsed = Self { fields, warnings, source: Source { file: file.into(), lines } };
+        parsed.refuse_image_scans()?;
+        parsed.check_dependencies()?;
+        parsed.drop_reserved_fields();
+        Ok(parsed)
+    }
+
+    fn refuse_image_scans(&self) -> Result<()> {
+        if self.fields.image_scans.is_empty() {
+            return Ok(());
+        }
+        let message = "imageScans is not supported; remove it, and update image tags in git with another tool";
+        Err(self.source.blame("imageScans", Failure::new(Reason::Unsupported, message)))
+    }
+
+    fn check_dependencies(&mut self) -> Result<()> {
+        for (index, dependency) in std::mem::take(&mut self.fields.spec.depends_on).into_iter().enumerate() {
+            let field = format!("dependsOn.{index}");
+            if let Some(state) = dependency.accepted_states.iter().find(|state| state.parse::<BundleState>().is_err()) {
+                let states: Vec<_> = BundleState::iter().map(|state| state.to_string()).collect();
+                let message = format!("{state:?} is no state; acceptedStates takes {}", states.join(", "));
+                let failure = Failure::new(Reason::FleetYamlInvalid, message);
+                return Err(self.source.blame(&format!("{field}.acceptedStates"), failure));
+            }
+            if dependency.name.is_empty() && dependency.selector.is_none() {
+                self.warnings
+                    .push(self.source.warning(&field, "a dependsOn entry with no name or selector is ignored"));
+            } else {
+                self.fields.spec.depends_on.push(dependency);
+            }
+        }
+        Ok(())
+    }
+
+    /// With these, whoever can push could have any Secret of the namespace read or sent away.
+    fn drop_reserved_fields(&mut self) {
+        let spec = &mut self.fields.spec;
+        let were_set = [
+            ("resources", !std::mem::take(&mut spec.resources).is_empty()),
+            ("contentsId", !std::mem::take(&mut spec.contents_id).is_empty()),
+            ("valuesHash", !std::mem::take(&mut spec.values_hash).is_empty()),
+            ("helmOpOptions", spec.helm_op_options.take().is_some()),
+            ("forceSyncGeneration", std::mem::take(&mut spec.options.force_sync_generation) != 0),
+        ];
+        for (field, _) in were_set.into_iter().filter(|(_, was_set)| *was_set) {
+            self.warnings.push(self.source.warning(field, format_args!("{field} is ignored: it cannot be set here")));
+        }
+    }
+}

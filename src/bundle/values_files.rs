@@ -1,0 +1,69 @@
+//! `valuesFiles`: merged into the values, and left out of the Bundle's files.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::discover::Folder;
+use super::fleet_yaml::Source;
+use super::values::merge;
+use crate::api::{HelmOptions, Reason, Values};
+use crate::error_handling::{Failure, Result};
+use crate::source::path::{DeadEnd, base_name, clean, join, resolve};
+use crate::source::tree::FileTree;
+use crate::{go_json, yaml};
+
+const MAX_VALUES_FILE_BYTES: u64 = 16 << 20;
+
+pub(super) struct ValuesFiles<'a> {
+    pub tree: &'a dyn FileTree,
+    pub folder: &'a Folder,
+    pub source: &'a Source,
+}
+
+impl ValuesFiles<'_> {
+    /// `field` is where `helm` stands in fleet.yaml.
+    pub fn merge_into(&self, helm: &mut HelmOptions, field: &str) -> Result<()> {
+        let mut values = helm.values.clone().unwrap_or_default().0;
+        for (index, name) in helm.values_files.iter().enumerate() {
+            let unreadable = |fault: &dyn std::fmt::Display| {
+                let message = format!("the values file {name:?} {fault}; correct its path");
+                self.source.blame(&format!("{field}.valuesFiles.{index}"), Failure::new(Reason::PathNotFound, message))
+            };
+            let target =
+                resolve(self.tree, &self.folder.real, name)?.map_err(|dead_end: DeadEnd| unreadable(&dead_end))?;
+            if target.is_directory() {
+                return Err(unreadable(&"is a folder"));
+            }
+            let bytes = self.tree.read(&target.path, MAX_VALUES_FILE_BYTES)?;
+            let invalid = |error: yaml::Error| error.in_file(Reason::FleetYamlInvalid, &target.path);
+            let mut document = yaml::first_document(&bytes).map_err(invalid)?;
+            go_json::round_to_float64(&mut document);
+            match document {
+                Value::Object(more) => merge(&mut values, more),
+                Value::Null => {}
+                _ => return Err(invalid(yaml::Error { line: 1, message: "values must be a map of keys".into() })),
+            }
+        }
+        if !values.is_empty() {
+            helm.values = Some(Values(values));
+        }
+        Ok(())
+    }
+
+    /// Each file as written, and whatever has its base name at the top. Fleet drops both, so we must.
+    pub fn exclude(&self, helm: &HelmOptions, field: &str, excluded: &mut BTreeSet<String>) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (index, name) in helm.values_files.iter().enumerate() {
+            let namesake = base_name(name);
+            let is_listed = helm.values_files.iter().any(|listed| clean(listed).as_deref() == Some(namesake));
+            let exists = || self.tree.entry(&join(&self.folder.real, namesake)).is_ok_and(|entry| entry.is_some());
+            if !is_listed && !excluded.contains(namesake) && exists() {
+                let text = format!("{namesake} is left out of the bundle, because {name} has its name; rename one");
+                warnings.push(self.source.warning(&format!("{field}.valuesFiles.{index}"), text));
+            }
+            excluded.extend([name.clone(), namesake.to_owned()]);
+        }
+        warnings
+    }
+}

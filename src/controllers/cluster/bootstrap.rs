@@ -1,0 +1,50 @@
+//! Creates the Cluster that stands for the controller's own, and the group that GitRepos target by default.
+
+use kube::core::ObjectMeta;
+
+use super::create_namespace;
+use crate::api::keys::{DEFAULT_GROUP, LOCAL_CLUSTER, LOCAL_NAMESPACE, finalizer};
+use crate::api::{Cluster, ClusterGroup, ClusterGroupSpec, LabelSelector, StringMap};
+use crate::controllers::context::Context;
+use crate::error_handling::Result;
+use crate::k8s::{Cache, Cached, Key};
+
+/// What exists already is left as it is.
+pub async fn run(context: &Context) {
+    let key = Key::new(LOCAL_NAMESPACE, "");
+    while context.settings.shard.0.is_empty()
+        && let Some(wait) = context.reporter.retry::<Cluster>(&key, create_all(context).await)
+    {
+        tokio::time::sleep(wait).await;
+    }
+}
+
+async fn create_all(context: &Context) -> Result<()> {
+    if context.namespaces.get(&Key::new("", LOCAL_NAMESPACE)).is_none() {
+        create_namespace(context, LOCAL_NAMESPACE, StringMap::new()).await?;
+    }
+    let named = |name: &str| ObjectMeta {
+        name: Some(name.into()),
+        namespace: Some(LOCAL_NAMESPACE.into()),
+        ..ObjectMeta::default()
+    };
+    let match_labels = StringMap::from([("name".into(), LOCAL_CLUSTER.into())]);
+    let metadata = ObjectMeta {
+        labels: Some(match_labels.clone()),
+        finalizers: Some(vec![finalizer::CLUSTER.into()]),
+        ..named(LOCAL_CLUSTER)
+    };
+    let spec = ClusterGroupSpec { selector: Some(LabelSelector { match_labels, ..LabelSelector::default() }) };
+    create(&context.groups, ClusterGroup { metadata: named(DEFAULT_GROUP), spec, ..ClusterGroup::default() }).await?;
+    create(&context.clusters, Cluster { metadata, ..Cluster::default() }).await
+}
+
+async fn create<K: Cached>(cache: &Cache<K>, object: K) -> Result<()> {
+    if cache.get(&Key::of(&object)).is_some() {
+        return Ok(());
+    }
+    match cache.create(object).await {
+        Err(error) if !error.is_already_exists() => Err(error.into()),
+        Ok(_) | Err(_) => Ok(()),
+    }
+}

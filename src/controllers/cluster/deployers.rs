@@ -1,0 +1,162 @@
+//! Starts and stops the built-in deployer of each local or direct cluster. Each has its own workers and watches,
+//! so one that is unreachable slows no other.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+
+use crate::api::Cluster;
+use crate::controllers::context::Context;
+use crate::controllers::deployment::{self, Setup};
+use crate::controllers::secrets;
+use crate::deploy::{Identities, Target, Upstream};
+use crate::error_handling::Result;
+use crate::fingerprint::fingerprint;
+use crate::k8s::{Key, Meta, Queue, config_of, inline_kubeconfig};
+use crate::names;
+use crate::status::Reach;
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(15);
+const PROBE_RETRY: Duration = Duration::from_secs(2);
+
+/// Whether a cluster answers. `None` until the first try.
+type Probe = Arc<Mutex<Option<Result<()>>>>;
+
+pub struct Deployers {
+    /// Woken when a probe's result changes.
+    clusters: Queue,
+    running: Mutex<HashMap<Key, Running>>,
+    /// Each direct Cluster's kubeconfig Secret.
+    secrets: Mutex<HashMap<Key, Key>>,
+}
+
+/// Dropping it stops the deployer.
+struct Running {
+    inputs: u64,
+    probe: Probe,
+    _tasks: JoinSet<()>,
+}
+
+impl Deployers {
+    pub fn new(clusters: Queue) -> Self {
+        Self { clusters, running: Mutex::default(), secrets: Mutex::default() }
+    }
+
+    pub fn forget(&self, cluster: &Key) {
+        self.running.lock().remove(cluster);
+        self.secrets.lock().remove(cluster);
+    }
+
+    pub fn that_read(&self, secret: &Key) -> Vec<Key> {
+        self.secrets.lock().iter().filter(|(_, read)| *read == secret).map(|(cluster, _)| cluster.clone()).collect()
+    }
+
+    /// False while it is not yet known whether the cluster can be reached.
+    pub async fn reconcile(
+        &self,
+        context: &Arc<Context>,
+        cluster: &Cluster,
+        reach: Reach,
+        namespace: &str,
+    ) -> Result<bool> {
+        let key = Key::of(cluster);
+        if cluster.is_deleting() || matches!(reach, Reach::Agent(_)) {
+            self.forget(&key);
+            return Ok(true);
+        }
+        let target = self.target(context, cluster, reach).await.inspect_err(|failure| {
+            if !failure.is_retryable() {
+                self.running.lock().remove(&key);
+            }
+        });
+        let (config, secret_version) = target?;
+        let Some(home) = context.namespaces.get(&Key::new("", namespace)).filter(|it| !it.is_deleting()) else {
+            self.running.lock().remove(&key);
+            return Ok(false);
+        };
+        let spec = &cluster.spec;
+        let inputs = fingerprint((home.uid(), secret_version, &spec.agent_namespace, spec.redeploy_agent_generation));
+        let mut running = self.running.lock();
+        if running.get(&key).is_none_or(|deployer| deployer.inputs != inputs) {
+            running.remove(&key);
+            let identities = Identities::new(config, reach == Reach::Direct)?;
+            let deployer =
+                self.start(context, cluster, identities, Key::of(&*home), home.uid().unwrap_or_default(), inputs);
+            running.insert(key.clone(), deployer);
+        }
+        let probe = running.get(&key).and_then(|deployer| deployer.probe.lock().clone());
+        probe.transpose().map(|answered| answered.is_some())
+    }
+
+    async fn target(&self, context: &Context, cluster: &Cluster, reach: Reach) -> Result<(kube::Config, Option<u64>)> {
+        if reach == Reach::Local {
+            return Ok((context.config.clone(), None));
+        }
+        let namespace = Some(cluster.spec.kube_config_secret_namespace.as_str()).filter(|name| !name.is_empty());
+        let key = Key::new(namespace.unwrap_or(cluster.namespace_str()), &cluster.spec.kube_config_secret);
+        self.secrets.lock().insert(Key::of(cluster), key.clone());
+        let secret = secrets::required(&context.secrets, &key, "spec.kubeConfigSecret").await?;
+        Ok((config_of(inline_kubeconfig(&secret)?).await?, Some(fingerprint(crate::go_json::to_vec(&secret.data)))))
+    }
+
+    fn start(
+        &self,
+        context: &Arc<Context>,
+        cluster: &Cluster,
+        identities: Identities,
+        home: Key,
+        uid: String,
+        inputs: u64,
+    ) -> Running {
+        let (key, mut tasks) = (Key::of(cluster), JoinSet::new());
+        let probe = Probe::new(Mutex::new((!identities.is_remote()).then_some(Ok(()))));
+        if identities.is_remote() {
+            tasks.spawn(keep_probing(identities.own().clone(), probe.clone(), self.clusters.clone(), key.clone()));
+        }
+        let settings = &context.settings;
+        let agent_namespace = Some(&cluster.spec.agent_namespace).filter(|name| !name.is_empty());
+        let target = Target {
+            identities,
+            // A namespace that is made anew starts out empty, which says nothing about what its predecessor deployed.
+            deployer: names::key_hash(&format!("{uid}/{}", settings.shard.0)),
+            account_namespace: agent_namespace.unwrap_or(&settings.namespace).clone(),
+        };
+        let (asked, namespace) = (context.clone(), home.name.to_string());
+        let is_in_charge = move || {
+            asked.clusters.get(&key).is_some_and(|cluster| !cluster.is_deleting())
+                && asked.namespaces.get(&home).is_some_and(|it| !it.is_deleting() && it.uid().as_ref() == Some(&uid))
+        };
+        let upstream = Upstream {
+            deployments: context.deployments.clone(),
+            namespace,
+            shard: Some(settings.shard.clone()),
+            charts: context.charts.clone(),
+        };
+        tasks.spawn(deployment::run(Setup {
+            target,
+            upstream,
+            reporter: context.reporter.clone(),
+            context: Some(context.clone()),
+            is_in_charge: Box::new(is_in_charge),
+        }));
+        Running { inputs, probe, _tasks: tasks }
+    }
+}
+
+async fn keep_probing(api: crate::deploy::Api, probe: Probe, clusters: Queue, cluster: Key) {
+    loop {
+        let result: Result<()> = api.get_path("/api").await.map(drop).map_err(Into::into);
+        let pause = if result.is_ok() { PROBE_INTERVAL } else { PROBE_RETRY };
+        let before = probe.lock().replace(result.clone());
+        if before.map(|before| before.map_err(|failure| failure.reason))
+            != Some(result.map_err(|failure| failure.reason))
+        {
+            clusters.add(cluster.clone());
+        }
+        tokio::time::sleep(pause).await;
+    }
+}

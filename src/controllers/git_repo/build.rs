@@ -1,0 +1,73 @@
+//! Finds out which of a commit's folders need a new Bundle, and builds those. Every call blocks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+
+use super::accept::Accepted;
+use crate::api::Bundle;
+use crate::api::keys::{annotation, label};
+use crate::bundle::provenance::Inputs;
+use crate::bundle::{Builder, Built, Discovery, Folder, discover};
+use crate::controllers::bundle_writer::Attachments;
+use crate::error_handling::Result;
+use crate::k8s::Meta;
+use crate::source::chart::Downloads;
+use crate::source::git::Snapshot;
+
+/// A fleet.yaml may set any label but these, by which a Bundle is found again.
+const OWN_LABELS: [&str; 4] = [label::REPO_NAME, label::COMMIT, label::SHARD, label::KEPT_AT];
+
+pub struct Commit {
+    pub accepted: Accepted,
+    pub snapshot: Snapshot,
+    pub downloads: Downloads,
+}
+
+pub struct Draft {
+    pub built: Built,
+    /// `None` if the folder has no files.
+    pub attachments: Option<Attachments>,
+}
+
+impl Commit {
+    /// Also gives the stored Bundle of each folder that would give the same again.
+    pub fn discover(&self, stored: &[Arc<Bundle>]) -> (Discovery, HashMap<Folder, Arc<Bundle>>) {
+        let found = discover(&self.snapshot, &self.accepted.spec.paths, &self.accepted.spec.bundles);
+        let mut by_path: HashMap<&str, Vec<&Arc<Bundle>>> = HashMap::new();
+        for bundle in stored.iter().filter(|bundle| !bundle.is_deleting()) {
+            by_path.entry(bundle.annotation(annotation::PATH).unwrap_or_default()).or_default().push(bundle);
+        }
+        let inputs = self.inputs();
+        let unchanged = found.folders.iter().filter_map(|folder| {
+            let same = by_path.get(folder.shown())?.iter().find(|bundle| inputs.would_give(bundle, folder))?;
+            Some((folder.clone(), Arc::clone(same)))
+        });
+        let unchanged = unchanged.collect();
+        (found, unchanged)
+    }
+
+    pub fn build(&self, folder: &Folder) -> Result<Draft> {
+        let Accepted { settings, chart_access, storage, .. } = &self.accepted;
+        let builder = Builder { tree: &self.snapshot, settings, downloads: &self.downloads, access: chart_access };
+        let mut built = builder.build(folder)?;
+        if built.bundle.spec.resources.is_empty() {
+            return Ok(Draft { built, attachments: None });
+        }
+        let labels = built.bundle.labels_mut();
+        for key in OWN_LABELS {
+            labels.remove(key);
+            labels.extend(settings.labels.get(key).map(|value| (key.to_owned(), value.clone())));
+        }
+        let attachments = Attachments::detach(&mut built.bundle, storage.as_ref())
+            .map_err(|failure| failure.in_file(folder.shown(), None).in_bundle(built.bundle.name_str()))?;
+        self.inputs().stamp(&mut built, folder);
+        Ok(Draft { built, attachments: Some(attachments) })
+    }
+
+    fn inputs(&self) -> Inputs<'_> {
+        let storage = self.accepted.storage.as_ref().and_then(|secret| secret.resource_version());
+        Inputs::new(&self.snapshot, &self.accepted.settings, &storage.unwrap_or_default())
+    }
+}

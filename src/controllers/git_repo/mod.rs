@@ -1,0 +1,117 @@
+//! The GitRepo controller. A sync turns the newest commit into Bundles; a roll-up, on a queue of its own, writes the
+//! status. So a slow server never keeps a deployment's news from the status, and that news never causes a fetch.
+
+mod accept;
+mod build;
+mod roll_up;
+mod store;
+mod sync;
+mod wake;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+pub use self::accept::settings_of;
+use super::context::Context;
+use super::metrics::METRICS;
+use crate::api::Time;
+use crate::error_handling::{Failure, Outcome};
+use crate::k8s::{Key, Queue};
+use crate::webhook::Notice;
+
+/// Most of a sync is waiting, and a server that hangs holds a worker.
+const SYNC_WORKERS: usize = 64;
+const ROLL_UP_WORKERS: usize = 4;
+
+/// The way from the webhook to the controller, which runs only while this replica leads.
+#[derive(Clone, Default)]
+pub struct Prompts(Arc<Mutex<std::sync::Weak<Controller>>>);
+
+impl Prompts {
+    /// False if another replica serves this GitRepo.
+    pub fn prompt(&self, key: &Key, notice: Notice) -> bool {
+        let controller = self.0.lock().upgrade();
+        let serving = controller.filter(|it| it.context.ours(&it.context.git_repos, key).is_some());
+        serving.inspect(|controller| controller.prompt(key, notice)).is_some()
+    }
+}
+
+struct Controller {
+    context: Arc<Context>,
+    syncs: Queue,
+    roll_ups: Queue,
+    states: Mutex<HashMap<Key, State>>,
+}
+
+/// What the syncs of one GitRepo have found.
+#[derive(Clone, Default)]
+struct State {
+    /// The object and generation that the rest is about.
+    uid: Option<String>,
+    generation: i64,
+    /// The stages up to the fetch.
+    outcome: Outcome,
+    fetched: Option<Fetched>,
+    /// `None` until the commit has been compared with the Bundles.
+    scan: Option<Arc<Scan>>,
+    is_syncing: bool,
+    /// A sync has ended, and its failures are yet to be logged and its successor to be scheduled.
+    is_fresh: bool,
+    polled: Option<Time>,
+    /// The last webhook, and when it came.
+    hook: Option<(Notice, Instant)>,
+    /// A webhook came during this sync.
+    is_prompted: bool,
+    /// Since when the commit has been on its way to the clusters.
+    deploying_since: Option<Instant>,
+}
+
+#[derive(Clone)]
+struct Fetched {
+    commit: String,
+    /// A hash of the URL, branch and revision that led to it.
+    source: u64,
+    /// A hash of the commit and all else that Bundles are made from.
+    inputs: u64,
+    /// When the inputs last changed.
+    since: Instant,
+}
+
+/// How one commit became Bundles.
+#[derive(Clone, Default)]
+struct Scan {
+    /// The Bundles that are as the commit wants them, each with a hash of how it was left.
+    stored: BTreeMap<String, u64>,
+    /// The Bundles that are yet to be written.
+    due: HashSet<String>,
+    failures: Vec<Failure>,
+    warnings: Vec<String>,
+    /// A Bundle that the commit no longer has is kept, because of a pause or a submodule that cannot be searched.
+    holds_deletion: bool,
+    is_finished: bool,
+}
+
+pub async fn run(context: Arc<Context>, prompts: Prompts) {
+    let (syncs, roll_ups) = (METRICS.queue("GitRepo"), METRICS.queue("GitRepoStatus"));
+    let controller = Arc::new(Controller { context, syncs, roll_ups, states: Mutex::default() });
+    let _subscriptions = wake::subscribe(&controller);
+    *prompts.0.lock() = Arc::downgrade(&controller);
+    tokio::join!(
+        controller.syncs.run(SYNC_WORKERS, |key| controller.clone().sync(key)),
+        controller.roll_ups.run(ROLL_UP_WORKERS, |key| controller.clone().roll_up(key)),
+    );
+}
+
+impl Controller {
+    fn prompt(&self, key: &Key, notice: Notice) {
+        self.update(key, |state| (state.hook, state.is_prompted) = (Some((notice, Instant::now())), true));
+        self.syncs.add(key.clone());
+    }
+
+    fn update<T>(&self, key: &Key, change: impl FnOnce(&mut State) -> T) -> T {
+        change(self.states.lock().entry(key.clone()).or_default())
+    }
+}

@@ -1,0 +1,142 @@
+//! Writes a GitRepo's status, from what the last sync found and from its Bundles.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::store::condition_of;
+use super::{Controller, Scan, State};
+use crate::api::{ConditionType, GitRepo, GitRepoStatus, Report};
+use crate::controllers::metrics::METRICS;
+use crate::controllers::report::PROGRESS_DELAY;
+use crate::controllers::source;
+use crate::error_handling::{Outcome, Progress};
+use crate::k8s::{Key, Meta};
+use crate::status::SourceRollUp;
+
+impl Controller {
+    pub(super) async fn roll_up(self: Arc<Self>, key: Key) -> Option<Duration> {
+        let context = &*self.context;
+        let repo = context.ours(&context.git_repos, &key)?;
+        // Otherwise a sync is on its way, and will ask for a roll-up.
+        let is_current = |state: &State| state.uid == repo.metadata.uid && state.generation == repo.generation();
+        let state = self.states.lock().get(&key).filter(|state| is_current(state)).cloned()?;
+        // Writing a large status would slow down the Bundles that a push is waiting for.
+        let age = state.fetched.as_ref().map_or(PROGRESS_DELAY, |fetched| fetched.since.elapsed());
+        if state.is_syncing && age < PROGRESS_DELAY {
+            return Some(PROGRESS_DELAY - age);
+        }
+
+        let (outcome, roll_up) = self.assess(&repo, &state);
+        let mut is_ready = false;
+        let status = |report: Report| {
+            is_ready = report.is(ConditionType::Ready);
+            status(&repo, &state, &roll_up, report)
+        };
+        let next = if state.is_fresh {
+            self.update(&key, |state| state.is_fresh = false);
+            let next = context.reporter.report(&context.git_repos, &repo, outcome, status).await;
+            next.pass.into_iter().for_each(|wait| self.syncs.add_after(key.clone(), wait));
+            next
+        } else {
+            context.reporter.review(&context.git_repos, &repo, outcome, status).await
+        };
+        if let Some(since) = state.deploying_since.filter(|_| is_ready && next.stored) {
+            METRICS.count_deployed_push(since.elapsed());
+            self.update(&key, |state| state.deploying_since.take_if(|latest| *latest == since));
+        }
+        next.review
+    }
+
+    fn assess(&self, repo: &GitRepo, state: &State) -> (Outcome, SourceRollUp) {
+        let key = Key::of(repo);
+        let mut outcome = state.outcome.clone();
+        outcome.input_changed = state.fetched.as_ref().is_some_and(|fetched| fetched.commit != repo.status.commit);
+        let is_news = outcome.input_changed || repo.status.source.report.observed_generation != repo.generation();
+        let bundles = self.context.bundles_of_git_repo.get(&key);
+        let Some(scan) = &state.scan else {
+            let roll_up = source::roll_up(&self.context, &bundles, |_| is_news && state.is_syncing);
+            roll_up.pass_up(&mut outcome);
+            if !repo.is_deleting() {
+                source::limit_progress(&mut outcome, Progress::Unknown);
+                return (outcome, roll_up);
+            }
+            if bundles.is_empty() && !state.is_fresh {
+                self.syncs.add(key);
+            }
+            source::limit_progress(&mut outcome, Progress::Working("uninstalling".into()));
+            return (outcome, roll_up);
+        };
+
+        let damaged = if state.is_syncing { Vec::new() } else { self.damaged(&key, scan) };
+        if !damaged.is_empty() {
+            self.syncs.add(key.clone());
+        }
+        let is_due = |name: &str| scan.due.contains(name) || damaged.contains(&name);
+        let mut roll_up = source::roll_up(&self.context, &bundles, |bundle| is_due(bundle.name_str()));
+        let mut missing: Vec<&str> = scan.due.iter().map(String::as_str).chain(damaged.iter().copied()).collect();
+        missing.retain(|name| self.context.bundles.get(&key.sibling(name)).is_none());
+        missing.sort_unstable();
+        missing.into_iter().for_each(|name| roll_up.add_missing(name));
+        roll_up.pass_up(&mut outcome);
+
+        if !scan.is_finished && scan.failures.is_empty() && scan.due.is_empty() && !is_news {
+            source::limit_progress(&mut outcome, Progress::Unknown);
+            return (outcome, roll_up);
+        }
+        outcome.record(ConditionType::Ready, scan.failures.iter().cloned());
+        outcome.warnings = Some(scan.warnings.clone());
+        if !scan.is_finished || scan.failures.iter().any(|failure| !failure.tolerated) {
+            source::limit_progress(&mut outcome, Progress::Working("the commit is being read".into()));
+        } else if scan.holds_deletion {
+            let why = if repo.spec.paused { "paused" } else { "a submodule cannot be searched" };
+            source::limit_progress(
+                &mut outcome,
+                Progress::Paused(format!("{why}, so a removed bundle stays deployed")),
+            );
+        }
+        (outcome, roll_up)
+    }
+
+    /// The Bundles that somebody has deleted or edited since the scan.
+    pub(super) fn damaged<'a>(&self, repo: &Key, scan: &'a Scan) -> Vec<&'a str> {
+        let now = |name: &str| Some(condition_of(&self.context, &*self.context.bundles.get(&repo.sibling(name))?));
+        scan.stored.iter().filter(|(name, left)| now(name) != Some(**left)).map(|(name, _)| name.as_str()).collect()
+    }
+}
+
+fn status(repo: &GitRepo, state: &State, roll_up: &SourceRollUp, report: Report) -> GitRepoStatus {
+    let old = &repo.status;
+    let has_own_failure = report.failures.iter().any(|failure| failure.condition.is_some() && !failure.tolerated);
+    let is_scanned = state.scan.as_ref().map(|scan| scan.is_finished && scan.due.is_empty());
+    let commit = state.fetched.as_ref().map_or(&old.commit, |fetched| &fetched.commit);
+    let is_as_before = *commit == old.commit && old.source.report.observed_generation == repo.generation();
+    let job = match is_scanned {
+        _ if repo.is_deleting() => "Terminating",
+        _ if has_own_failure && report.is(ConditionType::Stalled) => "Failed",
+        Some(true) => "Current",
+        Some(false) | None if is_as_before && old.git_job_status == "Current" => "Current",
+        Some(false) | None => "InProgress",
+    };
+    let mut status = GitRepoStatus {
+        update_generation: if is_scanned == Some(true) {
+            repo.spec.force_sync_generation
+        } else {
+            old.update_generation
+        },
+        commit: commit.clone(),
+        polling_commit: commit.clone(),
+        git_job_status: job.into(),
+        source: roll_up.status(report),
+        ..GitRepoStatus::default()
+    };
+    (status.webhook_commit, status.last_webhook_time) = match &state.hook {
+        Some((notice, _)) if Some(notice.time) >= old.last_webhook_time => (notice.commit.clone(), Some(notice.time)),
+        Some(_) | None => (old.webhook_commit.clone(), old.last_webhook_time),
+    };
+    status.last_synced_image_scan_time = old.last_synced_image_scan_time;
+    status.last_polling_triggered = old.last_polling_triggered;
+    if status != *old {
+        status.last_polling_triggered = state.polled.or(old.last_polling_triggered);
+    }
+    status
+}

@@ -1,0 +1,218 @@
+//! The HelmOp controller: resolves a chart's version, and keeps one Bundle that names it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kube::core::ObjectMeta;
+use parking_lot::Mutex;
+
+use super::bundle_writer::Attachments;
+use super::context::{Context, helm_op_of};
+use super::metrics::METRICS;
+use super::policy::{self, Rules};
+use super::{secrets, source};
+use crate::api::keys::{finalizer, label};
+use crate::api::{Bundle, Bytes, ConditionType, HelmOp, HelmOpOptions, HelmOpSpec, HelmOpStatus, Reason, Time};
+use crate::blocking;
+use crate::bundle::default_target;
+use crate::error_handling::{Failure, Outcome, Progress, Result};
+use crate::fingerprint::fingerprint;
+use crate::k8s::{Key, Meta, Queue};
+use crate::source::chart::{Access, Location, version};
+
+const WORKERS: usize = 32;
+
+struct Controller {
+    context: Arc<Context>,
+    queue: Queue,
+    polls: Mutex<HashMap<Key, Poll>>,
+}
+
+/// The last answer of a chart's repository.
+#[derive(Clone)]
+struct Poll {
+    /// A hash of the question.
+    inputs: u64,
+    version: Result<String>,
+    time: Time,
+    /// When to ask again.
+    due: Option<Instant>,
+}
+
+struct Accepted {
+    spec: HelmOpSpec,
+    options: HelmOpOptions,
+    location: Location,
+    access: Access,
+    interval: Option<Duration>,
+    inputs: u64,
+}
+
+pub async fn run(context: Arc<Context>) {
+    let controller = Arc::new(Controller { context, queue: METRICS.queue("HelmOp"), polls: Mutex::default() });
+    let context = &controller.context;
+    let [bundles, secrets, rules] = std::array::from_fn(|_| controller.clone());
+    let _subscriptions = (
+        context.helm_ops.wake_on_input(&controller.queue),
+        context.bundles.on_change(move |old, new| {
+            let namesake = new.or(old).map(Key::of).filter(|key| bundles.context.helm_ops.get(key).is_some());
+            namesake.into_iter().for_each(|key| bundles.queue.add(key));
+        }),
+        context
+            .secrets
+            .on_change(move |key| secrets.context.helm_ops.wake_in(&key.namespace, &secrets.queue, |_| true)),
+        policy::on_change(context, move |namespace| rules.context.helm_ops.wake_in(namespace, &rules.queue, |_| true)),
+    );
+    controller.queue.run(WORKERS, |key| controller.clone().pass(key)).await;
+}
+
+impl Controller {
+    async fn pass(self: Arc<Self>, key: Key) -> Option<Duration> {
+        let context = &*self.context;
+        let Some(mut op) = context.ours(&context.helm_ops, &key) else {
+            self.polls.lock().remove(&key);
+            return context.reporter.retry::<HelmOp>(&key, Ok(()));
+        };
+        let owned =
+            || Vec::from_iter(context.bundles.get(&key).filter(|bundle| helm_op_of(bundle).as_ref() == Some(&key)));
+        let mut outcome = Outcome::default();
+        let mut version = op.status.version.clone();
+        let at_best = if !op.is_deleting() {
+            self.converge(&mut op, &mut version, &mut outcome).await.unwrap_or_default()
+        } else if owned().is_empty() {
+            return context
+                .reporter
+                .retry::<HelmOp>(&key, context.helm_ops.remove_finalizer(&op, finalizer::HELM_OP).await);
+        } else {
+            outcome.check(ConditionType::Ready, source::delete_all(context, &owned()).await);
+            Progress::Working("uninstalling".into())
+        };
+        outcome.input_changed = version != op.status.version;
+        let roll_up = source::roll_up(context, &owned(), |_| false);
+        roll_up.pass_up(&mut outcome);
+        source::limit_progress(&mut outcome, at_best);
+
+        let polled = self.polls.lock().get(&key).map(|poll| poll.time);
+        let status = |report| {
+            let status = HelmOpStatus { version, source: roll_up.status(report), ..op.status.clone() };
+            if status == op.status { status } else { HelmOpStatus { last_polling_triggered: polled, ..status } }
+        };
+        let next = context.reporter.report(&context.helm_ops, &op, outcome, status).await;
+        // A pass that the Bundle's news woke must not put off the poll.
+        let due = self.polls.lock().get_mut(&key).and_then(|poll| {
+            poll.due = poll.due.or(next.pass.and_then(|wait| Instant::now().checked_add(wait)));
+            poll.due?.checked_duration_since(Instant::now())
+        });
+        due.into_iter().chain(next.soonest()).min()
+    }
+
+    /// How well things stand at best. `None` if the pass did not get far enough to know.
+    async fn converge(&self, op: &mut Arc<HelmOp>, version: &mut String, outcome: &mut Outcome) -> Option<Progress> {
+        let context = &*self.context;
+        *op = outcome
+            .check(ConditionType::Accepted, context.helm_ops.add_finalizer(op.clone(), finalizer::HELM_OP).await)?;
+        let Accepted { spec, options, location, access, interval, inputs } =
+            outcome.check(ConditionType::Accepted, accept(context, op).await)?;
+        outcome.poll_every = interval;
+        let downloads = context.charts.downloads();
+        let ask = blocking::run(move || downloads.resolve_version(&location, &access));
+        *version = outcome.check(ConditionType::Polled, self.poll(op, inputs, interval.is_some(), ask).await)?;
+
+        let mut bundle = bundle_of(op, spec, options, version);
+        let written = async {
+            let attachments = Attachments::detach(&mut bundle, None)?;
+            context.writer.write(bundle, attachments, label::HELM_OP_NAME).await
+        };
+        Some(match outcome.check(ConditionType::Ready, written.await) {
+            Some(_) => Progress::Done,
+            None => Progress::Working("its Bundle is being written".into()),
+        })
+    }
+
+    async fn poll(
+        &self,
+        op: &HelmOp,
+        inputs: u64,
+        is_polled: bool,
+        ask: impl Future<Output = Result<String>>,
+    ) -> Result<String> {
+        let key = Key::of(op);
+        let last = self.polls.lock().get(&key).cloned();
+        let wants_asking =
+            |poll: &Poll| (is_polled || poll.version.is_err()) && poll.due.is_some_and(|due| due <= Instant::now());
+        // Without polling, a restart is no reason to upgrade.
+        let report = &op.status.source.report;
+        let is_settled = report.observed_generation == op.generation() && report.is(ConditionType::Polled);
+        let version = match last {
+            Some(poll) if poll.inputs == inputs && !wants_asking(&poll) => return poll.version,
+            None if is_settled && !is_polled => Ok(op.status.version.clone()),
+            Some(_) | None => ask.await.map(in_full),
+        };
+        self.polls.lock().insert(key, Poll { inputs, version: version.clone(), time: Time::now(), due: None });
+        version
+    }
+}
+
+/// An index may list `1.2`, which would read as a constraint again.
+fn in_full(listed: String) -> String {
+    version::parse_version(&listed)
+        .filter(|_| !version::is_exact(&listed))
+        .map_or(listed, |version| version.to_string())
+}
+
+async fn accept(context: &Context, op: &HelmOp) -> Result<Accepted> {
+    let key = Key::of(op);
+    context.helm_ops.check_decoded(&key)?;
+    let mut spec = op.spec.clone();
+    Rules::of(context, &key.namespace)?.admit_helm_op(&mut spec)?;
+    let helm = spec.bundle.options.helm.clone().unwrap_or_default();
+    let invalid = |problem| Failure::new(Reason::SpecInvalid, problem);
+    if helm.repo.starts_with("oci://") && !helm.chart.is_empty() {
+        return Err(invalid("an oci:// spec.helm.repo names the chart itself; remove spec.helm.chart"));
+    }
+    let location = Location::parse(&helm.repo, &helm.chart, &helm.version)?.ok_or_else(|| {
+        invalid("spec.helm names no chart; set repo and chart, an oci:// repo, or an archive's URL as chart")
+    })?;
+    let interval = source::polling_interval(spec.polling_interval.as_ref())?;
+
+    let named = key.sibling(&spec.helm_secret_name);
+    let secret = secrets::named_or_default(&context.secrets, &named, "spec.helmSecretName", None).await?;
+    let options = HelmOpOptions {
+        secret_name: spec.helm_secret_name.clone(),
+        insecure_skip_tls_verify: spec.insecure_skip_tls_verify,
+        ca_bundle: Bytes(source::rancher_authorities(context).await?),
+    };
+    let question =
+        (&op.metadata.uid, &helm.repo, &helm.chart, &helm.version, spec.bundle.options.force_sync_generation);
+    Ok(Accepted {
+        access: Access::for_helm_op(secret.as_deref(), &options)?,
+        interval: interval.filter(|_| location.has_versions() && !version::is_exact(&helm.version)),
+        inputs: fingerprint((question, interval, serde_json::json!(options), secret.as_deref().map(Meta::revision))),
+        spec,
+        options,
+        location,
+    })
+}
+
+fn bundle_of(op: &HelmOp, spec: HelmOpSpec, options: HelmOpOptions, version: &str) -> Bundle {
+    let HelmOpSpec { mut labels, bundle: mut spec, .. } = spec;
+    labels.extend([(label::HELM_OP_NAME.to_owned(), op.name_str().to_owned())]);
+    labels.retain(|key, _| key != label::REPO_NAME && key != label::SHARD);
+    labels.extend(op.label(label::SHARD).map(|shard| (label::SHARD.to_owned(), shard.to_owned())));
+    if let Some(helm) = spec.options.helm.as_mut().filter(|_| !version.is_empty()) {
+        helm.version = version.into();
+    }
+    if spec.targets.is_empty() {
+        spec.targets.push(default_target().into());
+    }
+    spec.resources.clear();
+    spec.contents_id.clear();
+    spec.helm_op_options = Some(options);
+    let (name, namespace) = (op.metadata.name.clone(), op.metadata.namespace.clone());
+    Bundle {
+        metadata: ObjectMeta { name, namespace, labels: Some(labels), ..ObjectMeta::default() },
+        spec,
+        ..Bundle::default()
+    }
+}

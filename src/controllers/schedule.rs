@@ -1,0 +1,85 @@
+//! The Schedule controller: says whether the window is open, and for which clusters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::context::Context;
+use super::metrics::METRICS;
+use crate::api::keys::finalizer;
+use crate::api::{Cluster, ConditionType, Schedule, ScheduleStatus};
+use crate::error_handling::{Outcome, Progress, Result};
+use crate::k8s::{Key, Meta, input_differs};
+use crate::target::{self, Criteria, Window};
+
+const MAX_LISTED_CLUSTERS: usize = 5000;
+
+pub async fn run(context: Arc<Context>) {
+    let queue = METRICS.queue("Schedule");
+    let wake = || {
+        let (schedules, queue) = (context.schedules.clone(), queue.clone());
+        move |namespace: &str| schedules.wake_in(namespace, &queue, |_| true)
+    };
+    let (clusters, groups) = (wake(), wake());
+    let _subscriptions = [
+        context.schedules.wake_on_input(&queue),
+        context.clusters.on_change(move |old, new| {
+            new.or(old).filter(|_| input_differs(old, new)).iter().for_each(|it| clusters(it.namespace_str()))
+        }),
+        context.groups.on_change(move |old, new| {
+            new.or(old).filter(|_| input_differs(old, new)).iter().for_each(|it| groups(it.namespace_str()))
+        }),
+    ];
+    queue.run(1, |key| pass(context.clone(), key)).await;
+}
+
+async fn pass(context: Arc<Context>, key: Key) -> Option<Duration> {
+    let schedule = context.ours(&context.schedules, &key);
+    let Some(schedule) = schedule.clone().filter(|schedule| !schedule.is_deleting()) else {
+        let released = match schedule {
+            Some(deleting) => context.schedules.remove_finalizer(&deleting, finalizer::SCHEDULE).await,
+            None => Ok(()),
+        };
+        return context.reporter.retry::<Schedule>(&key, released);
+    };
+    let (now, mut outcome) = (Timestamp::now(), Outcome::default());
+    let covered = covered(&context, &schedule, &context.clusters.in_namespace(&key.namespace));
+    let mut matching_clusters = outcome.check(ConditionType::Ready, covered).unwrap_or_default();
+    matching_clusters.truncate(MAX_LISTED_CLUSTERS);
+    let window = outcome.check(ConditionType::Ready, Window::at(&schedule.spec, now));
+    outcome.progress = Progress::Done;
+    outcome.expires_in = window.and_then(|window| window.changes_in(now));
+    let status = |report| ScheduleStatus {
+        active: window.is_some_and(|window| window.closes.is_some()),
+        next_start_time: window.and_then(|window| window.next_opening).map(Into::into),
+        matching_clusters,
+        report,
+    };
+    context.reporter.report(&context.schedules, &schedule, outcome, status).await.soonest()
+}
+
+/// The names of those of `clusters` that the Schedule is for.
+fn covered(context: &Context, schedule: &Schedule, clusters: &[Arc<Cluster>]) -> Result<Vec<String>> {
+    context.schedules.check_decoded(&Key::of(schedule))?;
+    let criteria: Vec<_> = schedule.spec.targets.clusters.iter().map(Criteria::new).collect::<Result<_>>()?;
+    let groups = context.groups.in_namespace(schedule.namespace_str());
+    let candidates = target::candidates(clusters.iter().map(|it| &**it), groups.iter().map(|it| &**it));
+    let covered = candidates.iter().filter(|candidate| criteria.iter().any(|criteria| criteria.matches(candidate)));
+    Ok(covered.map(|candidate| candidate.cluster.name_any()).collect())
+}
+
+/// `None` if no Schedule covers the cluster; else whether any of their windows is open.
+/// A window that cannot be worked out stays shut: whoever wrote it wanted changes held.
+pub fn is_open_for(context: &Context, cluster: &Arc<Cluster>, now: Timestamp, outcome: &mut Outcome) -> Option<bool> {
+    let mut is_open = None;
+    for schedule in context.schedules.in_namespace(cluster.namespace_str()).iter().filter(|it| !it.is_deleting()) {
+        if covered(context, schedule, std::slice::from_ref(cluster)).is_ok_and(|names| !names.is_empty()) {
+            let window = Window::at(&schedule.spec, now).ok();
+            *is_open.get_or_insert(false) |= window.is_some_and(|window| window.closes.is_some());
+            window.and_then(|window| window.changes_in(now)).into_iter().for_each(|wait| outcome.expire_in(wait));
+        }
+    }
+    is_open
+}

@@ -1,0 +1,72 @@
+//! What the GitRepo and HelmOp controllers have in common.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, stream};
+use kube::ResourceExt;
+
+use super::context::Context;
+use crate::api::{Bundle, GoDuration, Reason, StringMap};
+use crate::error_handling::{Failure, Outcome, Progress, Result};
+use crate::k8s::Key;
+use crate::source::secret::SecretFields;
+use crate::status::SourceRollUp;
+
+pub const CONCURRENT_WRITES: usize = 16;
+/// A shorter interval would only keep a server busy.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+pub const RANCHER_NAMESPACE: &str = "cattle-system";
+/// The Secrets in which Rancher keeps the authorities that it trusts, with their keys.
+pub const RANCHER_AUTHORITIES: [(&str, &str); 2] =
+    [("tls-ca", "cacerts.pem"), ("tls-ca-additional", "ca-additional.pem")];
+
+pub async fn rancher_authorities(context: &Context) -> Result<Vec<u8>> {
+    let mut pem = Vec::new();
+    for (name, key) in RANCHER_AUTHORITIES {
+        if let Some(secret) = context.secrets.get_if_present(&Key::new(RANCHER_NAMESPACE, name)).await? {
+            pem.extend(SecretFields::of(&secret).bytes(key).into_iter().flat_map(|bytes| [bytes, b"\n"].concat()));
+        }
+    }
+    Ok(pem)
+}
+
+/// `None` if it is unset or zero.
+pub fn polling_interval(written: Option<&GoDuration>) -> Result<Option<Duration>> {
+    let Some(written) = written else { return Ok(None) };
+    let interval = written.parse().ok_or_else(|| {
+        Failure::new(
+            Reason::SpecInvalid,
+            format!("pollingInterval {:?} is no duration; write it as 90s or 5m", written.0),
+        )
+    })?;
+    Ok((!interval.is_zero()).then(|| interval.max(SHORTEST_INTERVAL)))
+}
+
+/// The owner's own labels, and the one that names it.
+pub fn labels_of(owner: &impl ResourceExt, owner_label: &str) -> StringMap {
+    owner.labels().clone().into_iter().chain([(owner_label.into(), owner.name_any())]).collect()
+}
+
+pub fn roll_up(context: &Context, bundles: &[Arc<Bundle>], is_due_to_change: impl Fn(&Bundle) -> bool) -> SourceRollUp {
+    let mut roll_up = SourceRollUp::default();
+    for bundle in bundles {
+        let deployments = context.deployments_of_bundle.get(&Key::of(&**bundle));
+        roll_up.add(bundle, is_due_to_change(bundle), deployments, |cluster| context.clusters.get(cluster));
+    }
+    roll_up
+}
+
+/// Healthy Bundles say nothing while the source has not been turned into them in full.
+pub fn limit_progress(outcome: &mut Outcome, at_best: Progress) {
+    if outcome.progress == Progress::Done {
+        outcome.progress = at_best;
+    }
+}
+
+pub async fn delete_all(context: &Context, bundles: &[Arc<Bundle>]) -> Result<()> {
+    let staying = bundles.iter().filter(|bundle| bundle.metadata.deletion_timestamp.is_none());
+    let deletions: Vec<_> = staying.map(|bundle| context.bundles.delete(bundle).boxed()).collect();
+    let results: Vec<_> = stream::iter(deletions).buffer_unordered(CONCURRENT_WRITES).collect().await;
+    Ok(results.into_iter().collect::<Result<(), _>>()?)
+}

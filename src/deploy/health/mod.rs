@@ -1,0 +1,147 @@
+//! Whether an object is healthy: kstatus's rules, as a pure function per kind.
+
+mod pods;
+#[cfg(test)]
+mod tests;
+mod workloads;
+
+use serde_json::Value;
+
+use super::object::{Fields, ObjectId, put};
+use crate::api::StringMap;
+pub use pods::{PodTrouble, explain, runs_pods};
+
+/// Best first. The text follows the object's name in a message.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Healthy,
+    Progressing(String),
+    Failed(String),
+}
+
+/// Every field that [`health`] and [`explain`] read.
+const VITAL_FIELDS: &[&[&str]] = &[
+    &["status"],
+    &["metadata", "deletionTimestamp"],
+    &["metadata", "generation"],
+    &["metadata", "annotations", pods::DAEMON_SET_GENERATION],
+    &["spec", "replicas"],
+    &["spec", "suspend"],
+    &["spec", "type"],
+    &["spec", "updateStrategy"],
+];
+
+/// The little of an object that its health depends on, for a cache to keep.
+pub fn vitals(object: &Value) -> Value {
+    let mut vitals = Value::Null;
+    for path in VITAL_FIELDS {
+        if let Some(value) = path.iter().try_fold(object, |parent, key| parent.get(key)) {
+            put(&mut vitals, path, value.clone());
+        }
+    }
+    vitals
+}
+
+/// `ignored` is `ignore.conditions`: a condition that has all the fields of one entry is not read.
+pub fn health(id: &ObjectId, object: &Value, ignored: &[StringMap]) -> Health {
+    let conditions = Conditions::of(object, ignored);
+    // A Job that expires is being deleted by the time that its result is read.
+    if let Some(result) = id.is_job().then(|| job_result(object)).flatten() {
+        return result;
+    }
+    if object.has("metadata.deletionTimestamp") {
+        return Health::Progressing("is being deleted".into());
+    }
+    if !is_observed(object) {
+        return Health::Progressing("has a change that its controller has not seen yet".into());
+    }
+    match id.group_kind() {
+        ("apps", "Deployment") => workloads::deployment(object, &conditions),
+        ("apps", "StatefulSet") => workloads::stateful_set(object),
+        ("apps", "DaemonSet") => workloads::daemon_set(object),
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => workloads::replica_set(object, &conditions),
+        ("batch", "Job") if object.at("spec.suspend") == true => Health::Healthy,
+        ("batch", "Job") => Health::Progressing("is running".into()),
+        ("", "Pod") => pods::pod(id, object, &conditions),
+        ("", "PersistentVolumeClaim") => volume_claim(object),
+        ("", "Service") => service(object),
+        _ if id.is_crd() => definition(&conditions),
+        _ => by_conditions(&conditions),
+    }
+}
+
+/// How a Job ended, if it has.
+pub fn job_result(job: &Value) -> Option<Health> {
+    let conditions = Conditions::of(job, &[]);
+    match conditions.find("Failed", "True") {
+        Some(condition) => Some(Health::Failed(format!("failed{}", cause(condition)))),
+        None => conditions.find("Complete", "True").map(|_| Health::Healthy),
+    }
+}
+
+fn is_observed(object: &Value) -> bool {
+    match (object.at("metadata.generation").as_i64(), object.at("status.observedGeneration").as_i64()) {
+        (Some(generation), Some(observed)) => generation == observed,
+        _ => true,
+    }
+}
+
+fn volume_claim(claim: &Value) -> Health {
+    match claim.text("status.phase") {
+        "Bound" => Health::Healthy,
+        "Lost" => Health::Failed("has lost its volume".into()),
+        _ => Health::Progressing("is not bound to a volume".into()),
+    }
+}
+
+fn service(service: &Value) -> Health {
+    if service.text("spec.type") == "LoadBalancer" && service.list("status.loadBalancer.ingress").is_empty() {
+        return Health::Progressing("has no load balancer address yet".into());
+    }
+    Health::Healthy
+}
+
+fn definition(conditions: &Conditions) -> Health {
+    match (conditions.find("NamesAccepted", "False"), conditions.find("Established", "True")) {
+        (Some(condition), _) => Health::Failed(format!("has names that are not accepted{}", cause(condition))),
+        (None, Some(_)) => Health::Healthy,
+        (None, None) => Health::Progressing("is not established yet".into()),
+    }
+}
+
+/// Only conditions with an agreed meaning count; an unfamiliar one says nothing.
+fn by_conditions(conditions: &Conditions) -> Health {
+    const FAILING: [(&str, &str); 2] = [("Stalled", "True"), ("Failed", "True")];
+    const UNREADY: [(&str, &str); 4] =
+        [("Reconciling", "True"), ("Ready", "False"), ("Ready", "Unknown"), ("Available", "False")];
+    let report = |&(kind, status): &(&str, &str)| {
+        conditions.find(kind, status).map(|condition| format!("reports {kind}={status}{}", cause(condition)))
+    };
+    let failed = FAILING.iter().find_map(report).map(Health::Failed);
+    failed.or_else(|| UNREADY.iter().find_map(report).map(Health::Progressing)).unwrap_or(Health::Healthy)
+}
+
+/// A condition's reason and message, to end a sentence with.
+fn cause(condition: &Value) -> String {
+    match (condition.text("reason"), condition.text("message")) {
+        ("", "") => String::new(),
+        (only, "") | ("", only) => format!(" ({only})"),
+        (reason, message) => format!(" ({reason}: {message})"),
+    }
+}
+
+struct Conditions<'a>(Vec<&'a Value>);
+
+impl<'a> Conditions<'a> {
+    fn of(object: &'a Value, ignored: &[StringMap]) -> Self {
+        let matches = |condition: &Value, entry: &StringMap| {
+            !entry.is_empty() && entry.iter().all(|(key, value)| condition.get(key).is_some_and(|has| has == value))
+        };
+        let is_read = |condition: &&Value| !ignored.iter().any(|entry| matches(condition, entry));
+        Self(object.list("status.conditions").iter().filter(is_read).collect())
+    }
+
+    fn find(&self, kind: &str, status: &str) -> Option<&'a Value> {
+        self.0.iter().copied().find(|condition| condition.text("type") == kind && condition.text("status") == status)
+    }
+}

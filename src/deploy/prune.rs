@@ -1,0 +1,87 @@
+//! Deletes what the record lists, is no longer wanted by anyone, and on a live read is still ours.
+
+use super::cluster::{Kind, Sighting};
+use super::object::ObjectId;
+use super::pass::{Pass, together};
+use super::release::{Item, is_kept, kind_groups};
+use super::revision::Revision;
+use super::steps::Finding;
+use crate::api::Reason;
+use crate::error_handling::{Failure, Result};
+
+/// Fleet's way to exempt a live object.
+const PRUNE_LABEL: &str = "objectset.rio.cattle.io/prune";
+
+impl Pass<'_> {
+    /// Deletes this very object, unless it has changed since it was seen.
+    pub async fn delete(&self, kind: &Kind, id: &ObjectId, seen: &Sighting) -> Result<()> {
+        if !seen.is_deleting {
+            match self.api.delete(kind, id, Some(seen)).await? {
+                Some(lingering) => drop(self.note_written(id, &lingering)),
+                None => drop(self.state().written.remove(id)),
+            }
+            self.state().deleted.insert(seen.uid.clone());
+        }
+        if seen.is_guarded { self.set_guard(id, &seen.uid, false).await } else { Ok(()) }
+    }
+}
+
+impl Revision<'_> {
+    pub async fn prune(&self) -> Finding {
+        let (items, namespace) = (&self.release.items, self.pass.namespace());
+        // A kind that was not served when the revision was recorded may have hidden that an object is still wanted.
+        let is_wanted = |old: &ObjectId| {
+            let is_same = |new: &Item| {
+                (new.id.group_kind(), &new.id.name) == (old.group_kind(), &old.name)
+                    && (new.kind.is_none() || new.id.namespace == old.namespace)
+            };
+            (old.is_namespace() && old.name == namespace)
+                || items.objects.iter().any(|new| is_same(new) || old.underlies(&new.id))
+        };
+        let leftovers: Vec<&Item> = items.leftovers.iter().filter(|item| !is_wanted(&item.id)).collect();
+        if leftovers.is_empty() {
+            return Finding::default();
+        }
+        match self.pass.wait_for_siblings() {
+            waiting if !waiting.is_clear() => waiting,
+            _ => self.remove_all(leftovers).await,
+        }
+    }
+
+    /// In the reverse of the order of installing. One that is refused holds up only Namespaces and CRDs.
+    pub async fn remove_all(&self, items: Vec<&Item>) -> Finding {
+        let (foundations, others): (Vec<&Item>, Vec<&Item>) =
+            items.into_iter().partition(|item| item.id.is_foundation());
+        let mut finding = Finding::default();
+        for group in kind_groups(others).into_iter().rev().chain([foundations]) {
+            if finding.is_clear() || !group.iter().any(|item| item.id.is_foundation()) {
+                let work: Vec<_> = group.iter().map(|item| self.remove(item)).collect();
+                let results = together(work).await.into_iter().zip(group);
+                finding.failures.extend(results.filter_map(|(result, item)| Some(item.blame(result.err()?))));
+            }
+        }
+        finding
+    }
+
+    async fn remove(&self, item: &Item) -> Result<()> {
+        let (pass, discovery) = (self.pass, &self.pass.deployer.discovery);
+        // With its kind gone, so is the object.
+        let Some(kind) = discovery.kind_in_any_version(&item.api_version, &item.id).await? else { return Ok(()) };
+        let id = kind.id(&item.id.namespace, &item.id.name);
+        if pass.is_needed_by_sibling(&id) {
+            return Ok(());
+        }
+        let live = pass.api.get(&kind, &id).await.map_err(Failure::from).inspect_err(|failure| {
+            if failure.reason == Reason::KindNotFound {
+                discovery.forget();
+            }
+        });
+        let is_exempt = |live: &serde_json::Value| {
+            is_kept(live) || super::object::Fields::label(live, PRUNE_LABEL) == Some("false")
+        };
+        match live?.filter(|live| !is_exempt(live)).as_ref().map(Sighting::of).filter(|seen| self.owns(seen)) {
+            Some(seen) => pass.delete(&kind, &id, &seen).await,
+            None => Ok(()),
+        }
+    }
+}

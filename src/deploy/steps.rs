@@ -1,0 +1,241 @@
+//! The steps of a deployment, and what each came to in one pass. No I/O.
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::object::ObjectId;
+use super::record::Abandoned;
+use crate::api::{Step, StepOutcome};
+use crate::error_handling::{Failure, Result, presentable};
+
+const MAX_LISTED_STEPS: usize = 100;
+
+#[derive(Clone, Copy, Debug, Deserialize, Display, Eq, PartialEq, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+pub enum StepName {
+    Dependencies,
+    Render,
+    /// Namespaces and CRDs.
+    Prepare,
+    PreHooks,
+    #[strum(to_string = "wave-{0}")]
+    Wave(i64),
+    Prune,
+    PostHooks,
+    Health,
+    Assertions,
+    PreDeleteHooks,
+    Uninstall,
+    PostDeleteHooks,
+}
+
+impl StepName {
+    /// Whether it looks at what was deployed, rather than deploying.
+    pub fn is_monitoring(self) -> bool {
+        matches!(self, Self::Health | Self::Assertions)
+    }
+}
+
+/// What a step, or its work on one object, came to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Finding {
+    pub failures: Vec<Failure>,
+    /// What is being waited for.
+    pub waits: Vec<String>,
+}
+
+impl Finding {
+    pub fn waiting(text: impl Into<String>) -> Self {
+        Self { waits: vec![text.into()], ..Self::default() }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.failures.extend(other.failures);
+        self.waits.extend(other.waits);
+    }
+
+    pub fn blocker(&self) -> Option<&Failure> {
+        let blocking = || self.failures.iter().filter(|failure| !failure.tolerated);
+        blocking().find(|failure| !failure.is_retryable()).or_else(|| blocking().next())
+    }
+
+    pub fn is_about(&self, id: &ObjectId) -> bool {
+        self.failures.iter().any(|failure| failure.place.object.as_ref() == Some(&id.to_string()))
+    }
+
+    /// Whether what comes next may start.
+    pub fn is_clear(&self) -> bool {
+        self.waits.is_empty() && self.blocker().is_none()
+    }
+
+    pub fn wait_message(&self) -> Option<String> {
+        self.waits.first().map(|first| presentable(&and_more(first, self.waits.len() - 1)))
+    }
+}
+
+pub fn and_more(first: &str, more: usize) -> String {
+    if more == 0 { first.to_owned() } else { format!("{first} (and {more} more)") }
+}
+
+impl From<Failure> for Finding {
+    fn from(failure: Failure) -> Self {
+        Self { failures: vec![failure], ..Self::default() }
+    }
+}
+
+impl From<Result<Finding>> for Finding {
+    fn from(result: Result<Finding>) -> Self {
+        result.unwrap_or_else(Self::from)
+    }
+}
+
+impl FromIterator<Finding> for Finding {
+    fn from_iter<I: IntoIterator<Item = Finding>>(findings: I) -> Self {
+        let mut all = Self::default();
+        findings.into_iter().for_each(|finding| all.add(finding));
+        all
+    }
+}
+
+/// The steps of one pass, in order. One without a finding was not reached.
+#[derive(Clone, Debug, Default)]
+pub struct Trail(Vec<(StepName, Option<Finding>)>);
+
+impl Trail {
+    pub fn of(name: StepName, finding: impl Into<Finding>) -> Self {
+        Self(vec![(name, Some(finding.into()))])
+    }
+
+    /// Whether the next step may start.
+    pub fn is_clear(&self) -> bool {
+        self.0.iter().all(|(_, finding)| finding.as_ref().is_some_and(Finding::is_clear))
+    }
+
+    /// Runs a step if all before it are clear.
+    pub async fn run<F: Into<Finding>>(&mut self, name: StepName, step: impl Future<Output = F>) {
+        let finding = if self.is_clear() { Some(Box::pin(step).await.into()) } else { None };
+        self.0.push((name, finding));
+    }
+
+    pub fn record(&mut self, name: StepName, finding: impl Into<Finding>) {
+        self.0.push((name, Some(finding.into())));
+    }
+
+    pub fn unreached(&mut self, names: impl IntoIterator<Item = StepName>) {
+        self.0.extend(names.into_iter().map(|name| (name, None)));
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+
+    /// Adds to the last step that was reached, for work that closes it, such as writing the record.
+    pub fn amend(&mut self, more: impl Into<Finding>) {
+        if let Some(finding) = self.0.iter_mut().rev().find_map(|(_, finding)| finding.as_mut()) {
+            finding.add(more.into());
+        }
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = (StepName, &Finding)> {
+        self.0.iter().filter_map(|(name, finding)| Some((*name, finding.as_ref()?)))
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.findings().flat_map(|(_, finding)| &finding.failures)
+    }
+
+    pub fn failures_mut(&mut self) -> impl Iterator<Item = &mut Failure> {
+        self.0.iter_mut().filter_map(|(_, finding)| finding.as_mut()).flat_map(|finding| &mut finding.failures)
+    }
+
+    /// The first step that is not clear.
+    pub fn stop(&self) -> Option<(StepName, &Finding)> {
+        self.findings().find(|(_, finding)| !finding.is_clear())
+    }
+
+    pub fn names(&self) -> Vec<StepName> {
+        self.0.iter().map(|(name, _)| *name).collect()
+    }
+
+    /// The steps of a revision that was rolled back.
+    pub fn of_abandoned(abandoned: &Abandoned) -> Self {
+        let mut trail = Self::default();
+        for &name in &abandoned.steps {
+            match (trail.is_clear(), name == abandoned.failed) {
+                (true, true) => trail
+                    .record(name, abandoned.failures.iter().map(|it| Failure::from(it).into()).collect::<Finding>()),
+                (true, false) => trail.record(name, Finding::default()),
+                (false, _) => trail.unreached([name]),
+            }
+        }
+        trail
+    }
+
+    /// For the status. A step that is being retried has failed only once `stalls` says so of its failure.
+    pub fn steps(&self, stalls: impl Fn(&Failure) -> Option<String>) -> Vec<Step> {
+        let mut failed: Option<StepName> = None;
+        let mut steps = Vec::new();
+        for (name, finding) in &self.0 {
+            let step = |outcome, reason, message| Step { name: name.to_string(), outcome, reason, message };
+            steps.push(match (failed, finding) {
+                (Some(failed), _) => step(StepOutcome::Skipped, None, format!("step {failed} failed")),
+                (None, None) => step(StepOutcome::Pending, None, String::new()),
+                (None, Some(finding)) => {
+                    let stall = finding.blocker().and_then(|failure| Some((failure.reason, stalls(failure)?)));
+                    match (stall, finding.failures.first()) {
+                        (Some((reason, message)), _) => {
+                            failed = Some(*name);
+                            step(StepOutcome::Failed, Some(reason), message)
+                        }
+                        _ if !finding.is_clear() => {
+                            step(StepOutcome::Running, None, finding.wait_message().unwrap_or_default())
+                        }
+                        (None, Some(failure)) => {
+                            step(StepOutcome::Tolerated, Some(failure.reason), failure.message().to_owned())
+                        }
+                        (None, None) => step(StepOutcome::Succeeded, None, String::new()),
+                    }
+                }
+            });
+        }
+        // Of very many waves, the earliest that succeeded tell least.
+        let mut surplus = steps.len().saturating_sub(MAX_LISTED_STEPS);
+        steps.retain(|step| {
+            let is_dropped = surplus > 0 && step.outcome == StepOutcome::Succeeded;
+            surplus -= usize::from(is_dropped);
+            !is_dropped
+        });
+        steps.truncate(MAX_LISTED_STEPS);
+        steps
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use rstest::rstest;
+
+    use super::*;
+    use crate::api::Reason;
+
+    fn failure(reason: Reason) -> Failure {
+        Failure::new(reason, "it broke")
+    }
+
+    #[rstest]
+    #[case::clear(Finding::default(), false, "Succeeded Succeeded Succeeded")]
+    #[case::failed(failure(Reason::JobFailed).into(), false, "Succeeded Failed Skipped")]
+    #[case::tolerated(failure(Reason::JobFailed).tolerated().into(), false, "Succeeded Tolerated Succeeded")]
+    #[case::waiting(Finding::waiting("a Job"), false, "Succeeded Running Pending")]
+    #[case::retrying(failure(Reason::KindNotFound).into(), false, "Succeeded Running Pending")]
+    #[case::past_the_budget(failure(Reason::KindNotFound).into(), true, "Succeeded Failed Skipped")]
+    fn a_step_decides_those_after_it(#[case] middle: Finding, #[case] overdue: bool, #[case] expected: &str) {
+        let mut trail = Trail::default();
+        for (wave, finding) in [Finding::default(), middle, Finding::default()].into_iter().enumerate() {
+            trail.run(StepName::Wave(wave as i64), async { finding }).now_or_never().unwrap();
+        }
+        let steps = trail.steps(|failure| (overdue || !failure.is_retryable()).then(|| failure.message().to_owned()));
+        assert_eq!(steps.iter().map(|step| step.outcome.to_string()).collect::<Vec<_>>().join(" "), expected);
+        assert_eq!(steps[2].message, if expected.ends_with("Skipped") { "step wave-1 failed" } else { "" });
+    }
+}

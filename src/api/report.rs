@@ -119,6 +119,14 @@ impl Report {
         self.holding(kind).is_some()
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.is(ConditionType::Ready)
+    }
+
+    pub fn ready_message(&self) -> &str {
+        self.condition(ConditionType::Ready).map_or("", |ready| &ready.message)
+    }
+
     pub fn wait_reason(&self) -> Option<WaitReason> {
         self.condition(ConditionType::Ready)?.reason.parse().ok()
     }

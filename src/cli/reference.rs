@@ -1,6 +1,6 @@
-//! `plimsoll crds` and `plimsoll errors`.
+//! `plimsoll crds`, `errors` and `completions`.
 
-use clap::{Args, ValueEnum};
+use clap::{Args, CommandFactory, ValueEnum};
 use serde_json::json;
 use strum::IntoEnumIterator;
 
@@ -16,6 +16,22 @@ pub struct Crds {}
 impl Crds {
     pub fn run(self) -> Result<Exit> {
         output::print_documents(&api::definitions())?;
+        Ok(Exit::Fine)
+    }
+}
+
+/// Print a script that completes commands and flags in your shell
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  plimsoll completions bash > ~/.local/share/bash-completion/completions/plimsoll")]
+pub struct Completions {
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<Exit> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut super::Cli::command(), "plimsoll", &mut script);
+        output::print_data(&String::from_utf8_lossy(&script))?;
         Ok(Exit::Fine)
     }
 }

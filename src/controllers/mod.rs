@@ -7,6 +7,7 @@ mod cluster_group;
 mod content;
 pub mod context;
 pub mod deployment;
+pub mod gauges;
 mod git_repo;
 mod helm_op;
 mod image_scan;
@@ -23,7 +24,8 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use self::context::Context;
-pub use self::git_repo::{Prompts, settings_of};
+pub use self::cluster::local_cluster;
+pub use self::git_repo::{Prompts, polling_interval, settings_of};
 
 /// Runs every controller until dropped. The context's caches must be synced.
 pub async fn run(context: &Arc<Context>, prompts: &Prompts) {

@@ -42,7 +42,7 @@ use parking_lot::Mutex;
 
 pub use self::account::{Account, Extent, Observed};
 pub use self::assertions::check as check_assertion;
-pub use self::cluster::{Api, Identities};
+pub use self::cluster::{Api, Identities, segment};
 use self::cluster::{Discovery, Interests, Mirrors, RecordLabels, SECRETS, Signals};
 pub use self::manifest::check as check_manifest;
 use self::memory::Memory;

@@ -118,11 +118,7 @@ impl Pass<'_> {
             if needs.capabilities { self.deployer.discovery.kube_version().await? } else { String::new() };
         let user = self.deployer.user(&self.service_account);
         let kubeconfig = needs.live.then(|| self.deployer.target.identities.kubeconfig(user.as_deref()));
-        let chart_version =
-            match self.deployment.label(label::COMMIT).filter(|commit| commit.is_ascii() && commit.len() >= 12) {
-                Some(commit) => format!("v0.0.0+git-{commit:.12}"),
-                None => format!("v0.0.0+{}", self.content_id()).trim_end_matches('+').to_owned(),
-            };
+        let chart_version = render::chart_version(self.deployment.label(label::COMMIT), self.content_id());
         let request = Request {
             name: &self.owner.bundle,
             path: self.deployment.annotation(annotation::PATH).filter(|path| *path != ".").unwrap_or_default(),

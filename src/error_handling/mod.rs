@@ -19,7 +19,7 @@ pub use catalogue::{Description, Recovery, describe};
 pub use failure::{Failure, Result, with_causes};
 pub use outcome::{Outcome, Progress};
 pub use redact::{MASK, MAX_MESSAGE_BYTES, capped, hide, mask, presentable, redact};
-pub use schedule::RECHECK_INTERVAL;
+pub use schedule::{RECHECK_INTERVAL, backoff};
 pub use verdict::{Circumstances, DEFAULT_RETRY_BUDGET, Event, MAX_LISTED_FAILURES, Verdict, judge};
 
 #[cfg(test)]

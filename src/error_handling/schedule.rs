@@ -47,7 +47,7 @@ pub(super) fn next_pass(
 
 /// The step of the doubling series that a run of failures has reached. Going by its age, not by a count of tries,
 /// gives the same answer after a restart, and however often an event wakes the object in between.
-fn backoff(age: Duration) -> Duration {
+pub fn backoff(age: Duration) -> Duration {
     let series =
         ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(LONGEST_RETRY).without_max_times();
     let mut waited = Duration::ZERO;

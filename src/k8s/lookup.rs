@@ -23,7 +23,11 @@ impl<K> Clone for Lookup<K> {
 
 impl<K: Cached<Scope = kube::core::NamespaceResourceScope>> Lookup<K> {
     pub fn new(client: kube::Client, selection: Selection) -> Self {
-        let names = Cache::new(client, Selection { without_annotations: true, ..selection });
+        Self::over(Cache::new(client, Selection { without_annotations: true, ..selection }))
+    }
+
+    /// For a short life, on a cache that something else keeps filled.
+    pub fn over(names: Cache<PartialObjectMeta<K>>) -> Self {
         Self { names, contents: Arc::default() }
     }
 

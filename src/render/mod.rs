@@ -92,6 +92,14 @@ pub fn release_name(deployment_name: &str, options: &DeploymentOptions) -> Strin
     }
 }
 
+/// For [`Request::chart_version`].
+pub fn chart_version(commit: Option<&str>, content_id: &str) -> String {
+    match commit.filter(|commit| commit.is_ascii() && commit.len() >= 12) {
+        Some(commit) => format!("v0.0.0+git-{commit:.12}"),
+        None => format!("v0.0.0+{content_id}").trim_end_matches('+').to_owned(),
+    }
+}
+
 pub fn release_namespace(options: &DeploymentOptions) -> &str {
     [&options.namespace, &options.default_namespace].into_iter().find(|name| !name.is_empty()).map_or("default", |n| n)
 }

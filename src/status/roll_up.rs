@@ -208,7 +208,7 @@ pub(super) fn count_of(summary: &mut BundleSummary, state: BundleState) -> &mut 
 }
 
 /// The worst state that any deployment is in, unless all are ready.
-pub(super) fn worst_state(summary: &BundleSummary) -> Option<BundleState> {
+pub fn worst_state(summary: &BundleSummary) -> Option<BundleState> {
     let mut counts = BundleSummary { non_ready_resources: Vec::new(), ..*summary };
     BundleState::iter().rev().find(|state| *state != BundleState::Ready && *count_of(&mut counts, *state) > 0)
 }

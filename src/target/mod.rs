@@ -19,6 +19,7 @@ pub use self::deployment::{content_ids, deployment};
 pub use self::matching::{Candidate, Criteria, candidates};
 use self::matching::{Matcher, Selection};
 pub use self::selector::Selector;
+pub use self::template::check as check_templates;
 pub use self::window::Window;
 use crate::api::{Bundle, BundleSpec, Cluster, DeploymentOptions};
 use crate::error_handling::Result;

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use croner::parser::{CronParser, Seconds};
-use jiff::tz::TimeZone;
-use jiff::{Timestamp, Zoned};
+use jiff::Timestamp;
+use jiff1::ZonedDateTime;
+use jiff1::tz::TimeZone;
 
 use crate::api::{Reason, ScheduleSpec};
 use crate::error_handling::{Failure, Result};
@@ -32,8 +33,9 @@ impl Window {
         let duration = spec.duration.parse().filter(|duration| !duration.is_zero());
         let duration = duration.ok_or_else(|| invalid("spec.duration is not set; write it as 30m or 2h".into()))?;
 
-        let second = Timestamp::from_second(now.as_second()).unwrap_or(now).to_zoned(zone);
-        let after = |time: &Zoned| cron.find_next_occurrence(time, false).ok();
+        let second = jiff1::Timestamp::from_second(now.as_second()).unwrap_or_default().to_zoned_datetime(zone);
+        let instant = |time: ZonedDateTime| Timestamp::from_second(time.timestamp().as_second()).ok();
+        let after = |time: &ZonedDateTime| cron.find_next_occurrence(time, false).ok();
         let next = after(&second);
         if let Some((next, following)) = next.as_ref().and_then(|next| Some((next, after(next)?)))
             && following.duration_since(next).unsigned_abs() <= duration
@@ -41,8 +43,8 @@ impl Window {
             return Err(invalid(format!("spec.duration {} reaches the next opening; shorten it", spec.duration.0)));
         }
         let opened = cron.find_previous_occurrence(&second, true).ok();
-        let closes = opened.and_then(|opened| opened.timestamp().checked_add(duration).ok());
-        Ok(Self { closes: closes.filter(|closes| now < *closes), next_opening: next.map(|next| next.timestamp()) })
+        let closes = opened.and_then(|opened| instant(opened)?.checked_add(duration).ok());
+        Ok(Self { closes: closes.filter(|closes| now < *closes), next_opening: next.and_then(instant) })
     }
 
     pub fn changes_in(&self, now: Timestamp) -> Option<Duration> {

@@ -23,6 +23,12 @@ async fn create_all(context: &Context) -> Result<()> {
     if context.namespaces.get(&Key::new("", LOCAL_NAMESPACE)).is_none() {
         create_namespace(context, LOCAL_NAMESPACE, StringMap::new()).await?;
     }
+    let (cluster, group) = local_cluster();
+    create(&context.groups, group).await?;
+    create(&context.clusters, cluster).await
+}
+
+pub fn local_cluster() -> (Cluster, ClusterGroup) {
     let named = |name: &str| ObjectMeta {
         name: Some(name.into()),
         namespace: Some(LOCAL_NAMESPACE.into()),
@@ -35,8 +41,8 @@ async fn create_all(context: &Context) -> Result<()> {
         ..named(LOCAL_CLUSTER)
     };
     let spec = ClusterGroupSpec { selector: Some(LabelSelector { match_labels, ..LabelSelector::default() }) };
-    create(&context.groups, ClusterGroup { metadata: named(DEFAULT_GROUP), spec, ..ClusterGroup::default() }).await?;
-    create(&context.clusters, Cluster { metadata, ..Cluster::default() }).await
+    let group = ClusterGroup { metadata: named(DEFAULT_GROUP), spec, ..ClusterGroup::default() };
+    (Cluster { metadata, ..Cluster::default() }, group)
 }
 
 async fn create<K: Cached>(cache: &Cache<K>, object: K) -> Result<()> {

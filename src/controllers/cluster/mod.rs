@@ -13,6 +13,7 @@ use kube::Api;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::core::ObjectMeta;
 
+pub use self::bootstrap::local_cluster;
 use self::deployers::Deployers;
 use super::context::{Context, cluster_of, coalescing_delay};
 use super::metrics::METRICS;

@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-pub use self::accept::settings_of;
+pub use self::accept::{polling_interval, settings_of};
 use super::context::Context;
 use super::metrics::METRICS;
 use crate::api::Time;

@@ -153,7 +153,7 @@ impl Api {
         let request = request(Method::GET, list_path(&scope.kind, &scope.namespace), &query);
         let request = request.header(ACCEPT, if scope.metadata_only { METADATA } else { JSON }).body(Vec::new());
         let events = async { self.client.request_events::<Value>(request.map_err(kube::Error::HttpError)?).await };
-        self.call(format!("watch {}", scope.kind.plural), events).await.map(futures::TryStreamExt::into_stream)
+        self.call(format!("watch {}", scope.kind.plural), events).await
     }
 
     async fn send(&self, action: String, request: http::request::Builder, body: Option<(&str, &Value)>) -> Answer {

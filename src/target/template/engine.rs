@@ -39,12 +39,18 @@ pub struct Error {
 pub struct Engine {
     context: Value,
     meter: Arc<Mutex<Meter>>,
+    only_parses: bool,
 }
 
 impl Engine {
     pub fn new(context: &serde_json::Value) -> Self {
         let meter = Meter { line: 1, steps: 0, traffic: 0, started: Instant::now() };
-        Self { context: sprig::from_json(context), meter: Arc::new(Mutex::new(meter)) }
+        Self { context: sprig::from_json(context), meter: Arc::new(Mutex::new(meter)), only_parses: false }
+    }
+
+    /// Finds the faults that need no cluster to show, and expands everything to nothing.
+    pub fn parser() -> Self {
+        Self { only_parses: true, ..Self::new(&serde_json::Value::Null) }
     }
 
     /// Parsing and running recurse as deeply as the template nests, so they get a stack of their own.
@@ -65,6 +71,9 @@ impl Engine {
             Parser::new(source, OPEN, CLOSE).and_then(Parser::parse).map_err(|error| self.explain(error))?;
         let bodies = std::iter::once(&mut tree).chain(defines.iter_mut().map(|define| &mut define.body));
         let functions = instrument::prepare(bodies)?;
+        if self.only_parses {
+            return Ok(String::new());
+        }
 
         let mut table: FuncMap =
             functions.into_iter().map(|(name, call)| (name.clone(), self.metered(name, call))).collect();

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use self::engine::Engine;
 use super::deployment::{FLEET_PREFIX, is_users};
-use crate::api::{Cluster, DeploymentOptions, Reason, StringMap};
+use crate::api::{Cluster, DeploymentOptions, HelmOptions, Reason, StringMap};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 use crate::yaml;
@@ -46,14 +46,22 @@ pub fn apply(options: &mut DeploymentOptions, cluster: &Cluster) -> Result<()> {
         options.helm = Some(Default::default());
         return Ok(());
     };
-    let values = &mut helm.values.get_or_insert_default().0;
-    fill_label_references(values, cluster.labels());
+    fill_label_references(&mut helm.values.get_or_insert_default().0, cluster.labels());
+    expand(helm, || Engine::new(&context(cluster)))
+}
 
+/// Finds the faults that would fail on every cluster.
+pub fn check(options: &DeploymentOptions) -> Result<()> {
+    options.helm.clone().map_or(Ok(()), |mut helm| expand(&mut helm, Engine::parser))
+}
+
+fn expand(helm: &mut HelmOptions, engine: impl FnOnce() -> Engine) -> Result<()> {
+    let values = &mut helm.values.get_or_insert_default().0;
     let has_templates = any_text(values, &|text| text.contains(OPEN));
     if helm.disable_pre_process || !has_templates && helm.template_values.is_empty() {
         return Ok(());
     }
-    let engine = Engine::new(&context(cluster));
+    let engine = engine();
     if has_templates {
         *values = expand_values(&engine, values)?;
     }

@@ -1,0 +1,169 @@
+//! The commands that work on a checkout: `apply`, `render`, `lint` and `diff`.
+
+mod apply;
+mod credentials;
+mod diff;
+mod flags;
+mod lint;
+mod paths;
+mod render;
+mod stand_in;
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+
+pub use self::apply::Apply;
+pub use self::diff::Diff;
+pub use self::lint::Lint;
+pub use self::render::Render;
+use super::{Exit, output};
+use crate::api::keys::{annotation, label};
+use crate::api::{Bundle, BundleDeployment, BundlePath, Reason};
+use crate::bundle::content::Manifest;
+use crate::bundle::{Builder, Settings, discover, name_conflicts, nothing_found, values};
+use crate::error_handling::{Failure, Result};
+use crate::k8s::Meta;
+use crate::render::{Capabilities, Rendered, Request};
+use crate::source::chart::{AccessByPath, Charts};
+use crate::source::directory::DirectoryTree;
+use crate::source::git::GitCache;
+use crate::target::rollout::{self, Action};
+use crate::target::{self, Candidate};
+
+/// What to scan, and how.
+struct Checkout {
+    root: std::path::PathBuf,
+    paths: Vec<String>,
+    listed: Vec<BundlePath>,
+    settings: Settings,
+    access: AccessByPath,
+}
+
+#[derive(Default)]
+struct Findings {
+    failures: Vec<Failure>,
+    warnings: Vec<String>,
+}
+
+impl Findings {
+    fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|failure| self.failures.push(failure)).ok()
+    }
+
+    /// The same fault is often met once for each target.
+    fn without_repeats(mut self) -> Self {
+        let (mut failures, mut warnings) = (BTreeSet::new(), BTreeSet::new());
+        self.failures.retain(|failure| failures.insert(failure.to_string()));
+        self.warnings.retain(|warning| warnings.insert(warning.clone()));
+        self
+    }
+
+    fn print(self) -> Exit {
+        let Self { failures, warnings } = self.without_repeats();
+        warnings.iter().for_each(|warning| output::print_warning(warning));
+        failures.iter().for_each(output::print_failure);
+        Exit::after(&failures)
+    }
+
+    fn as_json(&self) -> serde_json::Value {
+        let failure = |failure: &Failure| {
+            let mut entry = serde_json::json!(failure.place);
+            entry["reason"] = failure.reason.to_string().into();
+            entry["class"] = failure.class().to_string().into();
+            entry["message"] = failure.message().into();
+            entry
+        };
+        serde_json::json!({"failures": Vec::from_iter(self.failures.iter().map(failure)), "warnings": self.warnings})
+    }
+}
+
+impl Checkout {
+    /// The Bundles have their values inline. A folder that fails is left out, and holds up no other.
+    async fn scan(self) -> Result<(Vec<Bundle>, Findings)> {
+        let cache = tempfile::tempdir().map_err(|error| {
+            Failure::new(Reason::StorageUnavailable, format!("cannot create a temporary folder: {error}; check TMPDIR"))
+        })?;
+        let charts = Charts::new(cache.path(), GitCache::new(cache.path().join("git")));
+        Ok(crate::blocking::run(move || self.build(&charts)).await)
+    }
+
+    fn build(&self, charts: &Charts) -> (Vec<Bundle>, Findings) {
+        let (tree, downloads) = (DirectoryTree::new(&self.root), charts.downloads());
+        let found = discover(&tree, &self.paths, &self.listed);
+        let mut findings = Findings { failures: found.failures, warnings: found.warnings };
+        let builder = Builder { tree: &tree, settings: &self.settings, downloads: &downloads, access: &self.access };
+        let (mut bundles, mut may_be_empty) = (Vec::new(), false);
+        for folder in &found.folders {
+            let Some(built) = findings.note(builder.build(folder)) else { continue };
+            findings.warnings.extend(built.warnings);
+            may_be_empty |= built.bundle.spec.options.allow_empty;
+            if !built.bundle.spec.resources.is_empty() {
+                bundles.push((built.bundle, folder));
+            }
+        }
+        let conflicts = name_conflicts(bundles.iter().map(|(bundle, folder)| (bundle.name_str(), *folder)));
+        bundles.retain(|(bundle, _)| !conflicts.contains_key(bundle.name_str()));
+        findings.failures.extend(conflicts.into_values());
+        if bundles.is_empty() && findings.failures.is_empty() && !may_be_empty {
+            findings.failures.push(nothing_found(&self.paths));
+        }
+        (bundles.into_iter().map(|(bundle, _)| bundle).collect(), findings)
+    }
+}
+
+/// The Bundle's folder, for messages. Empty for the root.
+fn path_of(bundle: &Bundle) -> &str {
+    bundle.annotation(annotation::PATH).filter(|path| *path != ".").unwrap_or_default()
+}
+
+/// Names the Bundle's folder in a failure that names no file.
+fn blame(bundle: &Bundle, failure: Failure) -> Failure {
+    let folder = bundle.annotation(annotation::PATH).unwrap_or(".");
+    let is_placed = failure.place.path.as_deref().is_some_and(|path| failure.message().contains(path));
+    if is_placed { failure } else { failure.in_file(folder, None) }.in_bundle(bundle.name_str())
+}
+
+/// What the controller would give this cluster, with values inline. `None` if the cluster is not targeted.
+fn deployment_for(bundle: &Bundle, cluster: &Candidate, findings: &mut Findings) -> Result<Option<BundleDeployment>> {
+    // Values reach the controller through a Secret, and what that does to them is part of the deployment ID.
+    let mut stored = bundle.clone();
+    let secret = values::extract(&mut stored.spec)?;
+    values::restore(&mut stored.spec, &secret)?;
+    let targets = target::resolve(&stored, &Manifest::of(&stored.spec.resources).id(), std::slice::from_ref(cluster))?;
+    rollout::plan(&stored.spec, &targets, &vec![None; targets.len()])?;
+    findings.warnings.extend(target::warnings(&targets));
+    let Some(target) = targets.first() else { return Ok(None) };
+    target.desired.clone()?;
+    Ok(target::deployment(&stored, target, None, Action::Promote))
+}
+
+async fn render_offline(bundle: &Bundle, deployment: &BundleDeployment, kube_version: &str) -> Result<Rendered> {
+    let content_id = target::content_ids(&deployment.spec).next().unwrap_or_default();
+    crate::render::render(&Request {
+        name: &deployment.name_any(),
+        path: path_of(bundle),
+        files: &crate::render::files(&bundle.spec.resources)?,
+        options: &deployment.spec.options,
+        chart_version: &crate::render::chart_version(bundle.label(label::COMMIT), content_id),
+        revision: 1,
+        is_upgrade: false,
+        capabilities: &Capabilities { kube_version: kube_version.into(), api_versions: Vec::new() },
+        kubeconfig: None,
+    })
+    .await
+}
+
+fn reads_values_from_cluster(deployment: &BundleDeployment) -> bool {
+    deployment.spec.options.helm.as_ref().is_some_and(|helm| !helm.values_from.is_empty())
+}
+
+/// `flag` is the one that named the file.
+fn read_file(flag: &str, path: &std::path::Path) -> Result<Vec<u8>> {
+    std::fs::read(path)
+        .map_err(|error| Failure::new(Reason::PathNotFound, format!("{flag} {}: {error}", path.display())))
+}
+
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}

@@ -1,0 +1,63 @@
+//! kubectl's flags for finding a cluster.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use kube::api::ListParams;
+use kube::{Client, Config};
+use tokio::task::JoinSet;
+
+use crate::api::Reason;
+use crate::api::keys::LOCAL_NAMESPACE;
+use crate::error_handling::{Failure, Result};
+use crate::k8s::{Cache, Cached, Selection, call, load_config};
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, or the pod's account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context in the kubeconfig
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Connection {
+    pub fn kubeconfig(&self) -> Option<&Path> {
+        self.kubeconfig.as_deref()
+    }
+
+    pub async fn config(&self) -> Result<Config> {
+        load_config(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+}
+
+/// The one that was asked for, else the context's, else the one for the local cluster.
+pub fn namespace_of(asked: Option<&str>, config: &Config) -> String {
+    let of_context = Some(config.default_namespace.as_str()).filter(|name| *name != "default");
+    asked.or(of_context).unwrap_or(LOCAL_NAMESPACE).into()
+}
+
+/// A cache that is filled, and kept so by a task in `watches`.
+pub async fn watch<K: Cached>(client: &Client, selection: Selection, watches: &mut JoinSet<()>) -> Result<Cache<K>> {
+    // A cache would try for ever, so the first request is made here, where it can fail.
+    let mut params = ListParams::default().limit(1);
+    params.label_selector.clone_from(&selection.labels);
+    let path = K::url_path(&(), selection.namespace.as_deref().map(crate::deploy::segment).as_deref());
+    let request = async {
+        let request = kube::core::Request::new(path).list_metadata(&params).map_err(kube::Error::BuildRequest)?;
+        client.request_text(request).await
+    };
+    call(format!("list {}", K::plural(&())), request).await.map_err(|error| {
+        if !error.is_not_found() {
+            return error.into();
+        }
+        let problem = format!("this cluster has no {} kind", K::kind(&()));
+        Failure::new(Reason::SpecInvalid, format!("{problem}; check --context, or install the CRDs"))
+    })?;
+    let cache = Cache::new(client.clone(), selection);
+    watches.spawn(cache.clone().run());
+    cache.synced().await;
+    Ok(cache)
+}

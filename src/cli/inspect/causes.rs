@@ -1,0 +1,185 @@
+//! Walks down from an object to what keeps it from being ready.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::brief;
+use super::survey::{Subject, Survey};
+use crate::api::keys::annotation;
+use crate::api::{BundleDeployment, BundleState, Class, ConditionType, FailureEntry, Time, WaitReason};
+use crate::controllers::context::cluster_of;
+use crate::error_handling::{RECHECK_INTERVAL, Recovery, backoff, describe};
+use crate::k8s::Meta;
+use crate::status::dependencies_of;
+
+/// One failure or wait, on however many clusters.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cause {
+    pub reason: String,
+    /// `None` for a wait.
+    pub class: Option<Class>,
+    pub tolerated: bool,
+    pub message: String,
+    pub path: Option<String>,
+    pub bundle: Option<String>,
+    pub object: Option<String>,
+    pub clusters: BTreeSet<String>,
+    pub since: Option<Time>,
+    pub retries: Option<String>,
+    pub fix: Option<&'static str>,
+    /// The bundles that it waits for, each for the next.
+    pub waits_for: Vec<String>,
+}
+
+/// Failures come first, the terminal ones before the rest.
+pub fn of(survey: &Survey, subject: &Subject) -> Vec<Cause> {
+    let mut walk = Walk { survey, causes: Vec::new(), explained: HashSet::new(), visited: HashSet::new() };
+    walk.subject(subject);
+    if walk.causes.iter().all(|cause| cause.tolerated) && !subject.is_ready() {
+        walk.causes.push(own_wait(subject));
+    }
+    let mut merged = BTreeMap::<_, Cause>::new();
+    for cause in walk.causes {
+        let Cause { tolerated, class, bundle, path, object, reason, message, waits_for, .. } = cause.clone();
+        let identity = (tolerated, class.is_none(), class, bundle, path, object, reason, message, waits_for);
+        let same = merged.entry(identity).or_insert_with(|| cause.clone());
+        same.clusters.extend(cause.clusters);
+        same.since = same.since.min(cause.since);
+    }
+    merged.into_values().collect()
+}
+
+struct Walk<'a> {
+    survey: &'a Survey,
+    causes: Vec<Cause>,
+    /// A parent's copy of one of these failures adds nothing.
+    explained: HashSet<String>,
+    visited: HashSet<(String, String)>,
+}
+
+impl Walk<'_> {
+    fn subject(&mut self, subject: &Subject) {
+        for bundle in self.survey.bundles_of(subject).iter().map(|bundle| Subject::of_bundle(bundle)) {
+            if bundle.kind != subject.kind {
+                self.subject(&bundle);
+            }
+        }
+        self.survey.deployments_of(subject).iter().for_each(|deployment| self.deployment(deployment));
+        let is_bundle = subject.kind == super::Kind::Bundle;
+        if is_bundle && subject.report.wait_reason() == Some(WaitReason::Paused) {
+            self.causes.push(Cause { bundle: Some(subject.key.name.to_string()), ..own_wait(subject) });
+        }
+        for failure in &subject.report.failures {
+            let mut failure = failure.clone();
+            let is_own = failure.condition.is_some();
+            if is_bundle && (is_own || !self.explained.contains(&identity(&failure))) {
+                failure.place.bundle.get_or_insert_with(|| subject.key.name.to_string());
+            }
+            if subject.kind == super::Kind::Cluster {
+                failure.place.cluster.get_or_insert_with(|| subject.key.to_string());
+            }
+            let for_any_bundle = identity(&FailureEntry { place: crate::api::Place { bundle: None, ..failure.place.clone() }, ..failure.clone() });
+            if is_own || !(self.explained.contains(&identity(&failure)) || self.explained.contains(&for_any_bundle)) {
+                self.failure(&failure, subject.poll_every.filter(|_| is_own));
+            }
+        }
+    }
+
+    fn deployment(&mut self, deployment: &Arc<BundleDeployment>) {
+        if !self.visited.insert((deployment.namespace_str().into(), deployment.name_str().into())) {
+            return;
+        }
+        let standing = self.survey.standing(deployment);
+        for mut failure in standing.failures.clone() {
+            if failure.place.bundle.is_some() && failure.place.path.is_none() {
+                failure.place.path = deployment.annotation(annotation::PATH).map(Into::into);
+            }
+            self.failure(&failure, None);
+        }
+        let has_failed = standing.failures.iter().any(|failure| !failure.tolerated);
+        // A rollout that holds it back is the Bundle's to explain.
+        let is_held = deployment.spec.deployment_id != deployment.spec.staged_deployment_id;
+        if standing.state == BundleState::Ready || has_failed || is_held {
+            return;
+        }
+        let mut waits_for = Vec::new();
+        let mut next = self.unmet(deployment, standing.wait);
+        next.iter().for_each(|dependency| self.deployment(dependency));
+        while let Some(first) = next.first().filter(|first| !waits_for.iter().any(|seen| seen == first.name_str())) {
+            waits_for.push(first.name_str().to_owned());
+            next = self.unmet(first, self.survey.standing(first).wait);
+        }
+        let is_drift = standing.state == BundleState::Modified;
+        self.causes.push(Cause {
+            reason: if is_drift { standing.state.to_string() } else { standing.wait.to_string() },
+            message: if standing.message.is_empty() { "not applied yet".into() } else { standing.message },
+            bundle: Some(deployment.name_str().into()),
+            clusters: cluster_of(deployment).iter().map(ToString::to_string).collect(),
+            since: deployment.status.report.condition(ConditionType::Ready).and_then(|it| it.last_transition_time),
+            fix: is_drift.then_some("Undo the change, put it into git, or turn on `correctDrift`."),
+            waits_for,
+            ..Cause::default()
+        });
+    }
+
+    fn unmet(&self, deployment: &BundleDeployment, wait: WaitReason) -> Vec<Arc<BundleDeployment>> {
+        let siblings = || self.survey.deployments.in_namespace(deployment.namespace_str());
+        let references = deployment.spec.depends_on.iter().filter(|_| wait == WaitReason::DependencyNotReady);
+        let all = references.flat_map(|reference| dependencies_of(deployment, reference, siblings()).unwrap_or_default());
+        all.filter(|dependency| self.survey.standing(dependency).state != BundleState::Ready).collect()
+    }
+
+    fn failure(&mut self, failure: &FailureEntry, poll_every: Option<Duration>) {
+        self.explained.insert(identity(failure));
+        let place = failure.place.clone();
+        self.causes.push(Cause {
+            reason: failure.reason.to_string(),
+            class: Some(failure.class),
+            tolerated: failure.tolerated,
+            message: failure.message.clone(),
+            path: place.path,
+            bundle: place.bundle,
+            object: place.object,
+            clusters: place.cluster.into_iter().collect(),
+            since: Some(failure.since),
+            retries: Some(retries(failure, poll_every)),
+            fix: Some(describe(failure.reason).fix),
+            waits_for: Vec::new(),
+        });
+    }
+}
+
+fn identity(failure: &FailureEntry) -> String {
+    format!("{} {:?} {:?}", failure.reason, failure.place.bundle, failure.place.cluster)
+}
+
+fn own_wait(subject: &Subject) -> Cause {
+    let ready = subject.report.condition(ConditionType::Ready).filter(|_| subject.is_current);
+    let unseen = "no controller has looked at this spec yet; if that lasts, check that one runs for its shard";
+    Cause {
+        reason: subject.state().into(),
+        message: ready.map_or(unseen, |ready| &ready.message).into(),
+        since: ready.and_then(|ready| ready.last_transition_time),
+        ..Cause::default()
+    }
+}
+
+pub fn age(since: Time) -> Duration {
+    Duration::from_secs(Timestamp::now().duration_since(since.timestamp()).as_secs().try_into().unwrap_or_default())
+}
+
+fn retries(failure: &FailureEntry, poll_every: Option<Duration>) -> String {
+    match describe(failure.reason).recovery {
+        Recovery::OnChange => "no; it goes on by itself as soon as the cause is fixed".into(),
+        Recovery::Recheck => format!("every {}, and on any change", brief(poll_every.unwrap_or(RECHECK_INTERVAL))),
+        Recovery::Retry | Recovery::Outage => {
+            let wait = backoff(age(failure.since));
+            format!("yes, next within {}", brief(poll_every.map_or(wait, |interval| wait.min(interval))))
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! Watched copies of the objects that the commands report on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use super::Reference;
+use crate::api::keys::label;
+use crate::api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, HelmOp, Reason, Report};
+use crate::cli::connection::watch;
+use crate::cli::output;
+use crate::controllers::context::{bundle_of, cluster_of, git_repo_of, helm_op_of};
+use crate::controllers::polling_interval;
+use crate::error_handling::{Failure, Result};
+use crate::k8s::{Cache, Cached, Index, Key, Meta, Selection, Subscription};
+use crate::names;
+use crate::status::{Standing, deployment_standing};
+
+/// A burst of changes is shown as one.
+const SETTLING_TIME: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    GitRepo,
+    HelmOp,
+    Bundle,
+    Cluster,
+}
+
+pub struct Scope {
+    /// `None` for all.
+    pub namespace: Option<String>,
+    /// The one kind that must be readable. Others are done without if the user has no right to them.
+    pub kind: Option<Kind>,
+}
+
+/// An object of any of the four kinds.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub kind: Kind,
+    pub key: Key,
+    pub report: Report,
+    /// The status is about the present spec.
+    pub is_current: bool,
+    /// A commit, or a chart's version.
+    pub version: String,
+    /// `ready/desired`.
+    pub progress: String,
+    pub poll_every: Option<Duration>,
+}
+
+impl Subject {
+    fn new(kind: Kind, object: &impl Meta, report: &Report, version: &str, progress: &str) -> Self {
+        Self {
+            kind,
+            key: Key::of(object),
+            is_current: report.observed_generation == object.generation(),
+            report: report.clone(),
+            version: version.into(),
+            progress: progress.into(),
+            poll_every: None,
+        }
+    }
+
+    fn of_git_repo(repo: &GitRepo) -> Self {
+        let (source, commit) = (&repo.status.source, &repo.status.commit);
+        let subject = Self::new(Kind::GitRepo, repo, &source.report, commit, &source.display.ready_bundle_deployments);
+        Self { poll_every: polling_interval(&repo.spec), ..subject }
+    }
+
+    fn of_helm_op(helm_op: &HelmOp) -> Self {
+        let (source, version) = (&helm_op.status.source, &helm_op.status.version);
+        Self::new(Kind::HelmOp, helm_op, &source.report, version, &source.display.ready_bundle_deployments)
+    }
+
+    pub fn of_bundle(bundle: &Bundle) -> Self {
+        let (status, commit) = (&bundle.status, bundle.label(label::COMMIT).unwrap_or_default());
+        Self::new(Kind::Bundle, bundle, &status.report, commit, &status.display.ready_clusters)
+    }
+
+    fn of_cluster(cluster: &Cluster) -> Self {
+        Self::new(Kind::Cluster, cluster, &cluster.status.report, "", &cluster.status.display.ready_bundles)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_current && self.report.is_ready()
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.is_current && self.report.is(ConditionType::Stalled)
+    }
+
+    pub fn state(&self) -> &'static str {
+        match self.report.wait_reason() {
+            _ if self.is_ready() && self.report.is(ConditionType::Degraded) => "Degraded",
+            _ if self.is_ready() => "Ready",
+            _ if self.is_stalled() => "Stalled",
+            Some(wait) if self.is_current => wait.into(),
+            Some(_) | None => "Progressing",
+        }
+    }
+
+    /// A commit is cut short.
+    pub fn short_version(&self) -> String {
+        if self.kind == Kind::HelmOp { self.version.clone() } else { format!("{:.7}", self.version) }
+    }
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}/{}", self.kind, self.key.name)
+    }
+}
+
+pub struct Survey {
+    scope: Scope,
+    git_repos: Cache<GitRepo>,
+    helm_ops: Cache<HelmOp>,
+    bundles: Cache<Bundle>,
+    clusters: Cache<Cluster>,
+    pub deployments: Cache<BundleDeployment>,
+    bundles_of_git_repo: Index<Bundle>,
+    bundles_of_helm_op: Index<Bundle>,
+    deployments_of_bundle: Index<BundleDeployment>,
+    deployments_of_cluster: Index<BundleDeployment>,
+    watches: Watches,
+}
+
+#[derive(Default)]
+struct Watches {
+    tasks: JoinSet<()>,
+    subscriptions: Vec<Subscription>,
+    changed: Arc<Notify>,
+}
+
+impl Watches {
+    async fn cache<K: Cached>(&mut self, client: &Client, selection: Selection, is_needed: bool) -> Result<Cache<K>> {
+        let cache = match watch(client, selection.clone(), &mut self.tasks).await {
+            Err(failure) if failure.reason == Reason::Forbidden && !is_needed => {
+                output::print_warning(&format!("you may not list {}, so some detail is missing", K::plural(&())));
+                Cache::new(client.clone(), selection)
+            }
+            cache => cache?,
+        };
+        let changed = self.changed.clone();
+        self.subscriptions.push(cache.on_change(move |_, _| changed.notify_one()));
+        Ok(cache)
+    }
+}
+
+impl Survey {
+    pub async fn start(client: &Client, scope: Scope) -> Result<Self> {
+        let here = || Selection { namespace: scope.namespace.clone(), ..Selection::default() };
+        let is_needed = |kind| scope.kind.unwrap_or(Kind::GitRepo) == kind;
+        let mut watches = Watches::default();
+        let git_repos = watches.cache(client, here(), is_needed(Kind::GitRepo)).await?;
+        let helm_ops = watches.cache(client, here(), is_needed(Kind::HelmOp)).await?;
+        let bundles = watches.cache(client, here(), is_needed(Kind::Bundle)).await?;
+        // A Bundle can be mapped to the clusters of another namespace.
+        let clusters = match watches.cache(client, Selection::default(), true).await {
+            Err(_) => watches.cache(client, here(), is_needed(Kind::Cluster)).await?,
+            Ok(clusters) => clusters,
+        };
+        let owner = if is_needed(Kind::Cluster) { label::CLUSTER_NAMESPACE } else { label::BUNDLE_NAMESPACE };
+        let labels = scope.namespace.as_ref().map(|namespace| format!("{owner}={namespace}"));
+        let deployments = watches.cache(client, Selection { labels, ..Selection::default() }, false).await?;
+        Ok(Self {
+            bundles_of_git_repo: bundles.index(|bundle| Vec::from_iter(git_repo_of(bundle))),
+            bundles_of_helm_op: bundles.index(|bundle| Vec::from_iter(helm_op_of(bundle))),
+            deployments_of_bundle: deployments.index(|deployment| Vec::from_iter(bundle_of(deployment))),
+            deployments_of_cluster: deployments.index(|deployment| Vec::from_iter(cluster_of(deployment))),
+            scope,
+            git_repos,
+            helm_ops,
+            bundles,
+            clusters,
+            deployments,
+            watches,
+        })
+    }
+
+    pub async fn changed(&self) {
+        self.watches.changed.notified().await;
+        tokio::time::sleep(SETTLING_TIME).await;
+    }
+
+    pub fn all(&self, kind: Kind) -> Vec<Subject> {
+        let mut all: Vec<_> = match kind {
+            Kind::GitRepo => self.git_repos.list().iter().map(|it| Subject::of_git_repo(it)).collect(),
+            Kind::HelmOp => self.helm_ops.list().iter().map(|it| Subject::of_helm_op(it)).collect(),
+            Kind::Bundle => self.bundles.list().iter().map(|it| Subject::of_bundle(it)).collect(),
+            Kind::Cluster => self.clusters.list().iter().map(|it| Subject::of_cluster(it)).collect(),
+        };
+        all.retain(|subject| self.scope.namespace.as_deref().is_none_or(|own| own == &*subject.key.namespace));
+        all
+    }
+
+    /// GitRepos, HelmOps, and the Bundles that belong to neither.
+    pub fn roots(&self) -> Vec<Subject> {
+        let has_owner = |bundle: &Bundle| {
+            git_repo_of(bundle).is_some_and(|key| self.git_repos.get(&key).is_some())
+                || helm_op_of(bundle).is_some_and(|key| self.helm_ops.get(&key).is_some())
+        };
+        let loose = self.bundles.list().into_iter().filter(|it| !has_owner(it)).map(|it| Subject::of_bundle(&it));
+        [Kind::GitRepo, Kind::HelmOp].into_iter().flat_map(|kind| self.all(kind)).chain(loose).collect()
+    }
+
+    pub fn find(&self, Reference { kind, name }: &Reference) -> Result<Subject> {
+        let (found, others): (Vec<_>, Vec<_>) = self.all(*kind).into_iter().partition(|it| *it.key.name == **name);
+        let problem = match (found.as_slice(), &self.scope.namespace) {
+            ([only], _) => return Ok(only.clone()),
+            ([first, second, ..], _) => {
+                format!("{first} is in both {} and {}; pick one with -n", first.key.namespace, second.key.namespace)
+            }
+            ([], namespace) => {
+                let place = namespace.as_ref().map_or("any namespace".into(), |name| format!("namespace {name}"));
+                let nearest = names::nearest(name, others.iter().map(|other| &*other.key.name));
+                let advice = nearest.map_or("check the name, or try -A".into(), |it| format!("did you mean {it}?"));
+                format!("there is no {kind}/{name} in {place}; {advice}")
+            }
+        };
+        Err(Failure::new(Reason::SpecInvalid, problem))
+    }
+
+    pub fn bundles_of(&self, subject: &Subject) -> Vec<Arc<Bundle>> {
+        match subject.kind {
+            Kind::GitRepo => self.bundles_of_git_repo.get(&subject.key),
+            Kind::HelmOp => self.bundles_of_helm_op.get(&subject.key),
+            Kind::Bundle => Vec::from_iter(self.bundles.get(&subject.key)),
+            Kind::Cluster => Vec::new(),
+        }
+    }
+
+    /// Of a Bundle or a Cluster.
+    pub fn deployments_of(&self, subject: &Subject) -> Vec<Arc<BundleDeployment>> {
+        match subject.kind {
+            Kind::Bundle => self.deployments_of_bundle.get(&subject.key),
+            Kind::Cluster => self.deployments_of_cluster.get(&subject.key),
+            Kind::GitRepo | Kind::HelmOp => Vec::new(),
+        }
+    }
+
+    pub fn cluster_of(&self, deployment: &BundleDeployment) -> Option<Arc<Cluster>> {
+        self.clusters.get(&cluster_of(deployment)?)
+    }
+
+    /// With the bundle and the cluster filled into each failure.
+    pub fn standing(&self, deployment: &BundleDeployment) -> Standing {
+        let cluster = self.cluster_of(deployment);
+        let mut standing = deployment_standing(deployment, &deployment.spec.staged_deployment_id, cluster.as_deref());
+        for failure in standing.failures.iter_mut().filter(|failure| failure.place.cluster.is_none()) {
+            failure.place.bundle = Some(deployment.name_str().into());
+            failure.place.cluster = cluster_of(deployment).map(|cluster| cluster.to_string());
+        }
+        standing
+    }
+}

@@ -1,0 +1,91 @@
+//! `plimsoll wait`.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use super::survey::{Kind, Subject, Survey};
+use super::{Reference, Whereabouts, brief, causes, why};
+use crate::api::{ConditionType, Reason};
+use crate::cli::output::{self, Format};
+use crate::cli::{Exit, parse_duration};
+use crate::error_handling::{Failure, Result};
+
+/// Wait until something is ready or stalled, and explain it if it is stalled
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  plimsoll wait gitrepo/shop --commit 3f9c2ab
+  plimsoll wait helmop/redis --timeout 30m
+
+Exit 0: Ready; 1: Stalled, or a newer commit took this one's place; 75: the time ran out.")]
+pub struct Wait {
+    /// gitrepo/NAME, helmop/NAME, bundle/NAME or cluster/NAME
+    #[arg(value_name = "KIND/NAME")]
+    about: Reference,
+    /// Take no verdict but the one on this commit of a GitRepo or Bundle
+    #[arg(long, value_name = "SHA", value_parser = parse_commit)]
+    commit: Option<String>,
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
+    timeout: Duration,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    whereabouts: Whereabouts,
+}
+
+impl Wait {
+    pub async fn run(self) -> Result<Exit> {
+        if self.commit.is_some() && matches!(self.about.kind, Kind::HelmOp | Kind::Cluster) {
+            output::print_note(&format!("error: a {} has no commit; leave out --commit", self.about.kind));
+            return Ok(Exit::BadUsage);
+        }
+        let survey = self.whereabouts.survey(Some(&self.about)).await?;
+        let (subject, exit) = match tokio::time::timeout(self.timeout, self.follow(&survey)).await {
+            Ok(verdict) => verdict?,
+            Err(_) => {
+                output::print_note(&format!("gave up after {}", brief(self.timeout)));
+                (survey.find(&self.about)?, Exit::Retryable)
+            }
+        };
+        why::print(&subject, &causes::of(&survey, &subject), self.output, false)?;
+        Ok(exit)
+    }
+
+    async fn follow(&self, survey: &Survey) -> Result<(Subject, Exit)> {
+        let (mut last_line, mut has_arrived) = (String::new(), false);
+        loop {
+            let subject = survey.find(&self.about)?;
+            let is_at_commit = self.commit.as_ref().is_none_or(|commit| subject.version.starts_with(commit));
+            if is_at_commit && subject.is_ready() {
+                return Ok((subject, Exit::Fine));
+            } else if subject.is_stalled() && (is_at_commit || cannot_fetch(&subject)) {
+                return Ok((subject, Exit::Finding));
+            } else if has_arrived && !is_at_commit {
+                let newer = subject.short_version();
+                let message = format!("{subject} moved on to {newer} before this commit was ready; wait for that one");
+                return Err(Failure::new(Reason::RevisionNotFound, message));
+            }
+            has_arrived = is_at_commit;
+            let line = match is_at_commit {
+                true => format!("{subject}: {} ready: {}", subject.progress, subject.report.ready_message()),
+                false => format!("{subject}: the commit has not been fetched yet"),
+            };
+            if line != last_line {
+                output::print_note(&line);
+                last_line = line;
+            }
+            survey.changed().await;
+        }
+    }
+}
+
+/// Then no newer commit will arrive.
+fn cannot_fetch(subject: &Subject) -> bool {
+    let mut stages = subject.report.failures.iter().filter(|it| !it.tolerated).filter_map(|it| it.condition);
+    subject.kind == Kind::GitRepo && stages.any(|stage| matches!(stage, ConditionType::Accepted | ConditionType::GitPolling))
+}
+
+fn parse_commit(text: &str) -> Result<String, &'static str> {
+    let is_hash = (4..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit());
+    is_hash.then(|| text.to_lowercase()).ok_or("give the commit's hash, or at least its first four digits")
+}

@@ -1,0 +1,82 @@
+//! `plimsoll controller`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use clap::Args;
+
+use super::{Process, Vitals, keep_leading, listen, serve, start_check};
+use crate::cli::Exit;
+use crate::controllers::context::{Context, Settings};
+use crate::controllers::{self, Prompts};
+use crate::error_handling::Result;
+use crate::k8s::{Shard, client_for};
+use crate::{render, webhook};
+
+const LEASE: &str = "plimsoll-controller";
+
+/// Run every controller, the webhook and the metrics
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  plimsoll controller --kubeconfig admin.yaml --leader-elect=false --log-format text")]
+pub struct Controller {
+    /// Where to take git servers' webhooks
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8081")]
+    webhook_addr: SocketAddr,
+    /// Serve only the objects whose fleet.cattle.io/shard-ref label has this value
+    #[arg(long, value_name = "ID", default_value = "", hide_default_value = true)]
+    shard_id: String,
+    /// Trust any SSH host, so that whoever is on the route can pose as the git server
+    #[arg(long)]
+    insecure_skip_host_key_checks: bool,
+    #[command(flatten)]
+    process: Process,
+}
+
+impl Controller {
+    pub async fn run(self) -> Result<Exit> {
+        let process = &self.process;
+        process.logs.start();
+        render::check_programs()?;
+        let config = process.connection.config().await?;
+        let client = client_for(config.clone())?;
+        let lease = if self.shard_id.is_empty() { LEASE.into() } else { format!("{LEASE}-{}", self.shard_id) };
+        let (election, vitals) = (process.election(&client, &lease), Arc::new(Vitals::default()));
+        let work = async {
+            let hooks = listen("--webhook-addr", self.webhook_addr).await?;
+            start_check::definitions(&client).await?;
+            let (context, mut watches) = Context::start(config, self.settings())?;
+            let prompts = Prompts::default();
+            let lead = async || {
+                let term = Arc::new(context.clone());
+                *vitals.leading.lock() = Arc::downgrade(&term);
+                controllers::run(&term, &prompts).await;
+            };
+            let control = async {
+                watches.synced().await;
+                vitals.is_ready.store(true, Ordering::Relaxed);
+                keep_leading(election.as_ref(), lead).await
+            };
+            tokio::select! {
+                result = control => result,
+                () = serve(hooks, webhook_routes(&context, prompts.clone())) => Ok(()),
+            }
+        };
+        process.run(&vitals, election.as_ref(), work).await
+    }
+
+    fn settings(&self) -> Settings {
+        Settings {
+            namespace: self.process.namespace.clone(),
+            shard: Shard(self.shard_id.clone()),
+            cache_dir: self.process.cache_dir(),
+            retry_budget: self.process.retry_budget,
+            skip_host_key_checks: self.insecure_skip_host_key_checks,
+        }
+    }
+}
+
+fn webhook_routes(context: &Context, prompts: Prompts) -> axum::Router {
+    let prompt: webhook::Prompt = Arc::new(move |key, notice| prompts.prompt(key, notice));
+    webhook::router(context.git_repos.clone(), context.secrets.clone(), &context.settings.namespace, prompt)
+}

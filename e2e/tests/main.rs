@@ -5,14 +5,29 @@
 // Tells clippy that the helpers are test code too.
 #![cfg(test)]
 
+#[macro_use]
+mod story;
+
 mod charts;
 mod clusters;
+mod command_line;
+mod content;
+mod drift;
+mod every_reason;
 mod explained_failures;
+mod generated;
 mod git_access;
 mod harness;
+mod jobs;
 mod oci_storage;
 mod outages;
+mod pruning;
 mod push_to_deploy;
 mod rancher_ui;
+mod remote_charts;
 mod soak;
+mod steps;
+mod takeover;
+mod targeting;
+mod tenants;
 mod webhooks;

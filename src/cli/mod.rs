@@ -43,7 +43,7 @@ enum Command {
     Completions(reference::Completions),
 }
 
-/// How a command ends. 
+/// How a command ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Fine = 0,
@@ -107,7 +107,8 @@ mod tests {
             for example in examples {
                 let own = example.split(" | ").next().and_then(|own| own.split(" > ").next()).unwrap();
                 let quoted = own.split('\'').enumerate();
-                let words = quoted.flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+                let words = quoted
+                    .flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
                 assert!(Cli::try_parse_from(words).is_ok(), "{example}");
             }
         }

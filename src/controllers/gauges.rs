@@ -166,13 +166,15 @@ fn group(group: &ClusterGroup) -> Sample {
 }
 
 fn source(labels: Vec<(&'static str, String)>, status: &SourceStatus) -> Sample {
-    let clusters = [("ready_clusters", status.ready_clusters), ("desired_ready_clusters", status.desired_ready_clusters)];
+    let clusters =
+        [("ready_clusters", status.ready_clusters), ("desired_ready_clusters", status.desired_ready_clusters)];
     let counts = resources("resources_", ["desired_ready", "not_ready", "wait_applied"], &status.resource_counts);
     Sample { labels, state: None, values: [named("", clusters), counts].concat() }
 }
 
 fn git_repo(GitRepo { spec, status, .. }: &GitRepo) -> Sample {
-    let labels = [("repo", redact(&spec.repo).into()), ("branch", spec.branch.clone()), ("paths", spec.paths.join(";"))];
+    let labels =
+        [("repo", redact(&spec.repo).into()), ("branch", spec.branch.clone()), ("paths", spec.paths.join(";"))];
     source(labels.into(), &status.source)
 }
 

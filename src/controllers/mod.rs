@@ -23,8 +23,8 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use self::context::Context;
 pub use self::cluster::local_cluster;
+use self::context::Context;
 pub use self::git_repo::{Prompts, polling_interval, settings_of};
 
 /// Runs every controller until dropped. The context's caches must be synced.

@@ -97,9 +97,8 @@ impl Pass<'_> {
         {
             return Ok(Some(release));
         }
-        let mut state = self.state();
-        (state.release, state.results) = (None, None);
-        drop(state);
+        self.state().release = None;
+        self.state().results = None;
         let Some(watched) = watched else { return Ok(None) };
         self.load(key, watched.revision).await?.ok_or_else(|| vanished(key)).map(Some)
     }

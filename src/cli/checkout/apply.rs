@@ -58,11 +58,18 @@ impl Apply {
         Ok(findings.print())
     }
 
-    async fn store(&self, namespace: &str, bundles: Vec<Bundle>, owns_set: bool, findings: &mut Findings) -> Result<()> {
+    async fn store(
+        &self,
+        namespace: &str,
+        bundles: Vec<Bundle>,
+        owns_set: bool,
+        findings: &mut Findings,
+    ) -> Result<()> {
         let (client, mut watches) = (client_for(self.connection.config().await?)?, JoinSet::new());
         let selection = Selection { namespace: Some(namespace.into()), ..Selection::default() };
         let stored = connection::watch::<Bundle>(&client, selection.clone(), &mut watches).await?;
-        let writer = BundleWriter::new(stored.clone(), Lookup::over(connection::watch(&client, selection, &mut watches).await?));
+        let writer =
+            BundleWriter::new(stored.clone(), Lookup::over(connection::watch(&client, selection, &mut watches).await?));
         let storage = writer.storage(&Key::new(namespace, &self.oci_registry_secret)).await?;
 
         let wanted: HashSet<String> = bundles.iter().map(ResourceExt::name_any).collect();

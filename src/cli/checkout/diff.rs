@@ -13,9 +13,9 @@ use super::{Findings, blame, deployment_for, path_of};
 use crate::api::keys::{LOCAL_CLUSTER, LOCAL_NAMESPACE, label};
 use crate::api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, Reason};
 use crate::bundle::Settings;
+use crate::cli::Exit;
 use crate::cli::connection::{Connection, namespace_of, watch};
 use crate::cli::output::{self, BAD, BOLD, BUSY, Format, GOOD, styled};
-use crate::cli::Exit;
 use crate::controllers::settings_of;
 use crate::deploy::{Change, Effect, Identities, Preview};
 use crate::error_handling::{Failure, Result};
@@ -128,7 +128,12 @@ impl Diff {
 }
 
 /// False if the Bundle is not for this cluster.
-async fn compare(preview: &mut Preview, bundle: &Bundle, cluster: &Candidate<'_>, findings: &mut Findings) -> Result<bool> {
+async fn compare(
+    preview: &mut Preview,
+    bundle: &Bundle,
+    cluster: &Candidate<'_>,
+    findings: &mut Findings,
+) -> Result<bool> {
     let Some(deployment) = deployment_for(bundle, cluster, findings)? else { return Ok(false) };
     let files = render::files(&bundle.spec.resources)?;
     preview.deploy(bundle.name_str(), path_of(bundle), &files, deployment.spec.options).await.map(|()| true)

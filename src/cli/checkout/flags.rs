@@ -99,7 +99,8 @@ impl SourceFlags {
             (base.to_owned(), options.to_owned())
         };
         let root_alone = [".".to_owned()];
-        let (bases, options): (_, Vec<_>) = if self.paths.is_empty() { &root_alone } else { &self.paths[..] }.iter().map(split).unzip();
+        let (bases, options): (_, Vec<_>) =
+            if self.paths.is_empty() { &root_alone } else { &self.paths[..] }.iter().map(split).unzip();
         let (root, bases) = paths::rooted(bases)?;
         let (paths, listed) = match repo.filter(|_| self.paths.is_empty()) {
             Some(repo) => (repo.paths.clone(), repo.bundles.clone()),

@@ -8,13 +8,13 @@ use super::flags::{SourceFlags, everywhere};
 use super::stand_in::StandIn;
 use super::{Findings, blame, deployment_for, reads_values_from_cluster, render_offline};
 use crate::api::{Bundle, BundleDeployment, BundleTarget, Reason};
-use crate::cli::output::{self, Format, counted};
 use crate::cli::Exit;
+use crate::cli::output::{self, Format, counted};
 use crate::controllers::bundle_writer::Attachments;
+use crate::deploy;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 use crate::target::{self, Candidate};
-use crate::deploy;
 
 /// Find the errors and warnings that the controller would report, without a cluster
 #[derive(Debug, Args)]
@@ -82,7 +82,11 @@ impl Lint {
                 }
                 Ok(_) => {}
                 Err(failure) if failure.reason == Reason::TemplateFailed && !self.cluster.is_described() => {
-                    findings.warnings.push(unchecked(bundle, "its values depend on the cluster; describe one", failure));
+                    findings.warnings.push(unchecked(
+                        bundle,
+                        "its values depend on the cluster; describe one",
+                        failure,
+                    ));
                 }
                 Err(failure) => findings.failures.push(failure),
             }

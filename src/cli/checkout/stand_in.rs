@@ -70,7 +70,8 @@ impl StandIn {
         match <[Cluster; 1]>::try_from(clusters) {
             Ok([cluster]) => Ok((cluster, of_kind(&objects, "ClusterGroup", &shown)?)),
             Err(clusters) => {
-                let message = format!("{} Clusters match; give exactly one, or pick it with --cluster-name", clusters.len());
+                let message =
+                    format!("{} Clusters match; give exactly one, or pick it with --cluster-name", clusters.len());
                 Err(Failure::new(Reason::SpecInvalid, message).in_file(&shown, None))
             }
         }

@@ -83,7 +83,10 @@ impl Walk<'_> {
             if subject.kind == super::Kind::Cluster {
                 failure.place.cluster.get_or_insert_with(|| subject.key.to_string());
             }
-            let for_any_bundle = identity(&FailureEntry { place: crate::api::Place { bundle: None, ..failure.place.clone() }, ..failure.clone() });
+            let for_any_bundle = identity(&FailureEntry {
+                place: crate::api::Place { bundle: None, ..failure.place.clone() },
+                ..failure.clone()
+            });
             if is_own || !(self.explained.contains(&identity(&failure)) || self.explained.contains(&for_any_bundle)) {
                 self.failure(&failure, subject.poll_every.filter(|_| is_own));
             }
@@ -130,7 +133,8 @@ impl Walk<'_> {
     fn unmet(&self, deployment: &BundleDeployment, wait: WaitReason) -> Vec<Arc<BundleDeployment>> {
         let siblings = || self.survey.deployments.in_namespace(deployment.namespace_str());
         let references = deployment.spec.depends_on.iter().filter(|_| wait == WaitReason::DependencyNotReady);
-        let all = references.flat_map(|reference| dependencies_of(deployment, reference, siblings()).unwrap_or_default());
+        let all =
+            references.flat_map(|reference| dependencies_of(deployment, reference, siblings()).unwrap_or_default());
         all.filter(|dependency| self.survey.standing(dependency).state != BundleState::Ready).collect()
     }
 

@@ -28,10 +28,14 @@ impl std::str::FromStr for Reference {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (kind, name) = text.split_once('/').filter(|(_, name)| !name.is_empty()).ok_or("write it as gitrepo/NAME")?;
+        let (kind, name) =
+            text.split_once('/').filter(|(_, name)| !name.is_empty()).ok_or("write it as gitrepo/NAME")?;
         let kind = kind.to_lowercase();
         let singular = kind.trim_end_matches(".fleet.cattle.io").trim_end_matches('s');
-        Ok(Self { kind: singular.parse().or(Err("the kind is gitrepo, helmop, bundle or cluster"))?, name: name.into() })
+        Ok(Self {
+            kind: singular.parse().or(Err("the kind is gitrepo, helmop, bundle or cluster"))?,
+            name: name.into(),
+        })
     }
 }
 

@@ -119,7 +119,9 @@ impl Status {
         match self.condition.as_ref().map_or(Ok(true), |source| expression::holds(source, "self", &json!(row))) {
             Ok(holds) => Ok(holds),
             Err(ExpressionError::NoValue(_)) => Ok(false),
-            Err(ExpressionError::Invalid(problem)) => Err(Failure::new(Reason::SpecInvalid, problem).context("--where")),
+            Err(ExpressionError::Invalid(problem)) => {
+                Err(Failure::new(Reason::SpecInvalid, problem).context("--where"))
+            }
         }
     }
 
@@ -137,7 +139,8 @@ impl Node {
     fn draw(&self, branch: &str, indent: &str, text: &mut String) {
         *text += &format!("{branch}{}\n", self.text);
         for (index, child) in self.children.iter().enumerate() {
-            let (branch, below) = if index + 1 == self.children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+            let (branch, below) =
+                if index + 1 == self.children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
             child.draw(&format!("{indent}{branch}"), &format!("{indent}{below}"), text);
         }
     }

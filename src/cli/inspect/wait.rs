@@ -82,7 +82,8 @@ impl Wait {
 /// Then no newer commit will arrive.
 fn cannot_fetch(subject: &Subject) -> bool {
     let mut stages = subject.report.failures.iter().filter(|it| !it.tolerated).filter_map(|it| it.condition);
-    subject.kind == Kind::GitRepo && stages.any(|stage| matches!(stage, ConditionType::Accepted | ConditionType::GitPolling))
+    subject.kind == Kind::GitRepo
+        && stages.any(|stage| matches!(stage, ConditionType::Accepted | ConditionType::GitPolling))
 }
 
 fn parse_commit(text: &str) -> Result<String, &'static str> {

@@ -18,7 +18,9 @@ const LEASE: &str = "plimsoll-controller";
 
 /// Run every controller, the webhook and the metrics
 #[derive(Debug, Args)]
-#[command(after_help = "Example:\n  plimsoll controller --kubeconfig admin.yaml --leader-elect=false --log-format text")]
+#[command(
+    after_help = "Example:\n  plimsoll controller --kubeconfig admin.yaml --leader-elect=false --log-format text"
+)]
 pub struct Controller {
     /// Where to take git servers' webhooks
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8081")]

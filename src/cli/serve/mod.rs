@@ -81,7 +81,12 @@ impl Process {
     }
 
     /// Serves the probes beside `work`, until a signal comes or `work` fails.
-    async fn run(&self, vitals: &Arc<Vitals>, election: Option<&Election>, work: impl Future<Output = Result<()>>) -> Result<Exit> {
+    async fn run(
+        &self,
+        vitals: &Arc<Vitals>,
+        election: Option<&Election>,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<Exit> {
         let unheard = |error| Failure::new(Reason::StorageUnavailable, format!("cannot listen for signals: {error}"));
         let mut terminate = signal(SignalKind::terminate()).map_err(unheard)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(unheard)?;
@@ -132,7 +137,8 @@ fn routes(vitals: &Arc<Vitals>) -> Router {
             false => (StatusCode::SERVICE_UNAVAILABLE, "still reading the cluster"),
         }
     };
-    let metrics = move || async move { ([(CONTENT_TYPE, OPEN_METRICS)], blocking::run(move || scraped.scrape()).await) };
+    let metrics =
+        move || async move { ([(CONTENT_TYPE, OPEN_METRICS)], blocking::run(move || scraped.scrape()).await) };
     Router::new().route("/healthz", get("ok")).route("/readyz", get(ready)).route("/metrics", get(metrics))
 }
 

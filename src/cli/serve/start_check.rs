@@ -28,7 +28,7 @@ pub async fn definitions(client: &kube::Client) -> Result<()> {
         });
     }
     let Some(first) = problems.first() else { return Ok(()) };
-    let message = format!("the CRD {}; {ADVICE}", crate::deploy::and_more(first.clone(), problems.len() - 1));
+    let message = format!("the CRD {}; {ADVICE}", crate::deploy::and_more(first, problems.len() - 1));
     Err(Failure::new(Reason::SpecInvalid, message))
 }
 

@@ -7,7 +7,7 @@ CARGO := $(WITH_TOOLS) cargo
 E2E_THREADS ?= 6
 SEEDS ?= 0..200
 
-.PHONY: help tools lint unit e2e test conformance demo dev soak bench
+.PHONY: help tools lint unit e2e test generate conformance demo dev soak bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
@@ -27,6 +27,9 @@ e2e: tools ## Run the end-to-end tests; ONLY=word picks some
 	$(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(ONLY)
 
 test: lint unit e2e ## Run all three
+
+generate: ## Rewrite crds/ and the table in docs/errors.md
+	scripts/generate.sh
 
 conformance: tools ## Compare the binary that `make test` built with recordings of stock Fleet
 	$(WITH_TOOLS) scripts/conformance.sh

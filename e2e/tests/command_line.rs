@@ -9,7 +9,11 @@ use crate::story::{CHART, Story, annotated, map, secret};
 
 fn assert_says(output: &Output, code: i32, words: &[&str]) {
     let all = format!("{}{}", output.stdout, output.stderr);
-    assert!(output.code == Some(code) && words.iter().all(|words| all.contains(words)), "exit {:?}:\n{all}", output.code);
+    assert!(
+        output.code == Some(code) && words.iter().all(|words| all.contains(words)),
+        "exit {:?}:\n{all}",
+        output.code
+    );
     assert!(!all.contains('\x1b'), "colour in a pipe: {all:?}");
 }
 
@@ -26,12 +30,25 @@ async fn status_shows_the_tree_and_picks_out_result_sets() -> Result<()> {
     };
     let story = Story::start(files, json!({"paths": ["*"]})).await?;
     let (world, app) = (&story.world, format!("gitrepo/{}", story.app.name));
-    story.app.until("settle", |app| app["status"]["failureCount"] == 4 && app["status"]["summary"]["ready"] == 2).await?;
+    story
+        .app
+        .until("settle", |app| app["status"]["failureCount"] == 4 && app["status"]["summary"]["ready"] == 2)
+        .await?;
 
     let tree = world.plane.plimsoll(["status", &app]).output().await?;
-    assert_says(&tree, 0, &[&format!("{app}  Stalled  2/4"), "│  └─ fleet-local/local  Ready", "ApplyRejected (tolerated)", "unreadable/fleet.yaml:1"]);
+    assert_says(
+        &tree,
+        0,
+        &[
+            &format!("{app}  Stalled  2/4"),
+            "│  └─ fleet-local/local  Ready",
+            "ApplyRejected (tolerated)",
+            "unreadable/fleet.yaml:1",
+        ],
+    );
     let picked = async |filter: &str| -> Result<Vec<String>> {
-        let report: Value = serde_json::from_str(&world.plane.plimsoll(["status", &app, "-o=json", filter]).stdout().await?)?;
+        let report: Value =
+            serde_json::from_str(&world.plane.plimsoll(["status", &app, "-o=json", filter]).stdout().await?)?;
         Ok(items(&report["results"]).iter().map(|row| text(&row["bundle"]).replace(&world.named(""), "")).collect())
     };
     assert_eq!(picked("--only=ok").await?, ["fine"]);
@@ -76,7 +93,11 @@ async fn diff_shows_what_a_push_would_do_hides_secrets_and_writes_nothing() -> R
         "c/moving.yaml" => map("moving", ""), "c/new.yaml" => map("new", ""),
     };
     let shown = diff(edited.clone())?.output().await?;
-    assert_says(&shown, 1, &["-  value: hello", "+  value: bonjour", "prune ConfigMap", "1 to create, 2 to change, 1 to prune"]);
+    assert_says(
+        &shown,
+        1,
+        &["-  value: hello", "+  value: bonjour", "prune ConfigMap", "1 to create, 2 to change, 1 to prune"],
+    );
     let all = shown.stdout + &diff(edited)?.arg("-o=json").output().await?.stdout;
     assert!(["-token", "b2xkLXRva2Vu", "bmV3LXRva2Vu"].iter().all(|hidden| !all.contains(hidden)), "{all}");
     assert_eq!(story.world.api().list("ConfigMap", &story.world.name, "").await?, before);
@@ -103,7 +124,11 @@ async fn lint_and_render_need_no_cluster_and_name_file_and_line() -> Result<()> 
         "b/fleet.yaml" => "helm: {values: {word: '${ nonesuch 1 }'}}", "b/it.yaml" => greeting("hi"),
     };
     let elsewhere = folder_with([good, broken].concat())?;
-    assert_says(&plimsoll(["lint"]).arg(elsewhere).output().await?, 1, &["a/overlays/edge/more.yaml:2", "nonesuch", "2 errors"]);
+    assert_says(
+        &plimsoll(["lint"]).arg(elsewhere).output().await?,
+        1,
+        &["a/overlays/edge/more.yaml:2", "nonesuch", "2 errors"],
+    );
     assert_says(&run(&["completions", "zsh"]).await?, 0, &["--cluster-label"]);
     Ok(())
 }
@@ -125,7 +150,8 @@ async fn the_controller_says_at_start_what_it_lacks() -> Result<()> {
 #[tokio::test]
 async fn the_metrics_have_fleets_names_and_count_failures_by_reason() -> Result<()> {
     let world = World::with_own_controller(testbed::Launch::default()).await?;
-    let story = Story::on(world, files! {"it.yaml" => greeting("hello")}, json!({"paths": [".", "no\"where*"]})).await?;
+    let story =
+        Story::on(world, files! {"it.yaml" => greeting("hello")}, json!({"paths": [".", "no\"where*"]})).await?;
     story.app.becomes_ready().await?;
     let scrape = async |start: &str, end: &str| {
         let found = || async {
@@ -141,7 +167,8 @@ async fn the_metrics_have_fleets_names_and_count_failures_by_reason() -> Result<
     scrape("plimsoll_push_to_applied_seconds_count", " 1").await?;
     scrape("plimsoll_queue_depth{queue=\"Bundle\"}", " 0").await?;
     story.breaks(files! {"it.yaml" => "kind: ["}, "ManifestInvalid").await?;
-    scrape("plimsoll_failures_total{kind=\"BundleDeployment\",reason=\"ManifestInvalid\",class=\"Terminal\"}", "").await?;
+    scrape("plimsoll_failures_total{kind=\"BundleDeployment\",reason=\"ManifestInvalid\",class=\"Terminal\"}", "")
+        .await?;
     assert_eq!(story.world.controller.get("/healthz").await?, "ok");
     Ok(())
 }

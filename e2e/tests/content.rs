@@ -68,7 +68,8 @@ async fn values_live_in_secrets_and_an_edit_behind_values_from_redeploys() -> Re
 async fn a_values_secret_that_is_gone_or_altered_is_explained_and_a_gitrepo_restores_its_own() -> Result<()> {
     let world = World::start().await?;
     let checkout = folder_with(chart_with(json!({"values": {"word": "hello"}})))?;
-    let apply = || world.plane.plimsoll(["apply", &world.name, "--target-namespace", &world.name]).in_dir(&checkout).stdout();
+    let apply =
+        || world.plane.plimsoll(["apply", &world.name, "--target-namespace", &world.name]).in_dir(&checkout).stdout();
     assert_eq!(apply().await?, format!("bundle/{} created\n", world.name));
     let (bundle, values) = (world.bundle(""), world.in_workspace("Secret", &world.name));
     bundle.becomes_ready().await?;
@@ -118,7 +119,9 @@ async fn content_with_a_wrong_digest_is_never_deployed() -> Result<()> {
 
 #[tokio::test]
 async fn options_that_point_at_nothing_never_give_an_empty_release() -> Result<()> {
-    let story = Story::deployed(files! {"it.yaml" => greeting("raw"), "fleet.yaml" => "kustomize: {dir: nowhere}"}, json!({})).await?;
+    let story =
+        Story::deployed(files! {"it.yaml" => greeting("raw"), "fleet.yaml" => "kustomize: {dir: nowhere}"}, json!({}))
+            .await?;
     assert!(story.world.bundle_deployment("").await?.status().await?["warnings"].to_string().contains("nowhere"));
     story.repo.push(files! {"fleet.yaml" => "helm: {chart: ./absent}"}).await?;
     story.is_described_with("ChartNotFound", "fleet.yaml:1").await?;
@@ -145,8 +148,9 @@ async fn api_errors_in_our_own_bookkeeping_are_retried_and_never_reach_a_status(
     // Each write fails, and then takes effect without an answer, before it succeeds.
     let mut tries = std::collections::HashMap::<_, usize>::new();
     api.intercept(move |request| {
-        let is_bookkeeping = ["/gitrepos/", "/helmops/", "/contents", "/bundledeployments"].iter().any(|it| request.path.contains(it))
-            || request.path.contains("/namespaces/cluster-") && request.path.contains("/secrets");
+        let is_bookkeeping =
+            ["/gitrepos/", "/helmops/", "/contents", "/bundledeployments"].iter().any(|it| request.path.contains(it))
+                || request.path.contains("/namespaces/cluster-") && request.path.contains("/secrets");
         let count = tries.entry((request.method.clone(), request.path.clone())).or_default();
         *count += 1;
         let fault = [Answer::api_status(500, "InternalError").into(), Fault::DropAnswer].into_iter().nth(*count - 1);

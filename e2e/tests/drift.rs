@@ -16,24 +16,34 @@ async fn drifts(story: &Story, words: &str) -> Result<Value> {
 }
 
 async fn edit(story: &Story, object: &Object, kind: &str, patch: Value) -> Result<()> {
-    let args = ["patch", kind, &object.name, "--namespace", &object.namespace, "--type=merge", "--field-manager=night-shift"];
+    let args =
+        ["patch", kind, &object.name, "--namespace", &object.namespace, "--type=merge", "--field-manager=night-shift"];
     story.world.plane.kubectl(args).arg("--patch").arg(patch.to_string()).stdout().await.map(drop)
 }
 
 #[tokio::test]
 async fn drift_names_the_field_and_who_changed_it_but_never_a_secret() -> Result<()> {
-    let files = files! {"it.yaml" => greeting("hello"), "secret.yaml" => secret("login", json!({"token": "from-git-4711"}))};
+    let files =
+        files! {"it.yaml" => greeting("hello"), "secret.yaml" => secret("login", json!({"token": "from-git-4711"}))};
     let story = Story::deployed(files, json!({})).await?;
     let (map, login) = (story.world.object("ConfigMap", "greeting"), story.world.object("Secret", "login"));
 
     edit(&story, &map, "configmap", json!({"data": {"value": "edited"}})).await?;
-    assert!(drifts(&story, "night-shift").await?["status"]["modifiedStatus"][0]["changes"].to_string().contains("data.value"));
+    assert!(
+        drifts(&story, "night-shift").await?["status"]["modifiedStatus"][0]["changes"]
+            .to_string()
+            .contains("data.value")
+    );
     story.app.has("/status/display/state", "Modified").await?;
     edit(&story, &map, "configmap", json!({"data": {"value": "hello"}})).await?;
     story.app.becomes_ready().await?;
 
     edit(&story, &login, "secret", json!({"stringData": {"token": "by-hand-0815"}})).await?;
-    let shown = format!("{} {}", drifts(&story, "data.token").await?, story.app.has("/status/display/state", "Modified").await?);
+    let shown = format!(
+        "{} {}",
+        drifts(&story, "data.token").await?,
+        story.app.has("/status/display/state", "Modified").await?
+    );
     for hidden in ["from-git-4711", "by-hand-0815", "ZnJvbS1naXQtNDcx", "YnktaGFuZC0wODE1"] {
         assert!(!shown.contains(hidden) && !story.world.controller.log().contains(hidden), "{shown}");
     }
@@ -54,7 +64,10 @@ async fn defaults_quantities_injected_fields_and_autoscaled_replicas_are_not_dri
         "volumeMounts": [{"name": "scratch", "mountPath": "/scratch", "readOnly": false}],
     });
     let pod = json!({"containers": [container], "volumes": [{"name": "scratch", "emptyDir": {}}], "tolerations": [], "hostNetwork": false});
-    let web = merged(deployment("web", "ok"), json!({"spec": {"replicas": 1, "template": {"spec": pod}}, "status": {"replicas": 9}}));
+    let web = merged(
+        deployment("web", "ok"),
+        json!({"spec": {"replicas": 1, "template": {"spec": pod}}, "status": {"replicas": 9}}),
+    );
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     let autoscaler = json!({
         "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"},
@@ -78,7 +91,8 @@ async fn defaults_quantities_injected_fields_and_autoscaled_replicas_are_not_dri
     story.app.becomes_ready().await?;
     let history = world.bundle_deployment("").await?.record().await?;
 
-    let (web, webhook) = (world.object("Deployment", "web"), world.object("ValidatingWebhookConfiguration", &world.name));
+    let (web, webhook) =
+        (world.object("Deployment", "web"), world.object("ValidatingWebhookConfiguration", &world.name));
     web.patch(json!({"metadata": {"labels": {"added": "by-another"}}, "spec": {"replicas": 3}})).await?;
     webhook.patch(injected).await?;
     web.has("/status/readyReplicas", 3).await?;
@@ -98,7 +112,8 @@ async fn defaults_quantities_injected_fields_and_autoscaled_replicas_are_not_dri
 
 #[tokio::test]
 async fn correction_restores_only_what_drifted_and_backs_off_from_a_fight() -> Result<()> {
-    let story = Story::deployed(files! {"it.yaml" => greeting("hello")}, json!({"correctDrift": {"enabled": true}})).await?;
+    let story =
+        Story::deployed(files! {"it.yaml" => greeting("hello")}, json!({"correctDrift": {"enabled": true}})).await?;
     let map = story.world.object("ConfigMap", "greeting");
     map.delete().await?;
     map.appears().await?;
@@ -118,13 +133,24 @@ async fn a_custom_resource_is_healthy_unless_a_standard_condition_says_otherwise
     let world = World::start().await?;
     let files = files! {"a.yaml" => widget(&world, "one"), "z.yaml" => widget_kind(&world), "it.yaml" => greeting("a")};
     let options = json!({"defaultNamespace": world.name});
-    let story = Story::on(world, [files, files! {"fleet.yaml" => options}].concat(), json!({"targetNamespace": null})).await?;
+    let story =
+        Story::on(world, [files, files! {"fleet.yaml" => options}].concat(), json!({"targetNamespace": null})).await?;
     let history = story.app.record().await?;
     story.app.becomes_ready().await?;
     let set_conditions = async |conditions: &[(&str, &str)]| {
-        let conditions: Vec<_> = conditions.iter().map(|(kind, status)| json!({"type": kind, "status": status})).collect();
+        let conditions: Vec<_> =
+            conditions.iter().map(|(kind, status)| json!({"type": kind, "status": status})).collect();
         let kind = format!("widgets.{}.example.com", story.world.name);
-        let args = ["patch", &kind, "one", "--namespace", &story.world.name, "--subresource=status", "--type=merge", "--patch"];
+        let args = [
+            "patch",
+            &kind,
+            "one",
+            "--namespace",
+            &story.world.name,
+            "--subresource=status",
+            "--type=merge",
+            "--patch",
+        ];
         story.world.plane.kubectl(args).arg(json!({"status": {"conditions": conditions}}).to_string()).stdout().await
     };
     set_conditions(&[("Failed", "False"), ("Polished", "False")]).await?;
@@ -132,7 +158,12 @@ async fn a_custom_resource_is_healthy_unless_a_standard_condition_says_otherwise
     assert!(history.versions().iter().all(|version| testbed::failures(version).is_empty()));
 
     set_conditions(&[("Ready", "False")]).await?;
-    story.app.until("wait for it", |app| condition(app, "Ready").is_some_and(|it| it.message.to_lowercase().contains("widget"))).await?;
+    story
+        .app
+        .until("wait for it", |app| {
+            condition(app, "Ready").is_some_and(|it| it.message.to_lowercase().contains("widget"))
+        })
+        .await?;
     let ignoring = merged(options, json!({"ignore": {"conditions": [{"type": "Ready", "status": "False"}]}}));
     assert_eq!(text(&story.deploy(files! {"fleet.yaml" => ignoring}).await?["status"]["display"]["state"]), "");
     Ok(())

@@ -35,7 +35,12 @@ async fn explain(reason: Reason) -> Result<()> {
     let about = format!("{}/{}", testbed::text(&stored["kind"]), object.name);
     let why = scene.world.plane.plimsoll(["why", &about, "--namespace", &object.namespace]).output().await?;
     let entry = why.stdout.split("\n\n").find(|entry| entry.starts_with(&format!("{name} (")));
-    ensure!(entry.is_some_and(|it| it.contains(&place) && it.contains("Fix")), "no {place:?} in\n{}{}", why.stdout, why.stderr);
+    ensure!(
+        entry.is_some_and(|it| it.contains(&place) && it.contains("Fix")),
+        "no {place:?} in\n{}{}",
+        why.stdout,
+        why.stderr
+    );
     Ok(())
 }
 
@@ -53,7 +58,8 @@ impl Scene {
                 self.spec(json!({"clientSecretName": here}), &here).await
             }
             Reason::ConfigMapNotFound => {
-                self.options(json!({"helm": {"valuesFrom": [{"configMapKeyRef": {"name": "settings"}}]}}), "/settings").await
+                self.options(json!({"helm": {"valuesFrom": [{"configMapKeyRef": {"name": "settings"}}]}}), "/settings")
+                    .await
             }
             Reason::GitAuthFailed => self.answering(401).spec(from_mock, &address).await,
             Reason::GitRepoNotFound => self.spec(from_mock, &address).await,
@@ -84,7 +90,10 @@ impl Scene {
             Reason::ManifestInvalid => self.files(files! {"app/it.yaml" => "kind: ["}, "app/it.yaml:1").await,
             Reason::ContentTooLarge => self.files(files! {"app/dump.bin" => noise(3 << 20)}, "dump.bin").await,
             Reason::ReleaseTooLarge => {
-                let maps = format!("{{{{ range until 6 }}}}\n---\n{}{{{{ end }}}}", testbed::manifests::config_map("m{{ . }}", "{{ randBytes 200000 }}"));
+                let maps = format!(
+                    "{{{{ range until 6 }}}}\n---\n{}{{{{ end }}}}",
+                    testbed::manifests::config_map("m{{ . }}", "{{ randBytes 200000 }}")
+                );
                 self.files(files! {"app/Chart.yaml" => CHART, "app/templates/it.yaml" => maps}, "path app").await
             }
             Reason::ContentCorrupt => {
@@ -93,13 +102,25 @@ impl Scene {
             }
             Reason::BundleNameConflict => {
                 let same = json!({"name": here});
-                self.files(files! {"app/fleet.yaml" => same, "app/b/fleet.yaml" => same, "app/b/it.yaml" => ""}, "app/b").await
+                self.files(
+                    files! {"app/fleet.yaml" => same, "app/b/fleet.yaml" => same, "app/b/it.yaml" => ""},
+                    "app/b",
+                )
+                .await
             }
             Reason::TemplateFailed => {
-                self.options(json!({"helm": {"values": {"a": "${ .ClusterLabels.absent }"}}}), "cluster fleet-local/local").await
+                self.options(
+                    json!({"helm": {"values": {"a": "${ .ClusterLabels.absent }"}}}),
+                    "cluster fleet-local/local",
+                )
+                .await
             }
             Reason::RenderFailed => {
-                self.files(files! {"app/Chart.yaml" => CHART, "app/templates/it.yaml" => "{{ fail `no` }}"}, "templates/it.yaml:1").await
+                self.files(
+                    files! {"app/Chart.yaml" => CHART, "app/templates/it.yaml" => "{{ fail `no` }}"},
+                    "templates/it.yaml:1",
+                )
+                .await
             }
             Reason::EmptyRender => self.changed(map("a", ""), json!(null), "path app").await,
             Reason::SpecInvalid => self.spec(json!({"helmRepoURLRegex": "("}), "helmRepoURLRegex").await,
@@ -108,9 +129,13 @@ impl Scene {
                 self.world.create("Policy", "strict", json!({"requireServiceAccount": true})).await?;
                 self.spec(json!({}), "serviceAccount").await
             }
-            Reason::DependencyCycle => self.options(json!({"dependsOn": [{"name": format!("{here}-app")}]}), "-app -> ").await,
+            Reason::DependencyCycle => {
+                self.options(json!({"dependsOn": [{"name": format!("{here}-app")}]}), "-app -> ").await
+            }
             Reason::Unsupported => self.options(json!({"imageScans": [{"image": "web"}]}), "app/fleet.yaml:1").await,
-            Reason::NoClustersMatched => self.spec(json!({"targets": [{"clusterName": "absent"}]}), "spec.targets").await,
+            Reason::NoClustersMatched => {
+                self.spec(json!({"targets": [{"clusterName": "absent"}]}), "spec.targets").await
+            }
             Reason::ApplyRejected => self.object(map("Not_A_Name", ""), "/Not_A_Name").await,
             Reason::Forbidden => self.spec(json!({"serviceAccount": "absent"}), "/absent").await,
             Reason::ImmutableField => self.changed(job("seed", "ok"), job("seed", "ok:2"), "/seed").await,
@@ -118,7 +143,9 @@ impl Scene {
                 self.world.apply(map("theirs", "")).await?;
                 self.object(map("theirs", ""), "/theirs").await
             }
-            Reason::ApiUnavailable => self.refused_by_proxy(500, "InternalError").await.map(|app| (app, "/greeting".into())),
+            Reason::ApiUnavailable => {
+                self.refused_by_proxy(500, "InternalError").await.map(|app| (app, "/greeting".into()))
+            }
             Reason::Conflict => return self.conflict().await.map(|()| None),
             Reason::KindNotFound => self.object(widget(&self.world, "one"), "Widget").await,
             Reason::NamespaceNotFound => {
@@ -132,14 +159,19 @@ impl Scene {
                 self.object(map("a", ""), "/a").await
             }
             Reason::NamespaceTerminating => {
-                self.world.apply(merged(map("anchor", ""), json!({"metadata": {"finalizers": ["example.com/hold"]}}))).await?;
+                self.world
+                    .apply(merged(map("anchor", ""), json!({"metadata": {"finalizers": ["example.com/hold"]}})))
+                    .await?;
                 self.world.object("Namespace", &here).delete().await?;
                 self.object(map("a", ""), &here).await
             }
             Reason::ClusterUnreachable => {
                 self.move_to_own_workspace().await?;
                 self.mock.go_down().await;
-                Ok((self.world.add_cluster("far", json!({}), &self.world.plane.kubeconfig_at(&self.mock.url())).await?, "/far".into()))
+                Ok((
+                    self.world.add_cluster("far", json!({}), &self.world.plane.kubeconfig_at(&self.mock.url())).await?,
+                    "/far".into(),
+                ))
             }
             Reason::JobFailed => self.object(job("seed", "exit-1"), "/seed").await,
             Reason::WorkloadFailed => self.object(deployment("web", "crash-loop"), "/web").await,
@@ -154,7 +186,8 @@ impl Scene {
             Reason::AgentReported => self.stock_agent(jiff::Timestamp::now()).await,
             Reason::AgentSilent => self.stock_agent(jiff::Timestamp::UNIX_EPOCH).await,
             Reason::StorageUnavailable => {
-                self.world = World::with_own_controller(Launch::default().flag("--cache-dir", "/dev/null/cache")).await?;
+                self.world =
+                    World::with_own_controller(Launch::default().flag("--cache-dir", "/dev/null/cache")).await?;
                 self.spec(json!({}), "cache").await
             }
         };
@@ -201,7 +234,8 @@ impl Scene {
 
     async fn registry(&self, options: Value) -> Result<Provoked> {
         self.world.create_secret(&self.world.name, "Opaque", json!({"basicHTTP": "true"})).await?;
-        self.start(files! {"app/fleet.yaml" => options}, json!({"helmSecretName": self.world.name}), "app/fleet.yaml:1").await
+        self.start(files! {"app/fleet.yaml" => options}, json!({"helmSecretName": self.world.name}), "app/fleet.yaml:1")
+            .await
     }
 
     async fn missing_artifact(&self) -> Result<Provoked> {
@@ -222,14 +256,17 @@ impl Scene {
 
     async fn refused_by_proxy(&mut self, code: u16, reason: &'static str) -> Result<Object> {
         self.mock = ControlPlane::shared().await?.proxy().await?;
-        self.mock.intercept(move |it| it.path.ends_with("/configmaps/greeting").then(|| Answer::api_status(code, reason).into()));
+        self.mock.intercept(move |it| {
+            it.path.ends_with("/configmaps/greeting").then(|| Answer::api_status(code, reason).into())
+        });
         self.world = World::with_own_controller(Launch::default().through(&self.mock)).await?;
         Ok(self.spec(json!({}), "").await?.0)
     }
 
     async fn conflict(&mut self) -> Result<()> {
         let app = self.refused_by_proxy(409, "Conflict").await?;
-        let is_counted = || async { Ok(self.world.controller.get("/metrics").await?.contains("reason=\"Conflict\"").then_some(())) };
+        let is_counted =
+            || async { Ok(self.world.controller.get("/metrics").await?.contains("reason=\"Conflict\"").then_some(())) };
         eventually("a conflict to be counted", is_counted).await?;
         ensure!(failures(&app.get().await?).is_empty());
         Ok(())

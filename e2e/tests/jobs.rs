@@ -15,14 +15,18 @@ fn runs(jobs: &History) -> usize {
 }
 
 async fn no_job_is_left(world: &World) -> Result<()> {
-    eventually("the Jobs to expire", || async { Ok((world.api().count("Job", &world.name).await? == 0).then_some(())) }).await
+    eventually("the Jobs to expire", || async { Ok((world.api().count("Job", &world.name).await? == 0).then_some(())) })
+        .await
 }
 
 #[tokio::test]
 async fn a_job_that_expires_at_once_gives_its_true_result_every_time() -> Result<()> {
     let world = World::start().await?;
     let jobs = world.api().record("Job", &world.name, "").await?;
-    let deployments = world.api().record("BundleDeployment", "", &format!("labelSelector=fleet.cattle.io/repo-name%3D{}", world.name)).await?;
+    let deployments = world
+        .api()
+        .record("BundleDeployment", "", &format!("labelSelector=fleet.cattle.io/repo-name%3D{}", world.name))
+        .await?;
     let names = |outcome: &'static str| (0..ROUNDS).map(move |round| format!("{outcome}-{round:02}"));
     let folder = |name: String| -> Files {
         let image = if name.starts_with("good") { "ok" } else { "exit-1" };
@@ -31,7 +35,8 @@ async fn a_job_that_expires_at_once_gives_its_true_result_every_time() -> Result
             format!("{name}/next.yaml") => in_wave(map(&name, ""), 1),
         }
     };
-    let story = Story::on(world, names("good").chain(names("bad")).flat_map(folder).collect(), json!({"paths": ["*"]})).await?;
+    let story =
+        Story::on(world, names("good").chain(names("bad")).flat_map(folder).collect(), json!({"paths": ["*"]})).await?;
     for name in names("good") {
         story.world.bundle(&name).becomes_ready().await?;
     }

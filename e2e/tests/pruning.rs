@@ -108,16 +108,23 @@ async fn nothing_is_uninstalled_while_the_deployment_only_seems_to_be_gone() -> 
     let uid = story.world.object("ConfigMap", "greeting").uid().await?;
 
     let empty = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "BundleDeploymentList", "metadata": {"resourceVersion": "1"}, "items": []});
-    api.intercept(move |request| match (request.path.ends_with("v1alpha1/bundledeployments"), request.query.contains("watch=true")) {
-        (true, false) => Some(Answer::status(200).header("content-type", "application/json").body(empty.to_string()).into()),
-        (true, true) => Some(Answer::api_status(500, "InternalError").into()),
-        // Its own answer would put the deployment back into the controller's cache.
-        (false, _) => request.path.contains("/bundledeployments").then(|| Answer::api_status(500, "InternalError").into()),
+    api.intercept(move |request| {
+        match (request.path.ends_with("v1alpha1/bundledeployments"), request.query.contains("watch=true")) {
+            (true, false) => {
+                Some(Answer::status(200).header("content-type", "application/json").body(empty.to_string()).into())
+            }
+            (true, true) => Some(Answer::api_status(500, "InternalError").into()),
+            // Its own answer would put the deployment back into the controller's cache.
+            (false, _) => {
+                request.path.contains("/bundledeployments").then(|| Answer::api_status(500, "InternalError").into())
+            }
+        }
     });
     let earlier = api.requests().len();
     story.world.controller.restart().await?;
     let own = format!("/bundledeployments/{}", story.world.name);
-    let has_asked_twice = || api.requests()[earlier..].iter().filter(|it| it.method == "GET" && it.path.ends_with(&own)).count() > 1;
+    let has_asked_twice =
+        || api.requests()[earlier..].iter().filter(|it| it.method == "GET" && it.path.ends_with(&own)).count() > 1;
     testbed::eventually("a live read", || async { Ok(has_asked_twice().then_some(())) }).await?;
     api.heal();
     story.world.controller.restart().await?;
@@ -194,8 +201,10 @@ async fn keep_resources_leaves_the_objects_and_delete_namespace_takes_the_namesp
 async fn what_only_a_plain_write_takes_still_deploys_with_a_warning() -> Result<()> {
     let story = Story::deployed(files! {"web.yaml" => deployment("web", "ok")}, json!({})).await?;
     let uid = story.world.object("Deployment", "web").uid().await?;
-    let mut web = merged(deployment("web", "ok"), json!({"spec": {"strategy": {"type": "Recreate"}, "colour": "blue"}}));
-    web["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
+    let mut web =
+        merged(deployment("web", "ok"), json!({"spec": {"strategy": {"type": "Recreate"}, "colour": "blue"}}));
+    web["spec"]["template"]["spec"]["containers"][0]["env"] =
+        json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
     story.deploy(files! {"web.yaml" => web}).await?;
     let deployed: Value = story.world.bundle_deployment("").await?.get().await?;
     assert!(deployed["status"]["warnings"].to_string().contains("without server-side apply"), "{deployed:#}");

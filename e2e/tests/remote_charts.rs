@@ -52,7 +52,12 @@ async fn the_helm_secret_is_explained_and_goes_only_to_the_urls_that_the_regex_n
     story.world.create_secret(&name, "Opaque", login(Gitea::PASSWORD)).await?;
     story.app.becomes_ready().await?;
 
-    story.breaks(files! {"other/fleet.yaml" => json!({"helm": {"repo": stranger.url(), "chart": "web"}})}, "ChartNotFound").await?;
+    story
+        .breaks(
+            files! {"other/fleet.yaml" => json!({"helm": {"repo": stranger.url(), "chart": "web"}})},
+            "ChartNotFound",
+        )
+        .await?;
     let requests = stranger.requests();
     assert!(!requests.is_empty() && requests.iter().all(|request| request.header("authorization").is_none()));
     Ok(())
@@ -76,7 +81,18 @@ async fn a_private_oci_dependency_follows_the_same_rule_as_a_chart() -> Result<(
     assert_eq!(story.world.greeting().await?, "nested 1.0.0");
 
     let direct = json!({"helm": {"repo": format!("{registry}/web"), "values": {"word": "direct"}}});
-    story.app.becomes_ready_at(&story.repo.commit([testbed::Change::remove("Chart.yaml"), testbed::Change::write("fleet.yaml", direct.to_string())]).await?).await?;
+    story
+        .app
+        .becomes_ready_at(
+            &story
+                .repo
+                .commit([
+                    testbed::Change::remove("Chart.yaml"),
+                    testbed::Change::write("fleet.yaml", direct.to_string()),
+                ])
+                .await?,
+        )
+        .await?;
     assert_eq!(story.world.greeting().await?, "direct 1.0.0");
     Ok(())
 }
@@ -85,7 +101,11 @@ async fn a_private_oci_dependency_follows_the_same_rule_as_a_chart() -> Result<(
 async fn a_chart_comes_from_an_archive_url_or_from_git() -> Result<()> {
     let (world, server) = (World::start().await?, Server::mock().await?);
     server.put("/web-2.0.0.tgz", std::fs::read(web_chart("2.0.0").await?)?);
-    let charts = world.repo_with(files! {"charts/web/Chart.yaml" => CHART, "charts/web/templates/it.yaml" => testbed::greeting("from git")}).await?;
+    let charts = world
+        .repo_with(
+            files! {"charts/web/Chart.yaml" => CHART, "charts/web/templates/it.yaml" => testbed::greeting("from git")},
+        )
+        .await?;
     let from = |chart: String| files! {"fleet.yaml" => json!({"helm": {"chart": chart}})};
     let story = Story::on(world, from(format!("{}/web-2.0.0.tgz", server.url())), json!({})).await?;
     story.app.becomes_ready().await?;

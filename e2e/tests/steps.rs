@@ -18,7 +18,10 @@ async fn a_failed_step_fails_the_deployment_and_the_later_ones_are_skipped_by_na
     let failure = story.is_described_with("JobFailed", "kubectl logs").await?;
     assert!(failure.message.contains("main") && failure.message.contains('3'), "{failure:?}");
     let steps = story.steps("").await?;
-    assert_eq!(steps[2..], ["wave--1=Failed", "wave-0=Skipped", "prune=Skipped", "post-hooks=Skipped", "health=Skipped"]);
+    assert_eq!(
+        steps[2..],
+        ["wave--1=Failed", "wave-0=Skipped", "prune=Skipped", "post-hooks=Skipped", "health=Skipped"]
+    );
     let deployed = story.world.bundle_deployment("").await?.get().await?;
     assert!(items(&deployed["status"]["steps"])[3..].iter().all(|step| text(&step["message"]).contains("wave--1")));
     assert_eq!(condition(&deployed, "Stalled").unwrap().reason, "JobFailed");
@@ -35,7 +38,8 @@ async fn a_failing_side_or_init_container_fails_its_workload_by_name() -> Result
     let with = |field: &str, name: &str, image: &str| {
         let mut web = deployment(name, "ok");
         let list = &mut web["spec"]["template"]["spec"][field];
-        *list = items(list).iter().cloned().chain([json!({"name": format!("{name}-helper"), "image": image})]).collect();
+        *list =
+            items(list).iter().cloned().chain([json!({"name": format!("{name}-helper"), "image": image})]).collect();
         web
     };
     let files = files! {
@@ -47,7 +51,9 @@ async fn a_failing_side_or_init_container_fails_its_workload_by_name() -> Result
     for words in ["side-helper", "init-helper", "pull-error"] {
         story.is_described_with("WorkloadFailed", words).await?;
     }
-    story.deploy(["side", "init", "pull"].map(|it| (format!("{it}.yaml"), deployment(it, "ok").to_string())).into()).await?;
+    story
+        .deploy(["side", "init", "pull"].map(|it| (format!("{it}.yaml"), deployment(it, "ok").to_string())).into())
+        .await?;
     Ok(())
 }
 
@@ -71,8 +77,10 @@ async fn a_wave_waits_for_the_one_before_times_out_and_still_recovers() -> Resul
 #[tokio::test]
 async fn hooks_run_in_order_of_weight_around_each_revision_and_at_uninstall() -> Result<()> {
     let world = World::start().await?;
-    let (jobs, maps) = (world.api().record("Job", &world.name, "").await?, world.api().record("ConfigMap", &world.name, "").await?);
-    let weighted = |name, weight| annotated(as_hook(job(name, "ok"), "pre-install,pre-upgrade"), "helm.sh/hook-weight", weight);
+    let (jobs, maps) =
+        (world.api().record("Job", &world.name, "").await?, world.api().record("ConfigMap", &world.name, "").await?);
+    let weighted =
+        |name, weight| annotated(as_hook(job(name, "ok"), "pre-install,pre-upgrade"), "helm.sh/hook-weight", weight);
     let files = files! {
         "a.yaml" => weighted("second", 5),
         "b.yaml" => annotated(weighted("first", -5), "helm.sh/hook-delete-policy", "hook-succeeded"),
@@ -94,10 +102,17 @@ async fn hooks_run_in_order_of_weight_around_each_revision_and_at_uninstall() ->
     let mut seen = std::collections::HashSet::new();
     let firsts = changes.iter().filter_map(|change| {
         let (metadata, is_map) = (&change.object["metadata"], change.object["kind"] == "ConfigMap");
-        let label = if is_map && change.deleted { "gone" } else { change.object["data"]["value"].as_str().unwrap_or(text(&metadata["name"])) };
+        let label = if is_map && change.deleted {
+            "gone"
+        } else {
+            change.object["data"]["value"].as_str().unwrap_or(text(&metadata["name"]))
+        };
         (label != "kube-root-ca.crt" && seen.insert((text(&metadata["uid"]), label))).then_some(label)
     });
-    assert_eq!(firsts.collect::<Vec<_>>(), ["first", "second", "one", "first", "second", "two", "after", "farewell", "gone"]);
+    assert_eq!(
+        firsts.collect::<Vec<_>>(),
+        ["first", "second", "one", "first", "second", "two", "after", "farewell", "gone"]
+    );
     Ok(())
 }
 

@@ -61,7 +61,8 @@ impl Story {
 
 /// Waits for a failure that says `words`, and checks that `kubectl describe` shows it.
 pub async fn is_described_with(object: &Object, reason: &str, words: &str) -> Result<Failure> {
-    let says = |it: &Value| testbed::failures(it).into_iter().find(|it| it.reason == reason && it.message.contains(words));
+    let says =
+        |it: &Value| testbed::failures(it).into_iter().find(|it| it.reason == reason && it.message.contains(words));
     let failure = object.shows(&format!("fail with {reason}, saying {words:?}"), says).await?;
     object.fails_with(reason).await?;
     let described = object.describe().await?;
@@ -132,9 +133,7 @@ pub fn noise(bytes: usize) -> String {
 
 /// Refuses to delete the world's ConfigMaps until the returned binding is deleted.
 pub async fn refuse_deletions(world: &World) -> Result<Object> {
-    let of_kind = |kind: &str, spec: Value| {
-        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": world.name}, "spec": spec})
-    };
+    let of_kind = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": world.name}, "spec": spec});
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["configmaps"]});
     let validation = json!({"expression": "false", "message": "frozen for the audit"});
     let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
@@ -144,7 +143,8 @@ pub async fn refuse_deletions(world: &World) -> Result<Object> {
     world.plane.apply(of_kind("ValidatingAdmissionPolicy", policy)).await?;
     let binding = world.plane.apply(of_kind("ValidatingAdmissionPolicyBinding", binding)).await?;
     let probe = ["delete", "configmap", "probe", "--dry-run=server", "--namespace", &world.name];
-    let is_in_force = || async { Ok(world.plane.kubectl(probe).output().await?.stderr.contains("frozen").then_some(())) };
+    let is_in_force =
+        || async { Ok(world.plane.kubectl(probe).output().await?.stderr.contains("frozen").then_some(())) };
     testbed::eventually("the policy to be in force", is_in_force).await?;
     Ok(binding)
 }

@@ -48,7 +48,8 @@ async fn a_release_of_helms_is_adopted_unchanged_and_its_history_goes_on(#[case]
 #[tokio::test]
 async fn an_upgrade_that_helm_left_pending_is_taken_forward() -> Result<()> {
     let world = World::start().await?;
-    let helm = |verb, files| anyhow::Ok(world.plane.helm([verb, "shop", "--namespace", &world.name]).arg(folder_with(files)?));
+    let helm =
+        |verb, files| anyhow::Ok(world.plane.helm([verb, "shop", "--namespace", &world.name]).arg(folder_with(files)?));
     helm("install", chart(json!({})))?.stdout().await?;
     let stuck = [chart(json!({})), files! {"templates/slow.yaml" => deployment("slow", "hold")}].concat();
     let slow = world.object("Deployment", "slow");

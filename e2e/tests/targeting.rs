@@ -17,7 +17,10 @@ async fn fleet(clusters: &[(&str, Value)]) -> Result<World> {
 
 fn chart(world: &World, clusters: &[&str], options: Value) -> Files {
     let own = |name: &&str| json!({"name": name, "clusterName": name, "namespace": world.named(name)});
-    let options = testbed::manifests::merged(options, json!({"targetCustomizations": clusters.iter().map(own).collect::<Vec<_>>()}));
+    let options = testbed::manifests::merged(
+        options,
+        json!({"targetCustomizations": clusters.iter().map(own).collect::<Vec<_>>()}),
+    );
     files! {"Chart.yaml" => CHART, "templates/it.yaml" => greeting("{{ .Values.word }}"), "fleet.yaml" => options}
 }
 
@@ -46,9 +49,14 @@ async fn a_template_fails_only_for_the_cluster_that_lacks_its_label_and_render_g
     story.app.becomes_ready().await?;
     assert_eq!(greeting_on(world, "b").get().await?["data"]["value"], "south");
 
-    let cluster = world.plane.kubectl(["get", "clusters.fleet.cattle.io", "b", "-o=yaml", "-n", &world.workspace]).stdout().await?;
+    let cluster = world
+        .plane
+        .kubectl(["get", "clusters.fleet.cattle.io", "b", "-o=yaml", "-n", &world.workspace])
+        .stdout()
+        .await?;
     let file = folder_with([("cluster.yaml", cluster)])?.join("cluster.yaml");
-    let render = testbed::plimsoll(["render", &world.name, "--show=deployments", "-o=json", "--cluster-file"]).arg(file);
+    let render =
+        testbed::plimsoll(["render", &world.name, "--show=deployments", "-o=json", "--cluster-file"]).arg(file);
     let rendered: Value = serde_json::from_str(&render.in_dir(folder_with(files)?).stdout().await?)?;
     let deployed = world.bundle_deployment_on("b", "").await?.get().await?;
     assert_eq!(text(&rendered["items"][0]["spec"]["deploymentID"]), deployed["spec"]["deploymentID"]);
@@ -92,7 +100,9 @@ async fn a_false_assertion_holds_a_rollout_and_its_content_while_a_tolerated_one
     let content = world.object("Content", text(&deployed["metadata"]["labels"]["fleet.cattle.io/content-name"]));
 
     story.breaks(version(world, "rude", false), "AssertionFailed").await?;
-    let names_the_hold = |it: &Value| condition(it, "Ready").is_some_and(|it| it.message.contains("first") && it.message.contains("canary"));
+    let names_the_hold = |it: &Value| {
+        condition(it, "Ready").is_some_and(|it| it.message.contains("first") && it.message.contains("canary"))
+    };
     world.bundle("").until("name the hold", names_the_hold).await?;
     let status = world.plane.plimsoll(["status", "-n", &world.workspace]).stdout().await?;
     assert!(status.contains("rollout: first 0/1, others 0/1"), "{status}");
@@ -121,7 +131,11 @@ async fn a_failure_on_a_hundred_clusters_keeps_the_status_small_and_the_counts_e
     }
     for object in [&story.app, &world.bundle("")] {
         let status = object.has("/status/failureCount", 100).await?["status"].take();
-        assert!(status["summary"]["errApplied"] == 100 && status.to_string().len() < 100_000, "{}", status.to_string().len());
+        assert!(
+            status["summary"]["errApplied"] == 100 && status.to_string().len() < 100_000,
+            "{}",
+            status.to_string().len()
+        );
     }
     let cli = async |args: &[&str]| -> Result<Value> {
         let output = world.plane.plimsoll(args).args(["-o=json", "-n", &world.workspace]).output().await?;
@@ -145,7 +159,10 @@ async fn an_unreachable_cluster_slows_no_other_and_catches_up() -> Result<()> {
 
     link.go_down().await;
     far.fails_with("ClusterUnreachable").await?;
-    assert_eq!(failures(&story.app.until("say so", |app| !failures(app).is_empty()).await?)[0].reason, "ClusterUnreachable");
+    assert_eq!(
+        failures(&story.app.until("say so", |app| !failures(app).is_empty()).await?)[0].reason,
+        "ClusterUnreachable"
+    );
     link.heal();
     link.come_up().await?;
     story.app.becomes_ready().await.map(drop)
@@ -164,7 +181,9 @@ async fn a_schedule_holds_changes_until_its_window_opens() -> Result<()> {
     story.world.bundle_deployment_on("a", "").await?.has("/spec/offSchedule", true).await?;
 
     let commit = story.repo.push(files! {"it.yaml" => greeting("two")}).await?;
-    let is_held = |app: &Value| app["status"]["commit"] == commit && condition(app, "Ready").is_some_and(|it| it.reason == "Paused");
+    let is_held = |app: &Value| {
+        app["status"]["commit"] == commit && condition(app, "Ready").is_some_and(|it| it.reason == "Paused")
+    };
     story.app.until("be held", is_held).await?;
     assert_eq!(story.world.greeting().await?, "one");
     // This window opened before anyone looked, as it has after a restart.
@@ -178,13 +197,18 @@ async fn a_schedule_holds_changes_until_its_window_opens() -> Result<()> {
 async fn a_mapping_reaches_another_namespaces_clusters_and_resources_are_copied_downstream() -> Result<()> {
     let owner = fleet(&[("a", json!({}))]).await?;
     let world = fleet(&[]).await?;
-    let original = world.apply(testbed::manifests::merged(map("shared", "one"), json!({"metadata": {"namespace": world.workspace}}))).await?;
+    let original = world
+        .apply(testbed::manifests::merged(map("shared", "one"), json!({"metadata": {"namespace": world.workspace}})))
+        .await?;
     let options = json!({"downstreamResources": [{"kind": "ConfigMap", "name": "shared"}]});
     let story = Story::on(world, files! {"it.yaml" => greeting("hi"), "fleet.yaml" => options}, json!({})).await?;
     story.app.has_condition("Degraded", "True").await?;
 
     let theirs = json!({"matchLabels": {"kubernetes.io/metadata.name": owner.workspace}});
-    let mapping = story.world.create("BundleNamespaceMapping", "out", json!({"bundleSelector": {}, "namespaceSelector": theirs})).await?;
+    let mapping = story
+        .world
+        .create("BundleNamespaceMapping", "out", json!({"bundleSelector": {}, "namespaceSelector": theirs}))
+        .await?;
     let copy = story.world.object("ConfigMap", "shared");
     copy.has("/data/value", "one").await?;
     original.patch(json!({"data": {"value": "two"}})).await?;

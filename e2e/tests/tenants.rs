@@ -9,9 +9,11 @@ use crate::story::{CHART, Story, is_described_with, map, secret};
 
 /// An account named as the world, which may do `verbs` to ConfigMaps, and anything to Secrets, in its namespace.
 async fn grant(world: &World, verbs: Value) -> Result<()> {
-    let named = |version: &str, kind: &str| json!({"apiVersion": version, "kind": kind, "metadata": {"name": world.name}});
+    let named =
+        |version: &str, kind: &str| json!({"apiVersion": version, "kind": kind, "metadata": {"name": world.name}});
     let rbac = |kind| named("rbac.authorization.k8s.io/v1", kind);
-    let rules = [("configmaps", verbs), ("secrets", json!(["*"]))].map(|(kind, verbs)| json!({"apiGroups": [""], "resources": [kind], "verbs": verbs}));
+    let rules = [("configmaps", verbs), ("secrets", json!(["*"]))]
+        .map(|(kind, verbs)| json!({"apiGroups": [""], "resources": [kind], "verbs": verbs}));
     let binding = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": world.name},
         "subjects": [{"kind": "ServiceAccount", "name": world.name, "namespace": SYSTEM_NAMESPACE}],
@@ -30,14 +32,19 @@ async fn values_lookup_applying_and_pruning_all_act_as_the_service_account() -> 
     let files = files! {"Chart.yaml" => CHART, "templates/it.yaml" => greeting("{{ .Values.word }}"), "templates/old.yaml" => map("old", "")};
     let spec = json!({"serviceAccount": world.name, "targetNamespace": null});
     let options = |helm: Value| files! {"fleet.yaml" => json!({"defaultNamespace": world.name, "helm": helm})};
-    let (plain, reading) = (options(json!({})), options(json!({"valuesFrom": [{"secretKeyRef": {"name": private, "namespace": world.workspace}}]})));
+    let (plain, reading) = (
+        options(json!({})),
+        options(json!({"valuesFrom": [{"secretKeyRef": {"name": private, "namespace": world.workspace}}]})),
+    );
     let story = Story::on(world, [files, plain.clone()].concat(), spec).await?;
     story.app.becomes_ready().await?;
 
     assert!(story.breaks(reading, "Forbidden").await?.message.contains(&private));
     let looking = format!("{{{{ lookup `v1` `Secret` `fleet-local` `{private}` | toJson | b64enc }}}}");
     story.repo.push([plain, files! {"templates/it.yaml" => greeting(&looking)}].concat()).await?;
-    let about_lookup = |app: &Value| testbed::failures(app).iter().any(|it| it.message.contains("lookup") && it.message.contains("forbidden"));
+    let about_lookup = |app: &Value| {
+        testbed::failures(app).iter().any(|it| it.message.contains("lookup") && it.message.contains("forbidden"))
+    };
     story.app.until("be refused the lookup", about_lookup).await?;
     assert_eq!(story.world.greeting().await?, "");
 
@@ -67,12 +74,19 @@ async fn nothing_in_a_repository_reads_the_controllers_files() -> Result<()> {
         "dependency/Chart.yaml" => format!("{CHART}dependencies: [{{name: web, version: 1.0.0, repository: 'file://{outside}'}}]"),
     };
     let repo = world.repo_with(files).await?;
-    repo.commit([Change::symlink("link/it.yaml", format!("{outside}/it.yaml")), Change::symlink("fine/it.yaml", "../inside/it.txt")]).await?;
+    repo.commit([
+        Change::symlink("link/it.yaml", format!("{outside}/it.yaml")),
+        Change::symlink("fine/it.yaml", "../inside/it.txt"),
+    ])
+    .await?;
     let refused = ["chart", "values", "kustomize", "schema", "dependency", "link"];
     let paths = [&refused[..], &["fine"]].concat();
     let app = world.create_gitrepo(&repo, json!({"paths": paths})).await?;
     for folder in refused {
-        app.until(&format!("refuse {folder}"), |app| testbed::failures(app).iter().any(|it| it.path.starts_with(folder))).await?;
+        app.until(&format!("refuse {folder}"), |app| {
+            testbed::failures(app).iter().any(|it| it.path.starts_with(folder))
+        })
+        .await?;
     }
     world.bundle("fine").becomes_ready().await?;
     assert_eq!(world.config_maps().await?, ["linked"]);
@@ -82,7 +96,10 @@ async fn nothing_in_a_repository_reads_the_controllers_files() -> Result<()> {
 #[tokio::test]
 async fn no_password_or_secret_data_reaches_a_status_an_event_a_metric_or_the_log() -> Result<()> {
     let world = World::start().await?;
-    let refused = merged(secret("bad", json!({".dockerconfigjson": "planted-in-a-secret"})), json!({"type": "kubernetes.io/dockerconfigjson"}));
+    let refused = merged(
+        secret("bad", json!({".dockerconfigjson": "planted-in-a-secret"})),
+        json!({"type": "kubernetes.io/dockerconfigjson"}),
+    );
     let mistyped = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "odd"}, "data": {"key": ["planted-in-a-list"]}});
     let files = files! {
         "a/it.yaml" => refused,
@@ -91,7 +108,8 @@ async fn no_password_or_secret_data_reaches_a_status_an_event_a_metric_or_the_lo
     };
     let repo = world.private_repo_with(files).await?;
     let app = world.create_gitrepo(&repo, json!({"repo": repo.url_with_password(), "paths": ["*"]})).await?;
-    let mut shown = app.until("list three failures", |app| app["status"]["failureCount"] == 3).await?["status"].to_string();
+    let mut shown =
+        app.until("list three failures", |app| app["status"]["failureCount"] == 3).await?["status"].to_string();
     app.patch_spec(json!({"branch": "absent"})).await?;
     app.fails_with("RevisionNotFound").await?;
     app.has_event("RevisionNotFound").await?;
@@ -111,7 +129,8 @@ async fn policies_are_watched_hold_for_every_kind_and_never_block_a_deletion() -
     let world = &story.world;
     story.app.becomes_ready().await?;
 
-    let restriction = world.create("GitRepoRestriction", "hosts", json!({"allowedRepoPatterns": ["^https://git.example/"]})).await?;
+    let restriction =
+        world.create("GitRepoRestriction", "hosts", json!({"allowedRepoPatterns": ["^https://git.example/"]})).await?;
     story.is_described_with("PolicyViolation", "allowedRepoPatterns").await?;
     restriction.delete().await?;
     story.app.becomes_ready().await?;
@@ -119,7 +138,8 @@ async fn policies_are_watched_hold_for_every_kind_and_never_block_a_deletion() -
     world.create("Policy", "accounts", json!({"requireServiceAccount": true})).await?;
     let helm = json!({"repo": world.gitea.url(), "chart": "web"});
     let op = world.create("HelmOp", "op", json!({"spec": {"helm": helm}})).await?;
-    let bundle = world.create("Bundle", "by-hand", json!({"spec": {"resources": [{"content": greeting("x")}]}})).await?;
+    let bundle =
+        world.create("Bundle", "by-hand", json!({"spec": {"resources": [{"content": greeting("x")}]}})).await?;
     for object in [&story.app, &op, &bundle] {
         is_described_with(object, "PolicyViolation", "serviceAccount").await?;
     }

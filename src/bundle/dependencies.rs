@@ -16,8 +16,10 @@ use crate::yaml::{self, Lines};
 
 const SUBCHARTS: &str = "charts";
 const MAX_METADATA_BYTES: u64 = 1 << 20;
-/// Downloads and local charts together, at all depths. It also ends a loop of `file://` dependencies.
+/// Downloads and local charts together, at all depths.
 const MAX_DEPENDENCIES: usize = 200;
+/// Ends a loop of `file://` dependencies.
+const MAX_NESTING: usize = 10;
 const MAX_LOCAL_FILES: usize = 100_000;
 
 pub(super) struct Dependencies<'a> {
@@ -36,6 +38,7 @@ pub(super) struct Update {
 /// What one chart's dependencies may still take.
 struct Budget {
     charts: usize,
+    nesting: usize,
     files: usize,
     bytes: u64,
 }
@@ -44,7 +47,12 @@ impl Dependencies<'_> {
     pub fn update(&self, chart: &str) -> Result<Update> {
         self.update_within(
             chart,
-            &mut Budget { charts: MAX_DEPENDENCIES, files: MAX_LOCAL_FILES, bytes: MAX_FILES_BYTES },
+            &mut Budget {
+                charts: MAX_DEPENDENCIES,
+                nesting: MAX_NESTING,
+                files: MAX_LOCAL_FILES,
+                bytes: MAX_FILES_BYTES,
+            },
         )
     }
 
@@ -132,7 +140,9 @@ impl Dependencies<'_> {
         let ignored = read(self.tree, &folder, ".helmignore", MAX_METADATA_BYTES).unwrap_or_default();
         let mut files = Files::new();
         self.gather(&folder, "", &HelmIgnore::parse(&String::from_utf8_lossy(&ignored)), &mut files, budget)?;
+        budget.nesting = budget.nesting.checked_sub(1).ok_or_else(too_many)?;
         let update = self.update_within(&folder, budget)?;
+        budget.nesting += 1;
         files.retain(|name, _| !update.outdated.contains(name));
         files.extend(update.files);
         let top = text(&metadata, "name").replace(['/', '.'], "-");
@@ -186,7 +196,10 @@ impl HelmIgnore {
 }
 
 fn too_many() -> Failure {
-    let limits = format!("{MAX_DEPENDENCIES} charts, {MAX_LOCAL_FILES} files or {} MiB", MAX_FILES_BYTES >> 20);
+    let limits = format!(
+        "{MAX_DEPENDENCIES} charts, {MAX_NESTING} levels, {MAX_LOCAL_FILES} files or {} MiB",
+        MAX_FILES_BYTES >> 20
+    );
     Failure::new(Reason::ContentTooLarge, format!("the dependencies come to more than {limits}; look for a loop"))
 }
 

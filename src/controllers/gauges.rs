@@ -174,12 +174,12 @@ fn source(labels: Vec<(&'static str, String)>, status: &SourceStatus) -> Sample 
 
 fn git_repo(GitRepo { spec, status, .. }: &GitRepo) -> Sample {
     let labels =
-        [("repo", redact(&spec.repo).into()), ("branch", spec.branch.clone()), ("paths", spec.paths.join(";"))];
+        [("repo", redact(&spec.repo)), ("branch", spec.branch.clone()), ("paths", spec.paths.join(";"))];
     source(labels.into(), &status.source)
 }
 
 fn helm_op(HelmOp { spec, status, .. }: &HelmOp) -> Sample {
     let (repo, chart) = spec.bundle.options.helm.as_ref().map_or(("", ""), |helm| (&helm.repo, &helm.chart));
-    let labels = [("repo", redact(repo).into()), ("chart", redact(chart).into()), ("version", status.version.clone())];
+    let labels = [("repo", redact(repo)), ("chart", redact(chart)), ("version", status.version.clone())];
     source(labels.into(), &status.source)
 }

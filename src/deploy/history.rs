@@ -160,7 +160,7 @@ impl Pass<'_> {
             }
             let tidied =
                 if position < surplus { self.delete_record(labels).await } else { self.supersede(labels).await };
-            tidied.inspect_err(|_| drop(self.state().deleted.remove(&format!("{id} {}", labels.version))))?;
+            tidied.inspect_err(|_| _ = self.state().deleted.remove(&format!("{id} {}", labels.version)))?;
         }
         Ok(())
     }

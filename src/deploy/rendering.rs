@@ -180,7 +180,7 @@ impl Pass<'_> {
                 Health::Healthy | Health::Progressing(_) | Health::Failed(_) => Finding::default(),
             })
         };
-        let work: Vec<_> = crds.iter().map(|object| install(object)).collect();
+        let work: Vec<_> = crds.iter().map(install).collect();
         together(work).await.into_iter().map(|result: Result<Finding>| Finding::from(result)).collect()
     }
 }

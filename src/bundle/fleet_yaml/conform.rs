@@ -161,5 +161,5 @@ fn advice(schema: &Value, key: &str) -> Option<String> {
     let below = properties(schema).find_map(|(name, field)| Some(format!("{name}.{}", property(field, key)?.0)));
     let names = || properties(schema).map(|(name, _)| name.as_str());
     let longer = || names().filter(|name| key.len() > 3 && key.to_lowercase().ends_with(&name.to_lowercase())).last();
-    below.or_else(|| names::nearest(key, names()).or_else(longer).map(String::from))
+    below.or_else(|| longer().or_else(|| names::nearest(key, names())).map(String::from))
 }

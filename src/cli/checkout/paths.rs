@@ -9,7 +9,10 @@ use crate::source::path::clean;
 /// The root is the working directory, as a repository's is for a GitRepo. If a path leads out of it, the root is
 /// that path's own checkout.
 pub fn rooted(paths: Vec<String>) -> Result<(PathBuf, Vec<String>)> {
-    let is_outside = |path: &&String| Path::new(path).is_absolute() || clean(path).is_none();
+    // A leading slash means the root first, as in a GitRepo.
+    let is_outside = |path: &&String| {
+        clean(path).is_none_or(|below| !Path::new(".").join(below).exists() && Path::new(path).exists())
+    };
     let Some(outside) = paths.iter().find(is_outside) else { return Ok((".".into(), paths)) };
     let first = real(outside)?;
     let working = real(".").ok().filter(|working| first.starts_with(working));

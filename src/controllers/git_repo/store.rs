@@ -90,7 +90,7 @@ impl<'a> Store<'a> {
         self.scan.warnings.extend(same.iter().flat_map(|(_, bundle)| provenance::warnings(bundle)));
         self.scan.due = drafts.iter().map(|(_, draft)| draft.built.bundle.name_any()).collect();
         self.found_any |= !drafts.is_empty() || !same.is_empty();
-        self.controller.update(&self.key, |state| drop(state.scan.get_or_insert_with(|| Arc::new(self.scan.clone()))));
+        self.controller.update(&self.key, |state| _ = state.scan.get_or_insert_with(|| Arc::new(self.scan.clone())));
 
         let (changed, new): (Vec<_>, Vec<_>) = drafts
             .into_iter()

@@ -100,18 +100,7 @@ impl<T: Digest> View<'_, T> {
         state.unwrap_or(Ok(())).map(|()| self)
     }
 
-    pub fn is_down(&self) -> bool {
-        matches!(*self.mirror.state.borrow(), Some(Err(_)))
-    }
-
-    /// `None` also while the mirror is not complete.
-    pub fn get(&self, key: &Key) -> Option<T> {
-        self.interests.listen((self.mirror.id, Topic::Object(key)));
-        let is_synced = matches!(*self.mirror.state.borrow(), Some(Ok(())));
-        is_synced.then(|| self.mirror.entries.read().get(key).cloned())?
-    }
-
-    /// As `get`, after `synced`, when a list that has just begun is no reason to know less.
+    /// For after `synced`. A list that has just begun anew is no reason to know less.
     pub fn last_known(&self, key: &Key) -> Option<T> {
         self.interests.listen((self.mirror.id, Topic::Object(key)));
         self.mirror.entries.read().get(key).cloned()

@@ -36,14 +36,6 @@ impl Comparison {
         self.paths.is_empty()
     }
 
-    pub fn has(&self, path: &[&str]) -> bool {
-        self.paths.iter().any(|found| found == path)
-    }
-
-    pub fn excuse(&mut self, path: &[&str]) {
-        self.paths.retain(|found| found != path);
-    }
-
     /// Each field with who changed it, and never a value.
     pub fn changes(&self) -> impl Iterator<Item = String> {
         self.paths.iter().map(|path| {

@@ -1,0 +1,128 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterregistrationtokens.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    kind: ClusterRegistrationToken
+    listKind: ClusterRegistrationTokenList
+    plural: clusterregistrationtokens
+    singular: clusterregistrationtoken
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: ".status.secretName"
+      name: Secret-Name
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Yields a token with which agents can register clusters in this namespace.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: How long it lasts.
+            properties:
+              ttl:
+                description: The token is deleted this long after it was made. Never if unset or 0.
+                maxLength: 32
+                pattern: "^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$"
+                type: string
+            type: object
+          status:
+            description: What was last observed.
+            properties:
+              conditions:
+                description: Ready, and what else is known. Stalled=True means that someone has to act.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    lastUpdateTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: "`plimsoll errors` explains each reason for a failure."
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              expires:
+                format: date-time
+                type: string
+              failureCount:
+                description: How many failures there are, listed or not.
+                format: int64
+                type: integer
+              failures:
+                description: What has failed, worst first. Capped; empty only when nothing has.
+                items:
+                  properties:
+                    bundle:
+                      description: The Bundle's name.
+                      type: string
+                    class:
+                      description: Terminal waits for a change; Retryable is being tried again.
+                      type: string
+                    cluster:
+                      description: The Cluster, as namespace/name.
+                      type: string
+                    condition:
+                      description: The condition under which this object's own failure is reported. Unset if the failure is a child's.
+                      type: string
+                    message:
+                      description: What failed, where, and what to do.
+                      type: string
+                    object:
+                      description: The object on that cluster.
+                      type: string
+                    path:
+                      description: The file or folder in the repository.
+                      type: string
+                    reason:
+                      description: "`plimsoll errors` explains each reason."
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    tolerated:
+                      description: Whether the deployment goes on in spite of it.
+                      type: boolean
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              secretName:
+                description: The Secret that holds the values for the agent's chart.
+                type: string
+              warnings:
+                description: What was ignored or worked around. Capped.
+                items:
+                  type: string
+                type: array
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

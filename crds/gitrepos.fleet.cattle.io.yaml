@@ -1,0 +1,583 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gitrepos.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    categories:
+    - fleet
+    kind: GitRepo
+    listKind: GitRepoList
+    plural: gitrepos
+    singular: gitrepo
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: ".spec.repo"
+      name: Repo
+      type: string
+    - jsonPath: ".status.commit"
+      name: Commit
+      type: string
+    - jsonPath: ".status.display.readyBundleDeployments"
+      name: BundleDeployments-Ready
+      type: string
+    - jsonPath: ".status.conditions[?(@.type==\"Ready\")].message"
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A git repository whose folders are deployed to clusters.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to deploy, and where.
+            properties:
+              branch:
+                description: "The branch to follow. If unset: `master` if there is one, else the remote's HEAD."
+                type: string
+              bundles:
+                description: The bundles, listed one by one. Replaces `paths`.
+                items:
+                  properties:
+                    base:
+                      description: The bundle's folder.
+                      type: string
+                    options:
+                      description: A file in that folder to read in place of fleet.yaml.
+                      type: string
+                  type: object
+                type: array
+              caBundle:
+                description: More certificate authorities to trust for git, as PEM.
+                format: byte
+                type: string
+              clientSecretName:
+                description: "A basic-auth, ssh-auth or GitHub App Secret for git. If unset: `gitcredential`, if there is one."
+                type: string
+              correctDrift:
+                description: Whether changes made on the clusters are undone.
+                properties:
+                  enabled:
+                    description: Restores fields and objects that drifted.
+                    type: boolean
+                  force:
+                    description: Recreates an object if that is the only way to restore it.
+                    type: boolean
+                  keepFailHistory:
+                    description: "Read by Fleet's agent only: a correction here makes no release record."
+                    type: boolean
+                type: object
+              deleteNamespace:
+                description: Deletes a bundle's namespace on the target cluster when the bundle is removed.
+                type: boolean
+              disablePolling:
+                description: Looks for commits only after a webhook, an edit or a restart.
+                type: boolean
+              forceSyncGeneration:
+                description: Change this number to read the repository and deploy it again.
+                format: int64
+                type: integer
+              helmRepoURLRegex:
+                description: Chart credentials go only to URLs that begin with a match of this expression; to none if it is unset.
+                type: string
+              helmSecretName:
+                description: A Secret with credentials for chart downloads.
+                type: string
+              helmSecretNameForPaths:
+                description: A Secret with credentials for chart downloads, by bundle path. Wins over `helmSecretName`.
+                type: string
+              imageScanCommit:
+                description: Kept for Fleet. Image scans are not supported.
+                properties:
+                  authorEmail:
+                    type: string
+                  authorName:
+                    type: string
+                  messageTemplate:
+                    type: string
+                type: object
+              imageScanInterval:
+                description: Kept for Fleet. Image scans are not supported.
+                maxLength: 32
+                pattern: "^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$"
+                type: string
+              insecureSkipTLSVerify:
+                description: Accepts any certificate from the git server and chart repositories.
+                type: boolean
+              keepResources:
+                description: Leaves the objects in place when a bundle is removed.
+                type: boolean
+              ociRegistrySecret:
+                description: "A Secret naming a registry that stores the Bundles' files. If unset: `ocistorage`, if there is one."
+                type: string
+              paths:
+                description: Folders, or globs of folders, to search for bundles. The root if unset.
+                items:
+                  type: string
+                type: array
+              paused:
+                description: Holds changes back from the clusters. The repository is still read.
+                type: boolean
+              pollingInterval:
+                description: How often to look for a new commit. 15s if unset.
+                maxLength: 32
+                pattern: "^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$"
+                type: string
+              repo:
+                description: The repository's HTTP, HTTPS or SSH URL.
+                minLength: 1
+                type: string
+              revision:
+                description: A commit, tag or branch to deploy. Wins over `branch`.
+                type: string
+              serviceAccount:
+                description: An account on the target cluster whose rights are used to deploy.
+                type: string
+              targetNamespace:
+                description: Forces every object into this namespace, and refuses cluster-scoped ones.
+                type: string
+              targets:
+                description: The clusters to deploy to. The ClusterGroup `default` if unset.
+                items:
+                  description: Picks clusters. All criteria that are set must hold; with none set, nothing is picked.
+                  properties:
+                    clusterGroup:
+                      description: A ClusterGroup that the cluster must be in.
+                      type: string
+                    clusterGroupSelector:
+                      description: Picks clusters by the labels of a ClusterGroup that they are in.
+                      properties:
+                        matchExpressions:
+                          description: Further tests on labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label to test.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: What In and NotIn compare with.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    clusterName:
+                      description: A cluster's name, or its display name in Rancher.
+                      type: string
+                    clusterSelector:
+                      description: Picks clusters by their labels.
+                      properties:
+                        matchExpressions:
+                          description: Further tests on labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label to test.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: What In and NotIn compare with.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    name:
+                      description: A name for this entry.
+                      type: string
+                  type: object
+                type: array
+              webhookSecret:
+                description: A Secret that this repository's webhooks are checked against, in place of the global one.
+                type: string
+            required:
+            - repo
+            type: object
+          status:
+            default:
+              conditions:
+              - message: waiting for the first pass
+                reason: Progressing
+                status: "False"
+                type: Ready
+              observedGeneration: -1
+            description: What was last observed.
+            properties:
+              commit:
+                description: The newest commit fetched. The conditions are about this commit.
+                type: string
+              conditions:
+                description: Ready, and what else is known. Stalled=True means that someone has to act.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    lastUpdateTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: "`plimsoll errors` explains each reason for a failure."
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              desiredReadyClusters:
+                description: Clusters that are targeted.
+                format: int64
+                type: integer
+              display:
+                description: Text for the Rancher UI and `kubectl get`.
+                properties:
+                  error:
+                    type: boolean
+                  message:
+                    type: string
+                  readyBundleDeployments:
+                    type: string
+                  state:
+                    type: string
+                  transitioning:
+                    type: boolean
+                type: object
+              failureCount:
+                description: How many failures there are, listed or not.
+                format: int64
+                type: integer
+              failures:
+                description: What has failed, worst first. Capped; empty only when nothing has.
+                items:
+                  properties:
+                    bundle:
+                      description: The Bundle's name.
+                      type: string
+                    class:
+                      description: Terminal waits for a change; Retryable is being tried again.
+                      type: string
+                    cluster:
+                      description: The Cluster, as namespace/name.
+                      type: string
+                    condition:
+                      description: The condition under which this object's own failure is reported. Unset if the failure is a child's.
+                      type: string
+                    message:
+                      description: What failed, where, and what to do.
+                      type: string
+                    object:
+                      description: The object on that cluster.
+                      type: string
+                    path:
+                      description: The file or folder in the repository.
+                      type: string
+                    reason:
+                      description: "`plimsoll errors` explains each reason."
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    tolerated:
+                      description: Whether the deployment goes on in spite of it.
+                      type: boolean
+                  type: object
+                type: array
+              gitJobStatus:
+                description: "Whether the commit has become Bundles: InProgress, Current, Failed or Terminating."
+                type: string
+              lastPollingTriggered:
+                description: When the repository was last polled, as of the last other change to this status.
+                format: date-time
+                type: string
+              lastSyncedImageScanTime:
+                format: date-time
+                type: string
+              lastWebhookTime:
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              perClusterResourceCounts:
+                additionalProperties:
+                  description: How many objects are in each state.
+                  properties:
+                    desiredReady:
+                      format: int64
+                      type: integer
+                    missing:
+                      format: int64
+                      type: integer
+                    modified:
+                      format: int64
+                      type: integer
+                    notReady:
+                      format: int64
+                      type: integer
+                    orphaned:
+                      format: int64
+                      type: integer
+                    ready:
+                      format: int64
+                      type: integer
+                    unknown:
+                      format: int64
+                      type: integer
+                    waitApplied:
+                      format: int64
+                      type: integer
+                  type: object
+                description: Object counts by cluster, as namespace/name.
+                type: object
+              pollingCommit:
+                description: The newest commit that a poll found.
+                type: string
+              readyClusters:
+                description: Clusters on which every deployment is ready.
+                format: int64
+                type: integer
+              resourceCounts:
+                description: How many objects are in each state.
+                properties:
+                  desiredReady:
+                    format: int64
+                    type: integer
+                  missing:
+                    format: int64
+                    type: integer
+                  modified:
+                    format: int64
+                    type: integer
+                  notReady:
+                    format: int64
+                    type: integer
+                  orphaned:
+                    format: int64
+                    type: integer
+                  ready:
+                    format: int64
+                    type: integer
+                  unknown:
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    format: int64
+                    type: integer
+                type: object
+              resources:
+                description: The deployed objects, with their state on each cluster. Capped, unhealthy ones last to go.
+                items:
+                  properties:
+                    apiVersion:
+                      type: string
+                    error:
+                      type: boolean
+                    id:
+                      type: string
+                    incompleteState:
+                      type: boolean
+                    kind:
+                      type: string
+                    message:
+                      type: string
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    perClusterState:
+                      description: Clusters, as namespace/name, by the object's state there.
+                      properties:
+                        missing:
+                          items:
+                            type: string
+                          type: array
+                        modified:
+                          items:
+                            type: string
+                          type: array
+                        notReady:
+                          items:
+                            type: string
+                          type: array
+                        orphaned:
+                          items:
+                            type: string
+                          type: array
+                        pending:
+                          items:
+                            type: string
+                          type: array
+                        ready:
+                          items:
+                            type: string
+                          type: array
+                        unknown:
+                          items:
+                            type: string
+                          type: array
+                        waitApplied:
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    state:
+                      type: string
+                    transitioning:
+                      type: boolean
+                    type:
+                      type: string
+                  type: object
+                type: array
+              summary:
+                description: How many deployments are in each state.
+                properties:
+                  desiredReady:
+                    format: int64
+                    type: integer
+                  errApplied:
+                    format: int64
+                    type: integer
+                  modified:
+                    format: int64
+                    type: integer
+                  nonReadyResources:
+                    description: The ten worst deployments that are not ready.
+                    items:
+                      properties:
+                        bundleState:
+                          type: string
+                        message:
+                          type: string
+                        modifiedStatus:
+                          items:
+                            description: An object that differs from what was deployed.
+                            properties:
+                              apiVersion:
+                                type: string
+                              changes:
+                                description: The fields that changed, each with the manager that changed it.
+                                items:
+                                  type: string
+                                type: array
+                              delete:
+                                description: It is no longer wanted, but is still there.
+                                type: boolean
+                              exist:
+                                description: "With `missing`: an object of that name is there, but is not ours."
+                                type: boolean
+                              kind:
+                                type: string
+                              missing:
+                                description: It is gone, or is no longer ours.
+                                type: boolean
+                              name:
+                                type: string
+                              namespace:
+                                type: string
+                              patch:
+                                description: A merge patch that would restore it. Secret data is masked.
+                                type: string
+                            type: object
+                          type: array
+                        name:
+                          type: string
+                        nonReadyStatus:
+                          items:
+                            description: An object that is not healthy.
+                            properties:
+                              apiVersion:
+                                type: string
+                              kind:
+                                type: string
+                              name:
+                                type: string
+                              namespace:
+                                type: string
+                              summary:
+                                properties:
+                                  error:
+                                    type: boolean
+                                  message:
+                                    items:
+                                      type: string
+                                    type: array
+                                  state:
+                                    type: string
+                                  transitioning:
+                                    type: boolean
+                                type: object
+                              uid:
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    type: array
+                  notReady:
+                    format: int64
+                    type: integer
+                  outOfSync:
+                    format: int64
+                    type: integer
+                  pending:
+                    format: int64
+                    type: integer
+                  ready:
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    format: int64
+                    type: integer
+                type: object
+              updateGeneration:
+                description: The `forceSyncGeneration` that was last acted on.
+                format: int64
+                type: integer
+              warnings:
+                description: What was ignored or worked around. Capped.
+                items:
+                  type: string
+                type: array
+              webhookCommit:
+                description: "The commit that the last webhook spoke of. Only a hint: the branch's real tip is fetched."
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

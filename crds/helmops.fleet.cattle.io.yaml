@@ -1,0 +1,1294 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: helmops.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    categories:
+    - fleet
+    kind: HelmOp
+    listKind: HelmOpList
+    plural: helmops
+    singular: helmop
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: ".spec.helm.repo"
+      name: Repo
+      type: string
+    - jsonPath: ".spec.helm.chart"
+      name: Chart
+      type: string
+    - jsonPath: ".status.version"
+      name: Version
+      type: string
+    - jsonPath: ".status.display.readyBundleDeployments"
+      name: BundleDeployments-Ready
+      type: string
+    - jsonPath: ".status.conditions[?(@.type==\"Ready\")].message"
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A chart from a repository or registry that is deployed to clusters, with no git in between.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to deploy, and where.
+            properties:
+              allowEmpty:
+                description: Lets a bundle that had objects render to none, which prunes them all.
+                type: boolean
+              allowedTargetNamespaceSelector:
+                description: The release namespace must match this selector.
+                properties:
+                  matchExpressions:
+                    description: Further tests on labels.
+                    items:
+                      properties:
+                        key:
+                          description: The label to test.
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          type: string
+                        values:
+                          description: What In and NotIn compare with.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+              assertions:
+                description: Checks on live objects, made once everything is applied.
+                items:
+                  properties:
+                    apiVersion:
+                      type: string
+                    expression:
+                      description: CEL over the live object, which is `self`. It must be true.
+                      type: string
+                    failOk:
+                      description: Reports a failure but holds nothing up.
+                      type: boolean
+                    kind:
+                      type: string
+                    message:
+                      description: What to report if it is false.
+                      type: string
+                    name:
+                      description: What the status calls this check.
+                      type: string
+                    namespace:
+                      description: The object's namespace. The release namespace if unset.
+                      type: string
+                    objectName:
+                      description: The object to check. If unset, every object of this kind in the bundle.
+                      type: string
+                  type: object
+                type: array
+              contentsId:
+                description: The OCI artifact that holds the files, in place of `resources`.
+                type: string
+              correctDrift:
+                description: Whether changes made on the cluster are undone.
+                properties:
+                  enabled:
+                    description: Restores fields and objects that drifted.
+                    type: boolean
+                  force:
+                    description: Recreates an object if that is the only way to restore it.
+                    type: boolean
+                  keepFailHistory:
+                    description: "Read by Fleet's agent only: a correction here makes no release record."
+                    type: boolean
+                type: object
+              createNamespace:
+                description: Whether a missing release namespace is created. True if unset.
+                type: boolean
+              defaultNamespace:
+                description: The namespace of objects that name none.
+                type: string
+              deleteCRDResources:
+                description: Lets pruning and uninstalling delete CustomResourceDefinitions, and with them all their instances.
+                type: boolean
+              deleteNamespace:
+                description: Deletes the release namespace on the target cluster when the bundle is removed.
+                type: boolean
+              dependsOn:
+                description: Bundles that must be ready on a cluster before this one is deployed there.
+                items:
+                  properties:
+                    acceptedStates:
+                      description: The states that are good enough. Only Ready if unset.
+                      items:
+                        type: string
+                      type: array
+                    name:
+                      description: A Bundle in the same namespace.
+                      type: string
+                    selector:
+                      description: Picks Bundles by label.
+                      properties:
+                        matchExpressions:
+                          description: Further tests on labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label to test.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: What In and NotIn compare with.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              diff:
+                description: What not to count as drift.
+                properties:
+                  comparePatches:
+                    description: Fields to leave out when objects are compared.
+                    items:
+                      properties:
+                        apiVersion:
+                          type: string
+                        jsonPointers:
+                          description: JSON Pointers to fields that may differ.
+                          items:
+                            type: string
+                          type: array
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        operations:
+                          description: JSON Patch operations applied to both sides first.
+                          items:
+                            properties:
+                              op:
+                                description: A JSON Patch operation, or `ignore` to let the object be missing.
+                                type: string
+                              path:
+                                type: string
+                              value:
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    type: array
+                type: object
+              downstreamResources:
+                description: Secrets and ConfigMaps to copy from the Bundle's namespace into the release namespace.
+                items:
+                  properties:
+                    kind:
+                      description: Secret or ConfigMap.
+                      type: string
+                    name:
+                      type: string
+                  type: object
+                type: array
+              forceSyncGeneration:
+                description: Change this number to deploy again.
+                format: int64
+                type: integer
+              helm:
+                description: Options for the chart and for the release.
+                properties:
+                  atomic:
+                    description: Goes back to the last good revision if a deployment fails.
+                    type: boolean
+                  chart:
+                    description: A folder, a chart's name in `repo`, or the URL of an archive, an OCI chart or a git repository.
+                    type: string
+                  disableDNS:
+                    description: Keeps the chart's templates from looking up host names.
+                    type: boolean
+                  disableDependencyUpdate:
+                    description: Does not download the chart's dependencies.
+                    type: boolean
+                  disablePreProcess:
+                    description: Leaves `${ }` in values as it is.
+                    type: boolean
+                  force:
+                    description: Deletes and recreates an object whose immutable field changed.
+                    type: boolean
+                  maxHistory:
+                    description: How many release records are kept. 2 if unset.
+                    format: int64
+                    type: integer
+                  releaseName:
+                    description: The release's name. Derived from the Bundle's if unset.
+                    maxLength: 53
+                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                    type: string
+                  repo:
+                    description: A chart repository's URL, or a whole `oci://` reference.
+                    type: string
+                  skipSchemaValidation:
+                    description: Does not check values against the chart's schema.
+                    type: boolean
+                  takeOwnership:
+                    description: Adopts objects that exist already, whoever owns them.
+                    type: boolean
+                  templateValues:
+                    additionalProperties:
+                      type: string
+                    description: Templates whose output, read as YAML, replaces the top-level value of the same name.
+                    type: object
+                  timeoutSeconds:
+                    description: How long a hook or wave may take. If set, pruning and post hooks also wait for health.
+                    format: int64
+                    type: integer
+                  values:
+                    description: Values for the chart. `${ }` templates in them are filled in for each cluster.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFiles:
+                    description: Files merged over `values`, in this order.
+                    items:
+                      type: string
+                    type: array
+                  valuesFrom:
+                    description: Secrets and ConfigMaps on the target cluster that hold more values.
+                    items:
+                      properties:
+                        configMapKeyRef:
+                          description: A ConfigMap that holds values.
+                          properties:
+                            key:
+                              description: "`values.yaml` if unset."
+                              type: string
+                            name:
+                              type: string
+                            namespace:
+                              description: The release namespace if unset.
+                              type: string
+                          type: object
+                        secretKeyRef:
+                          description: A Secret that holds values.
+                          properties:
+                            key:
+                              description: "`values.yaml` if unset."
+                              type: string
+                            name:
+                              type: string
+                            namespace:
+                              description: The release namespace if unset.
+                              type: string
+                          type: object
+                      type: object
+                    type: array
+                  version:
+                    description: A version or a constraint. The newest stable version if unset.
+                    type: string
+                  waitForJobs:
+                    description: Makes a wait for health include Jobs.
+                    type: boolean
+                type: object
+              helmOpOptions:
+                description: "Set if a HelmOp made this Bundle: how the deployer downloads the chart."
+                properties:
+                  helmOpCABundle:
+                    description: More certificate authorities to trust, as PEM.
+                    format: byte
+                    type: string
+                  helmOpInsecureSkipTLSVerify:
+                    description: Accepts any certificate from the chart's repository.
+                    type: boolean
+                  helmOpSecretName:
+                    description: A Secret with credentials for the chart's repository.
+                    type: string
+                type: object
+              helmSecretName:
+                description: A Secret with credentials for the chart's repository.
+                type: string
+              ignore:
+                description: What not to count against readiness.
+                properties:
+                  conditions:
+                    description: A condition that has all the fields of one entry is not read.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
+                type: object
+              insecureSkipTLSVerify:
+                description: Accepts any certificate from the chart's repository.
+                type: boolean
+              keepResources:
+                description: Leaves the objects in place when the bundle is removed.
+                type: boolean
+              kustomize:
+                description: Options for kustomize.
+                properties:
+                  dir:
+                    description: The folder that holds kustomization.yaml, from the bundle's root.
+                    type: string
+                type: object
+              labels:
+                additionalProperties:
+                  type: string
+                description: Labels for the Bundle.
+                type: object
+              namespace:
+                description: Forces every object into this namespace, and refuses cluster-scoped ones.
+                type: string
+              namespaceAnnotations:
+                additionalProperties:
+                  type: string
+                description: Annotations for the release namespace.
+                type: object
+              namespaceLabels:
+                additionalProperties:
+                  type: string
+                description: Labels for the release namespace.
+                type: object
+              overwrites:
+                description: Fleet's note of objects that came from another bundle. Kept, but not needed for a hand-over.
+                items:
+                  properties:
+                    kind:
+                      type: string
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  type: object
+                type: array
+              paused:
+                description: Holds changes back from the clusters.
+                type: boolean
+              pollingInterval:
+                description: How often to look for a newer version that fits `helm.version`. Never if unset.
+                maxLength: 32
+                pattern: "^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$"
+                type: string
+              resources:
+                description: The files.
+                items:
+                  properties:
+                    content:
+                      type: string
+                    encoding:
+                      description: Unset for text, else `base64` or `base64+gz`.
+                      type: string
+                    name:
+                      description: The path from the bundle's root.
+                      type: string
+                  type: object
+                type: array
+              rolloutStrategy:
+                description: How many clusters are updated at once, and in what order.
+                properties:
+                  autoPartitionSize:
+                    description: The size of partitions that are made automatically. 25% if unset.
+                    x-kubernetes-int-or-string: true
+                  autoPartitionThreshold:
+                    description: From how many clusters on partitions are made automatically. 200 if unset.
+                    format: int64
+                    type: integer
+                  maxNew:
+                    description: How many BundleDeployments one pass creates. 50 if unset.
+                    format: int64
+                    type: integer
+                  maxUnavailable:
+                    description: How many clusters may be updating or unhealthy at once. 100% if unset.
+                    x-kubernetes-int-or-string: true
+                  maxUnavailablePartitions:
+                    description: How many partitions may be over their limit before the rollout stops. 0 if unset.
+                    x-kubernetes-int-or-string: true
+                  partitions:
+                    description: Sets of clusters, updated in this order. A cluster in none of them is not deployed to.
+                    items:
+                      description: Picks clusters. All criteria that are set must hold; with none set, nothing is picked.
+                      properties:
+                        clusterGroup:
+                          description: A ClusterGroup that the cluster must be in.
+                          type: string
+                        clusterGroupSelector:
+                          description: Picks clusters by the labels of a ClusterGroup that they are in.
+                          properties:
+                            matchExpressions:
+                              description: Further tests on labels.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label to test.
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: What In and NotIn compare with.
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must have exactly these values.
+                              type: object
+                          type: object
+                        clusterName:
+                          description: A cluster's name, or its display name in Rancher.
+                          type: string
+                        clusterSelector:
+                          description: Picks clusters by their labels.
+                          properties:
+                            matchExpressions:
+                              description: Further tests on labels.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label to test.
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: What In and NotIn compare with.
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must have exactly these values.
+                              type: object
+                          type: object
+                        gate:
+                          description: Later partitions start only once all of this one's clusters are ready on the new version.
+                          type: boolean
+                        maxUnavailable:
+                          description: How many of this partition's clusters may be updating or unhealthy at once.
+                          x-kubernetes-int-or-string: true
+                        name:
+                          description: A name for this entry.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              serviceAccount:
+                description: An account in the agent's namespace whose rights are used for everything that this bundle does.
+                type: string
+              targetCustomizationMode:
+                default: FirstMatch
+                description: Whether the first customization that matches a cluster applies, or all that do.
+                enum:
+                - FirstMatch
+                - AllMatches
+                type: string
+              targetRestrictions:
+                description: If there are any, a cluster must match one of them.
+                items:
+                  description: Picks clusters. All criteria that are set must hold; with none set, nothing is picked.
+                  properties:
+                    clusterGroup:
+                      description: A ClusterGroup that the cluster must be in.
+                      type: string
+                    clusterGroupSelector:
+                      description: Picks clusters by the labels of a ClusterGroup that they are in.
+                      properties:
+                        matchExpressions:
+                          description: Further tests on labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label to test.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: What In and NotIn compare with.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    clusterName:
+                      description: A cluster's name, or its display name in Rancher.
+                      type: string
+                    clusterSelector:
+                      description: Picks clusters by their labels.
+                      properties:
+                        matchExpressions:
+                          description: Further tests on labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label to test.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: What In and NotIn compare with.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    name:
+                      description: A name for this entry.
+                      type: string
+                  type: object
+                type: array
+              targets:
+                description: Customizations, then as many targets as there are restrictions. With no restrictions, all are targets.
+                items:
+                  description: Picks clusters. All criteria that are set must hold; with none set, nothing is picked.
+                  properties:
+                    allowEmpty:
+                      description: Lets a bundle that had objects render to none, which prunes them all.
+                      type: boolean
+                    allowedTargetNamespaceSelector:
+                      description: The release namespace must match this selector.
+                      properties:
+                        matchExpressions:
+                          description: Further tests on labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label to test.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: What In and NotIn compare with.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    assertions:
+                      description: Checks on live objects, made once everything is applied.
+                      items:
+                        properties:
+                          apiVersion:
+                            type: string
+                          expression:
+                            description: CEL over the live object, which is `self`. It must be true.
+                            type: string
+                          failOk:
+                            description: Reports a failure but holds nothing up.
+                            type: boolean
+                          kind:
+                            type: string
+                          message:
+                            description: What to report if it is false.
+                            type: string
+                          name:
+                            description: What the status calls this check.
+                            type: string
+                          namespace:
+                            description: The object's namespace. The release namespace if unset.
+                            type: string
+                          objectName:
+                            description: The object to check. If unset, every object of this kind in the bundle.
+                            type: string
+                        type: object
+                      type: array
+                    clusterGroup:
+                      description: A ClusterGroup that the cluster must be in.
+                      type: string
+                    clusterGroupSelector:
+                      description: Picks clusters by the labels of a ClusterGroup that they are in.
+                      properties:
+                        matchExpressions:
+                          description: Further tests on labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label to test.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: What In and NotIn compare with.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    clusterName:
+                      description: A cluster's name, or its display name in Rancher.
+                      type: string
+                    clusterSelector:
+                      description: Picks clusters by their labels.
+                      properties:
+                        matchExpressions:
+                          description: Further tests on labels.
+                          items:
+                            properties:
+                              key:
+                                description: The label to test.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: What In and NotIn compare with.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    correctDrift:
+                      description: Whether changes made on the cluster are undone.
+                      properties:
+                        enabled:
+                          description: Restores fields and objects that drifted.
+                          type: boolean
+                        force:
+                          description: Recreates an object if that is the only way to restore it.
+                          type: boolean
+                        keepFailHistory:
+                          description: "Read by Fleet's agent only: a correction here makes no release record."
+                          type: boolean
+                      type: object
+                    createNamespace:
+                      description: Whether a missing release namespace is created. True if unset.
+                      type: boolean
+                    defaultNamespace:
+                      description: The namespace of objects that name none.
+                      type: string
+                    deleteCRDResources:
+                      description: Lets pruning and uninstalling delete CustomResourceDefinitions, and with them all their instances.
+                      type: boolean
+                    deleteNamespace:
+                      description: Deletes the release namespace on the target cluster when the bundle is removed.
+                      type: boolean
+                    diff:
+                      description: What not to count as drift.
+                      properties:
+                        comparePatches:
+                          description: Fields to leave out when objects are compared.
+                          items:
+                            properties:
+                              apiVersion:
+                                type: string
+                              jsonPointers:
+                                description: JSON Pointers to fields that may differ.
+                                items:
+                                  type: string
+                                type: array
+                              kind:
+                                type: string
+                              name:
+                                type: string
+                              namespace:
+                                type: string
+                              operations:
+                                description: JSON Patch operations applied to both sides first.
+                                items:
+                                  properties:
+                                    op:
+                                      description: A JSON Patch operation, or `ignore` to let the object be missing.
+                                      type: string
+                                    path:
+                                      type: string
+                                    value:
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                          type: array
+                      type: object
+                    doNotDeploy:
+                      description: Deploys nothing to the clusters that match.
+                      type: boolean
+                    downstreamResources:
+                      description: Secrets and ConfigMaps to copy from the Bundle's namespace into the release namespace.
+                      items:
+                        properties:
+                          kind:
+                            description: Secret or ConfigMap.
+                            type: string
+                          name:
+                            type: string
+                        type: object
+                      type: array
+                    forceSyncGeneration:
+                      description: Change this number to deploy again.
+                      format: int64
+                      type: integer
+                    helm:
+                      description: Options for the chart and for the release.
+                      properties:
+                        atomic:
+                          description: Goes back to the last good revision if a deployment fails.
+                          type: boolean
+                        chart:
+                          description: A folder, a chart's name in `repo`, or the URL of an archive, an OCI chart or a git repository.
+                          type: string
+                        disableDNS:
+                          description: Keeps the chart's templates from looking up host names.
+                          type: boolean
+                        disableDependencyUpdate:
+                          description: Does not download the chart's dependencies.
+                          type: boolean
+                        disablePreProcess:
+                          description: Leaves `${ }` in values as it is.
+                          type: boolean
+                        force:
+                          description: Deletes and recreates an object whose immutable field changed.
+                          type: boolean
+                        maxHistory:
+                          description: How many release records are kept. 2 if unset.
+                          format: int64
+                          type: integer
+                        releaseName:
+                          description: The release's name. Derived from the Bundle's if unset.
+                          maxLength: 53
+                          pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                          type: string
+                        repo:
+                          description: A chart repository's URL, or a whole `oci://` reference.
+                          type: string
+                        skipSchemaValidation:
+                          description: Does not check values against the chart's schema.
+                          type: boolean
+                        takeOwnership:
+                          description: Adopts objects that exist already, whoever owns them.
+                          type: boolean
+                        templateValues:
+                          additionalProperties:
+                            type: string
+                          description: Templates whose output, read as YAML, replaces the top-level value of the same name.
+                          type: object
+                        timeoutSeconds:
+                          description: How long a hook or wave may take. If set, pruning and post hooks also wait for health.
+                          format: int64
+                          type: integer
+                        values:
+                          description: Values for the chart. `${ }` templates in them are filled in for each cluster.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        valuesFiles:
+                          description: Files merged over `values`, in this order.
+                          items:
+                            type: string
+                          type: array
+                        valuesFrom:
+                          description: Secrets and ConfigMaps on the target cluster that hold more values.
+                          items:
+                            properties:
+                              configMapKeyRef:
+                                description: A ConfigMap that holds values.
+                                properties:
+                                  key:
+                                    description: "`values.yaml` if unset."
+                                    type: string
+                                  name:
+                                    type: string
+                                  namespace:
+                                    description: The release namespace if unset.
+                                    type: string
+                                type: object
+                              secretKeyRef:
+                                description: A Secret that holds values.
+                                properties:
+                                  key:
+                                    description: "`values.yaml` if unset."
+                                    type: string
+                                  name:
+                                    type: string
+                                  namespace:
+                                    description: The release namespace if unset.
+                                    type: string
+                                type: object
+                            type: object
+                          type: array
+                        version:
+                          description: A version or a constraint. The newest stable version if unset.
+                          type: string
+                        waitForJobs:
+                          description: Makes a wait for health include Jobs.
+                          type: boolean
+                      type: object
+                    ignore:
+                      description: What not to count against readiness.
+                      properties:
+                        conditions:
+                          description: A condition that has all the fields of one entry is not read.
+                          items:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          type: array
+                      type: object
+                    keepResources:
+                      description: Leaves the objects in place when the bundle is removed.
+                      type: boolean
+                    kustomize:
+                      description: Options for kustomize.
+                      properties:
+                        dir:
+                          description: The folder that holds kustomization.yaml, from the bundle's root.
+                          type: string
+                      type: object
+                    name:
+                      description: A name for this entry.
+                      type: string
+                    namespace:
+                      description: Forces every object into this namespace, and refuses cluster-scoped ones.
+                      type: string
+                    namespaceAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations for the release namespace.
+                      type: object
+                    namespaceLabels:
+                      additionalProperties:
+                        type: string
+                      description: Labels for the release namespace.
+                      type: object
+                    overwrites:
+                      description: Fleet's note of objects that came from another bundle. Kept, but not needed for a hand-over.
+                      items:
+                        properties:
+                          kind:
+                            type: string
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                        type: object
+                      type: array
+                    serviceAccount:
+                      description: An account in the agent's namespace whose rights are used for everything that this bundle does.
+                      type: string
+                    yaml:
+                      description: Options for plain manifests.
+                      properties:
+                        overlays:
+                          description: Folders under `overlays/` whose files replace or patch the bundle's, in this order.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                  type: object
+                type: array
+              valuesHash:
+                description: The hash of the Secret, named as this Bundle, that holds its values.
+                type: string
+              yaml:
+                description: Options for plain manifests.
+                properties:
+                  overlays:
+                    description: Folders under `overlays/` whose files replace or patch the bundle's, in this order.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+          status:
+            default:
+              conditions:
+              - message: waiting for the first pass
+                reason: Progressing
+                status: "False"
+                type: Ready
+              observedGeneration: -1
+            description: What was last observed.
+            properties:
+              conditions:
+                description: Ready, and what else is known. Stalled=True means that someone has to act.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    lastUpdateTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: "`plimsoll errors` explains each reason for a failure."
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              desiredReadyClusters:
+                description: Clusters that are targeted.
+                format: int64
+                type: integer
+              display:
+                description: Text for the Rancher UI and `kubectl get`.
+                properties:
+                  error:
+                    type: boolean
+                  message:
+                    type: string
+                  readyBundleDeployments:
+                    type: string
+                  state:
+                    type: string
+                  transitioning:
+                    type: boolean
+                type: object
+              failureCount:
+                description: How many failures there are, listed or not.
+                format: int64
+                type: integer
+              failures:
+                description: What has failed, worst first. Capped; empty only when nothing has.
+                items:
+                  properties:
+                    bundle:
+                      description: The Bundle's name.
+                      type: string
+                    class:
+                      description: Terminal waits for a change; Retryable is being tried again.
+                      type: string
+                    cluster:
+                      description: The Cluster, as namespace/name.
+                      type: string
+                    condition:
+                      description: The condition under which this object's own failure is reported. Unset if the failure is a child's.
+                      type: string
+                    message:
+                      description: What failed, where, and what to do.
+                      type: string
+                    object:
+                      description: The object on that cluster.
+                      type: string
+                    path:
+                      description: The file or folder in the repository.
+                      type: string
+                    reason:
+                      description: "`plimsoll errors` explains each reason."
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    tolerated:
+                      description: Whether the deployment goes on in spite of it.
+                      type: boolean
+                  type: object
+                type: array
+              lastPollingTriggered:
+                description: When the repository was last polled, as of the last other change to this status.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              perClusterResourceCounts:
+                additionalProperties:
+                  description: How many objects are in each state.
+                  properties:
+                    desiredReady:
+                      format: int64
+                      type: integer
+                    missing:
+                      format: int64
+                      type: integer
+                    modified:
+                      format: int64
+                      type: integer
+                    notReady:
+                      format: int64
+                      type: integer
+                    orphaned:
+                      format: int64
+                      type: integer
+                    ready:
+                      format: int64
+                      type: integer
+                    unknown:
+                      format: int64
+                      type: integer
+                    waitApplied:
+                      format: int64
+                      type: integer
+                  type: object
+                description: Object counts by cluster, as namespace/name.
+                type: object
+              readyClusters:
+                description: Clusters on which every deployment is ready.
+                format: int64
+                type: integer
+              resourceCounts:
+                description: How many objects are in each state.
+                properties:
+                  desiredReady:
+                    format: int64
+                    type: integer
+                  missing:
+                    format: int64
+                    type: integer
+                  modified:
+                    format: int64
+                    type: integer
+                  notReady:
+                    format: int64
+                    type: integer
+                  orphaned:
+                    format: int64
+                    type: integer
+                  ready:
+                    format: int64
+                    type: integer
+                  unknown:
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    format: int64
+                    type: integer
+                type: object
+              resources:
+                description: The deployed objects, with their state on each cluster. Capped, unhealthy ones last to go.
+                items:
+                  properties:
+                    apiVersion:
+                      type: string
+                    error:
+                      type: boolean
+                    id:
+                      type: string
+                    incompleteState:
+                      type: boolean
+                    kind:
+                      type: string
+                    message:
+                      type: string
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    perClusterState:
+                      description: Clusters, as namespace/name, by the object's state there.
+                      properties:
+                        missing:
+                          items:
+                            type: string
+                          type: array
+                        modified:
+                          items:
+                            type: string
+                          type: array
+                        notReady:
+                          items:
+                            type: string
+                          type: array
+                        orphaned:
+                          items:
+                            type: string
+                          type: array
+                        pending:
+                          items:
+                            type: string
+                          type: array
+                        ready:
+                          items:
+                            type: string
+                          type: array
+                        unknown:
+                          items:
+                            type: string
+                          type: array
+                        waitApplied:
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    state:
+                      type: string
+                    transitioning:
+                      type: boolean
+                    type:
+                      type: string
+                  type: object
+                type: array
+              summary:
+                description: How many deployments are in each state.
+                properties:
+                  desiredReady:
+                    format: int64
+                    type: integer
+                  errApplied:
+                    format: int64
+                    type: integer
+                  modified:
+                    format: int64
+                    type: integer
+                  nonReadyResources:
+                    description: The ten worst deployments that are not ready.
+                    items:
+                      properties:
+                        bundleState:
+                          type: string
+                        message:
+                          type: string
+                        modifiedStatus:
+                          items:
+                            description: An object that differs from what was deployed.
+                            properties:
+                              apiVersion:
+                                type: string
+                              changes:
+                                description: The fields that changed, each with the manager that changed it.
+                                items:
+                                  type: string
+                                type: array
+                              delete:
+                                description: It is no longer wanted, but is still there.
+                                type: boolean
+                              exist:
+                                description: "With `missing`: an object of that name is there, but is not ours."
+                                type: boolean
+                              kind:
+                                type: string
+                              missing:
+                                description: It is gone, or is no longer ours.
+                                type: boolean
+                              name:
+                                type: string
+                              namespace:
+                                type: string
+                              patch:
+                                description: A merge patch that would restore it. Secret data is masked.
+                                type: string
+                            type: object
+                          type: array
+                        name:
+                          type: string
+                        nonReadyStatus:
+                          items:
+                            description: An object that is not healthy.
+                            properties:
+                              apiVersion:
+                                type: string
+                              kind:
+                                type: string
+                              name:
+                                type: string
+                              namespace:
+                                type: string
+                              summary:
+                                properties:
+                                  error:
+                                    type: boolean
+                                  message:
+                                    items:
+                                      type: string
+                                    type: array
+                                  state:
+                                    type: string
+                                  transitioning:
+                                    type: boolean
+                                type: object
+                              uid:
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    type: array
+                  notReady:
+                    format: int64
+                    type: integer
+                  outOfSync:
+                    format: int64
+                    type: integer
+                  pending:
+                    format: int64
+                    type: integer
+                  ready:
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    format: int64
+                    type: integer
+                type: object
+              version:
+                description: The version that `helm.version` resolved to.
+                type: string
+              warnings:
+                description: What was ignored or worked around. Capped.
+                items:
+                  type: string
+                type: array
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -14,7 +14,7 @@ RUN go install -ldflags "-s -w" sigs.k8s.io/kustomize/kustomize/v5@v5.8.1
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates libssl3 \
+    && apt-get install --yes --no-install-recommends ca-certificates libssl3 tzdata \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=renderers /go/bin/helm /go/bin/kustomize /usr/local/bin/
 COPY --from=plimsoll /src/target/release/plimsoll /usr/local/bin/

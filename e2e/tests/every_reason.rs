@@ -29,7 +29,7 @@ async fn why_names_every_reason_with_its_place() -> Result<()> {
 
 async fn explain(reason: Reason) -> Result<()> {
     let mut scene = Scene { world: World::start().await?, mock: Server::mock().await? };
-    let Some((object, place)) = scene.provoke(reason).await? else { return Ok(()) };
+    let Some((object, place)) = Box::pin(scene.provoke(reason)).await? else { return Ok(()) };
     let name = reason.to_string();
     let stored = object.until(&format!("list {name}"), |it| failures(it).iter().any(|it| it.reason == name)).await?;
     let about = format!("{}/{}", testbed::text(&stored["kind"]), object.name);
@@ -186,8 +186,7 @@ impl Scene {
             Reason::AgentReported => self.stock_agent(jiff::Timestamp::now()).await,
             Reason::AgentSilent => self.stock_agent(jiff::Timestamp::UNIX_EPOCH).await,
             Reason::StorageUnavailable => {
-                self.world =
-                    World::with_own_controller(Launch::default().flag("--cache-dir", "/dev/null/cache")).await?;
+                self.use_controller(Launch::default().flag("--cache-dir", "/dev/null/cache")).await?;
                 self.spec(json!({}), "cache").await
             }
         };
@@ -216,7 +215,7 @@ impl Scene {
     }
 
     async fn changed(&mut self, before: Value, after: Value, place: &str) -> Result<Provoked> {
-        let story = Story::deployed(files! {"app/it.yaml" => before}, json!({"paths": ["app"]})).await?;
+        let story = Box::pin(Story::deployed(files! {"app/it.yaml" => before}, json!({"paths": ["app"]}))).await?;
         story.repo.push(files! {"app/it.yaml" => after}).await?;
         self.world = story.world;
         Ok((story.app, place.into()))
@@ -227,8 +226,13 @@ impl Scene {
         self
     }
 
+    async fn use_controller(&mut self, launch: Launch) -> Result<()> {
+        self.world = Box::pin(World::with_own_controller(launch)).await?;
+        Ok(())
+    }
+
     async fn move_to_own_workspace(&mut self) -> Result<()> {
-        self.world = World::start().await?.in_own_workspace().await?;
+        self.world = Box::pin(World::start()).await?.in_own_workspace().await?;
         Ok(())
     }
 
@@ -259,7 +263,7 @@ impl Scene {
         self.mock.intercept(move |it| {
             it.path.ends_with("/configmaps/greeting").then(|| Answer::api_status(code, reason).into())
         });
-        self.world = World::with_own_controller(Launch::default().through(&self.mock)).await?;
+        self.use_controller(Launch::default().through(&self.mock)).await?;
         Ok(self.spec(json!({}), "").await?.0)
     }
 

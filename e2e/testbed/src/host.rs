@@ -78,10 +78,12 @@ pub(crate) fn runtime() -> &'static Runtime {
 }
 
 /// Runs `work` on the shared [`runtime`].
-pub(crate) async fn in_background<T: Send + 'static>(
+pub(crate) fn in_background<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    runtime().spawn(work).await?
+) -> impl Future<Output = Result<T>> {
+    // Boxed first, or each caller's future would hold all of `work`, and a long test would overflow its stack.
+    let work = Box::pin(work);
+    async { runtime().spawn(work).await? }
 }
 
 /// A server that the first test to need it starts. If that fails, every test gets the same error at once.
@@ -92,9 +94,12 @@ impl<T: Clone + Send + 'static> Shared<T> {
         Self(tokio::sync::OnceCell::const_new())
     }
 
-    pub async fn get(&self, start: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-        let started = self.0.get_or_init(|| async { in_background(start).await.map_err(|e| format!("{e:#}")) }).await;
-        started.clone().map_err(anyhow::Error::msg)
+    pub fn get(&self, start: impl Future<Output = Result<T>> + Send + 'static) -> impl Future<Output = Result<T>> {
+        let start = in_background(start);
+        async {
+            let started = self.0.get_or_init(|| async { start.await.map_err(|error| format!("{error:#}")) }).await;
+            started.clone().map_err(anyhow::Error::msg)
+        }
     }
 }
 

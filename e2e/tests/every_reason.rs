@@ -150,7 +150,7 @@ impl Scene {
             Reason::KindNotFound => self.object(widget(&self.world, "one"), "Widget").await,
             Reason::NamespaceNotFound => {
                 let astray = merged(map("a", ""), json!({"metadata": {"namespace": "nowhere"}}));
-                self.start(files! {"app/it.yaml" => astray}, json!({"targetNamespace": null}), "nowhere/a").await
+                self.start(files! {"app/it.yaml" => astray}, json!({"targetNamespace": ""}), "nowhere/a").await
             }
             Reason::QuotaExceeded => {
                 let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": {"configmaps": "0"}}});

@@ -116,7 +116,7 @@ async fn nothing_is_uninstalled_while_the_deployment_only_seems_to_be_gone() -> 
             (true, true) => Some(Answer::api_status(500, "InternalError").into()),
             // Its own answer would put the deployment back into the controller's cache.
             (false, _) => {
-                request.path.contains("/bundledeployments").then(|| Answer::api_status(500, "InternalError").into())
+                request.path.contains("/bundledeployments/").then(|| Answer::api_status(500, "InternalError").into())
             }
         }
     });
@@ -211,5 +211,19 @@ async fn what_only_a_plain_write_takes_still_deploys_with_a_warning() -> Result<
     assert_eq!(condition(&deployed, "Ready").unwrap().status, "True");
     let web = story.world.object("Deployment", "web").get().await?;
     assert!(web["spec"]["strategy"]["type"] == "Recreate" && web["metadata"]["uid"] == uid);
+    Ok(())
+}
+
+#[tokio::test]
+async fn keep_resources_counts_even_if_it_is_set_at_the_last_moment() -> Result<()> {
+    let world = World::with_own_controller(Launch::default()).await?;
+    let story = Story::on(world, files! {"it.yaml" => greeting("hello")}, json!({})).await?;
+    story.app.becomes_ready().await?;
+    story.world.controller.kill();
+    story.app.patch_spec(json!({"keepResources": true})).await?;
+    story.app.delete().await?;
+    story.world.controller.restart().await?;
+    story.app.disappears().await?;
+    assert_eq!(story.world.greeting().await?, "hello");
     Ok(())
 }

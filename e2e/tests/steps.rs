@@ -95,7 +95,7 @@ async fn hooks_run_in_order_of_weight_around_each_revision_and_at_uninstall() ->
     story.deploy(files! {"greeting.yaml" => greeting("two")}).await?;
     story.app.delete().await?;
     story.app.disappears().await?;
-    maps.sees("the deletion", |_| maps.changes().iter().any(|it| it.deleted)).await?;
+    testbed::eventually("the deletion", || async { Ok(maps.changes().into_iter().find(|it| it.deleted)) }).await?;
 
     let mut changes = [jobs.changes(), maps.changes()].into_iter().flatten().collect::<Vec<_>>();
     changes.sort_by_key(testbed::Version::revision);

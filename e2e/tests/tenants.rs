@@ -131,7 +131,7 @@ async fn policies_are_watched_hold_for_every_kind_and_never_block_a_deletion() -
 
     let restriction =
         world.create("GitRepoRestriction", "hosts", json!({"allowedRepoPatterns": ["^https://git.example/"]})).await?;
-    story.is_described_with("PolicyViolation", "allowedRepoPatterns").await?;
+    story.is_described_with("PolicyViolation", "must match ^https://git.example/").await?;
     restriction.delete().await?;
     story.app.becomes_ready().await?;
 

@@ -50,7 +50,7 @@ pub async fn watch<K: Cached>(client: &Client, selection: Selection, watches: &m
         client.request_text(request).await
     };
     call(format!("list {}", K::plural(&())), request).await.map_err(|error| {
-        if !error.is_not_found() {
+        if error.reason() != Reason::KindNotFound {
             return error.into();
         }
         let problem = format!("this cluster has no {} kind", K::kind(&()));

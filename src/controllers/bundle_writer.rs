@@ -76,12 +76,12 @@ impl BundleWriter {
             || values::hash(&secrets::data_of(self.secrets.get(&key).await?.as_deref())) == spec.values_hash)
     }
 
-    /// Writes only what differs. `owner_label` is the label that says whose a Bundle is.
-    pub async fn write(&self, bundle: Bundle, attachments: Attachments, owner_label: &str) -> Result<Arc<Bundle>> {
+    /// Writes only what differs.
+    pub async fn write(&self, bundle: Bundle, attachments: Attachments) -> Result<Arc<Bundle>> {
         let key = Key::of(&bundle);
         let stored = self.bundles.get(&key);
         if let Some(stored) = &stored {
-            check_may_replace(stored, &bundle, owner_label)?;
+            check_may_replace(stored, &bundle)?;
         }
         let mut _in_use = None;
         if let Some((manifest, secret)) = &attachments.artifact {
@@ -152,18 +152,22 @@ fn contents(bundle: &Bundle) -> impl PartialEq {
     (&bundle.spec, bundle.labels(), bundle.annotations())
 }
 
-fn check_may_replace(stored: &Bundle, wanted: &Bundle, owner_label: &str) -> Result<()> {
+fn check_may_replace(stored: &Bundle, wanted: &Bundle) -> Result<()> {
     let name = stored.name_str();
     if stored.is_deleting() {
         return Err(Failure::new(Reason::Conflict, format!("Bundle {name} is made anew once it has been deleted")));
     }
-    if stored.label(owner_label) == wanted.label(owner_label) {
+    let owner = origin(stored);
+    if owner == origin(wanted) {
         return Ok(());
     }
-    let owner = match (stored.label(label::REPO_NAME), stored.label(label::HELM_OP_NAME)) {
+    Err(Failure::new(Reason::BundleNameConflict, format!("Bundle {name} exists and {owner}; rename one of the two")))
+}
+
+fn origin(bundle: &Bundle) -> String {
+    match (bundle.label(label::REPO_NAME), bundle.label(label::HELM_OP_NAME)) {
         (Some(repo), _) => format!("belongs to GitRepo {repo}"),
         (None, Some(helm_op)) => format!("belongs to HelmOp {helm_op}"),
         (None, None) => "was made by hand".into(),
-    };
-    Err(Failure::new(Reason::BundleNameConflict, format!("Bundle {name} exists and {owner}; rename one of the two")))
+    }
 }

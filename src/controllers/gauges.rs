@@ -173,8 +173,7 @@ fn source(labels: Vec<(&'static str, String)>, status: &SourceStatus) -> Sample 
 }
 
 fn git_repo(GitRepo { spec, status, .. }: &GitRepo) -> Sample {
-    let labels =
-        [("repo", redact(&spec.repo)), ("branch", spec.branch.clone()), ("paths", spec.paths.join(";"))];
+    let labels = [("repo", redact(&spec.repo)), ("branch", spec.branch.clone()), ("paths", spec.paths.join(";"))];
     source(labels.into(), &status.source)
 }
 

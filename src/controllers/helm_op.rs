@@ -85,7 +85,8 @@ impl Controller {
                 .reporter
                 .retry::<HelmOp>(&key, context.helm_ops.remove_finalizer(&op, finalizer::HELM_OP).await);
         } else {
-            outcome.check(ConditionType::Ready, source::delete_all(context, &owned()).await);
+            let keeps_resources = op.spec.bundle.options.keep_resources;
+            outcome.check(ConditionType::Ready, source::delete_all(context, &owned(), keeps_resources).await);
             Progress::Working("uninstalling".into())
         };
         outcome.input_changed = version != op.status.version;
@@ -122,7 +123,7 @@ impl Controller {
         let mut bundle = bundle_of(op, spec, options, version);
         let written = async {
             let attachments = Attachments::detach(&mut bundle, None)?;
-            context.writer.write(bundle, attachments, label::HELM_OP_NAME).await
+            context.writer.write(bundle, attachments).await
         };
         Some(match outcome.check(ConditionType::Ready, written.await) {
             Some(_) => Progress::Done,

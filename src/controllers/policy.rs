@@ -10,6 +10,7 @@ use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Subscription};
 
 const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
+const IS_FORBIDDEN: &str = "is not allowed by a Policy or GitRepoRestriction in this namespace";
 
 #[derive(Default)]
 pub struct Rules {
@@ -151,7 +152,7 @@ fn check_listed<'a>(field: &str, value: &str, allowed: impl Iterator<Item = &'a 
     if value.is_empty() || allowed.is_empty() || allowed.contains(&value) {
         return Ok(());
     }
-    Err(violation(&format!("{field} {value:?} is not allowed in this namespace; use one of: {}", allowed.join(", "))))
+    Err(violation(&format!("{field} {value:?} {IS_FORBIDDEN}; use one of: {}", allowed.join(", "))))
 }
 
 fn anchored(pattern: impl AsRef<str>) -> String {
@@ -173,10 +174,7 @@ fn check_matches(field: &str, value: &str, patterns: impl Iterator<Item = String
     if patterns.iter().any(matches) {
         return Ok(());
     }
-    Err(violation(&format!(
-        "{field} {value:?} is not allowed in this namespace; it must match {}",
-        patterns.join(" or ")
-    )))
+    Err(violation(&format!("{field} {value:?} {IS_FORBIDDEN}; it must match {}", patterns.join(" or "))))
 }
 
 fn violation(message: &str) -> Failure {

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::context::Context;
 use crate::api::{Bundle, GoDuration, Reason, StringMap};
 use crate::error_handling::{Failure, Outcome, Progress, Result};
-use crate::k8s::Key;
+use crate::k8s::{Key, found};
 use crate::source::secret::SecretFields;
 use crate::status::SourceRollUp;
 
@@ -64,9 +65,16 @@ pub fn limit_progress(outcome: &mut Outcome, at_best: Progress) {
     }
 }
 
-pub async fn delete_all(context: &Context, bundles: &[Arc<Bundle>]) -> Result<()> {
+/// `keeps_resources` is the source's last word, which may not have reached its Bundles yet.
+pub async fn delete_all(context: &Context, bundles: &[Arc<Bundle>], keeps_resources: bool) -> Result<()> {
+    let delete = async |bundle: &Bundle| {
+        if keeps_resources && !bundle.spec.options.keep_resources {
+            found(context.bundles.merge_patch(&Key::of(bundle), &json!({"spec": {"keepResources": true}})).await)?;
+        }
+        context.bundles.delete(bundle).await
+    };
     let staying = bundles.iter().filter(|bundle| bundle.metadata.deletion_timestamp.is_none());
-    let deletions: Vec<_> = staying.map(|bundle| context.bundles.delete(bundle).boxed()).collect();
+    let deletions: Vec<_> = staying.map(|bundle| delete(bundle).boxed()).collect();
     let results: Vec<_> = stream::iter(deletions).buffer_unordered(CONCURRENT_WRITES).collect().await;
     Ok(results.into_iter().collect::<Result<(), _>>()?)
 }

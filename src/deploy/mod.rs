@@ -51,7 +51,7 @@ pub use self::siblings::Siblings;
 pub use self::steps::{Finding, StepName, Trail, and_more};
 use crate::api::BundleDeployment;
 use crate::error_handling::Result;
-use crate::k8s::{Cache, Key, Queue, Shard};
+use crate::k8s::{Cache, Key, Meta, Queue, Shard};
 use crate::source::chart::Charts;
 
 /// The cluster that is deployed to.
@@ -120,6 +120,11 @@ impl Deployer {
     /// Has the present pass of `name`, or else its next, woken when `other` changes; or when any other does.
     pub fn follow(&self, name: &str, other: Option<&str>) {
         siblings::follow(&self.memory(name).interests, other);
+    }
+
+    /// Its last version says how to uninstall it, and no pass may have seen that.
+    pub fn note_gone(&self, deployment: &BundleDeployment) {
+        self.memory(deployment.name_str()).state().last_seen = Some(Arc::new(deployment.clone()));
     }
 
     pub fn forget(&self, name: &str) {

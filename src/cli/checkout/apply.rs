@@ -78,7 +78,7 @@ impl Apply {
             let written = async {
                 let mut detached = bundle.clone();
                 let attachments = Attachments::detach(&mut detached, storage.as_ref())?;
-                writer.write(detached, attachments, label::REPO_NAME).await
+                writer.write(detached, attachments).await
             };
             let effect = match (findings.note(written.await.map_err(|failure| blame(&bundle, failure))), before) {
                 (None, _) => continue,

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
+use serde_json::json;
 
 use crate::api::keys::finalizer;
 use crate::api::{Bundle, BundleDeployment, BundleStatus};
 use crate::controllers::context::{Context, cluster_of};
 use crate::error_handling::{Outcome, Progress, Result};
-use crate::k8s::{Key, Meta};
+use crate::k8s::{Key, Meta, found};
 use crate::status::{ChildKind, Reach, RollUp, deployment_standing, reach};
 use crate::target::Target;
 
@@ -30,7 +31,7 @@ pub async fn remove_unwanted(context: &Context, bundle: &Bundle, targets: &[Targ
     if is_sure {
         going.extend(unwanted(context, bundle, targets).into_iter().filter(|deployment| !deployment.is_deleting()));
     }
-    remove_all(context, going).await
+    remove_all(context, going, bundle.spec.options.keep_resources).await
 }
 
 /// `None` once the Bundle is free to go.
@@ -39,7 +40,7 @@ pub async fn finalize(context: &Context, bundle: &Bundle, outcome: &mut Outcome)
     if deployments.is_empty() {
         return context.bundles.remove_finalizer(bundle, finalizer::BUNDLE).await.map(|()| None);
     }
-    remove_all(context, deployments).await?;
+    remove_all(context, deployments, bundle.spec.options.keep_resources).await?;
     let mut roll_up = RollUp::new(ChildKind::Cluster);
     add_leaving(context, &mut roll_up, context.deployments_of_bundle.get(&Key::of(bundle)));
     roll_up.pass_up(outcome);
@@ -66,22 +67,27 @@ pub async fn remove_orphans(context: &Context, bundle: &Key) -> Result<()> {
     if orphans.is_empty() || context.bundles.get_live(bundle).await?.is_some() {
         return Ok(());
     }
-    remove_all(context, orphans).await
+    remove_all(context, orphans, false).await
 }
 
-async fn remove_all(context: &Context, deployments: Vec<Arc<BundleDeployment>>) -> Result<()> {
-    let removals: Vec<_> = deployments.into_iter().map(|deployment| remove(context, deployment).boxed()).collect();
+async fn remove_all(context: &Context, deployments: Vec<Arc<BundleDeployment>>, keeps_resources: bool) -> Result<()> {
+    let removals: Vec<_> =
+        deployments.into_iter().map(|deployment| remove(context, deployment, keeps_resources).boxed()).collect();
     let results: Vec<Result<()>> = stream::iter(removals).buffered(CONCURRENT_DELETES).collect().await;
     results.into_iter().collect()
 }
 
 /// The built-in deployer drops the finalizer once it has uninstalled. An agent cannot, and needs none.
-async fn remove(context: &Context, deployment: Arc<BundleDeployment>) -> Result<()> {
+async fn remove(context: &Context, deployment: Arc<BundleDeployment>, keeps_resources: bool) -> Result<()> {
     let cluster = cluster_of(&deployment).and_then(|key| context.clusters.get(&key));
     if !deployment.is_deleting() {
         // A Cluster that is being deleted keeps its workloads: its deployments go once nobody is left to uninstall.
         if cluster.as_ref().is_some_and(|cluster| cluster.is_deleting()) {
             return Ok(());
+        }
+        if keeps_resources && !deployment.spec.staged_options.keep_resources {
+            let last_word = json!({"spec": {"stagedOptions": {"keepResources": true}}});
+            found(context.deployments.merge_patch(&Key::of(&*deployment), &last_word).await)?;
         }
         context.deployments.delete(&deployment).await?;
     }

@@ -167,7 +167,7 @@ impl<'a> Store<'a> {
         let context = self.context;
         let write = |(folder, Draft { built, attachments }): (Folder, Draft)| {
             let name = built.bundle.name_any();
-            let written = context.writer.write(built.bundle, attachments?, label::REPO_NAME);
+            let written = context.writer.write(built.bundle, attachments?);
             Some(written.map(move |result| (folder, name, result)).boxed())
         };
         let writes: Vec<_> = drafts.into_iter().filter_map(write).collect();
@@ -255,7 +255,7 @@ impl<'a> Store<'a> {
         let is_paused = self.commit.accepted.spec.paused;
         if self.scan.failures.is_empty() && !is_paused {
             self.wait_for_fan_out(|bundle| is_current(bundle.name_str()) && !has_fanned_out(bundle)).await?;
-            return source::delete_all(self.context, &others).await;
+            return source::delete_all(self.context, &others, self.commit.accepted.spec.keep_resources).await;
         }
         if self.scan.failures.iter().all(|failure| failure.tolerated) {
             self.scan.holds_deletion = true;

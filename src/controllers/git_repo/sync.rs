@@ -41,7 +41,7 @@ impl Controller {
         let bundles = context.bundles_of_git_repo.get(&Key::of(repo));
         let result = match bundles.as_slice() {
             [] => context.git_repos.remove_finalizer(repo, finalizer::GIT_REPO).await,
-            bundles => source::delete_all(context, bundles).await,
+            bundles => source::delete_all(context, bundles, repo.spec.keep_resources).await,
         };
         let mut outcome = Outcome::default();
         outcome.check(ConditionType::Ready, result);

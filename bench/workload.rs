@@ -57,8 +57,7 @@ pub async fn fresh_plane() -> Result<ControlPlane> {
 pub async fn namespaces_settle(api: &Api) -> Result<()> {
     testbed::eventually("namespaces to be furnished", || async {
         let namespaces = api.count("Namespace", "").await?;
-        let furnished = api.count("ServiceAccount", "").await?.min(api.count("ConfigMap", "").await?);
-        Ok((furnished >= namespaces).then_some(()))
+        Ok((api.count("ServiceAccount", "").await? >= namespaces).then_some(()))
     })
     .await
 }

@@ -42,6 +42,8 @@ async fn tour(world: &World) -> Result<()> {
     repo.push([("web/greeting.yaml", greeting("hola").replace("data:\n  value", "data: [\n  value"))]).await?;
     app.fails_with("ManifestInvalid").await?;
     explain(world, &app).await?;
+    println!("\n$ plimsoll why gitrepo/shop");
+    print!("{}", world.plane.plimsoll(["why", "gitrepo/shop"]).output().await?.stdout);
     show_greeting(world).await?;
 
     heading("5. A push fixes it");

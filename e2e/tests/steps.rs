@@ -107,7 +107,7 @@ async fn hooks_run_in_order_of_weight_around_each_revision_and_at_uninstall() ->
         } else {
             change.object["data"]["value"].as_str().unwrap_or(text(&metadata["name"]))
         };
-        (label != "kube-root-ca.crt" && seen.insert((text(&metadata["uid"]), label))).then_some(label)
+        seen.insert((text(&metadata["uid"]), label)).then_some(label)
     });
     assert_eq!(
         firsts.collect::<Vec<_>>(),

@@ -60,16 +60,29 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Stream, Error> {
     let (mut text, mut repairs) = (Cow::Borrowed(text), 0);
     loop {
         let error = match Composer::new(&text, reading).stream() {
-            Ok(stream) => return Ok(stream),
+            Ok(stream) => {
+                let as_text = stream.documents.iter().find(|document| document.value.is_string());
+                return as_text.and_then(|it| no_break_space(&text, it.line)).map_or(Ok(stream), Err);
+            }
             Err(Stop::Refused(error)) => return Err(error),
             Err(Stop::Syntax(error)) => error,
         };
         repairs += 1;
         match repair(&text, &error).filter(|_| repairs <= MAX_REPAIRS) {
             Some(repaired) => text = Cow::Owned(repaired),
-            None => return Err(Error::new(error.marker().line(), explain(&error))),
+            None => {
+                let line = error.marker().line();
+                return Err(no_break_space(&text, line).unwrap_or_else(|| Error::new(line, explain(&error))));
+            }
         }
     }
+}
+
+/// Text pasted from a web page has them. They make a key part of a string, which shows on that line or the next.
+fn no_break_space(text: &str, near: usize) -> Option<Error> {
+    let mut lines = (1..=near).zip(text.lines()).skip(near.saturating_sub(2));
+    let (line, _) = lines.find(|(_, line)| line.contains(":\u{a0}"))?;
+    Some(Error::new(line, "invalid YAML: a no-break space follows a colon; type a plain space"))
 }
 
 fn explain(error: &ScanError) -> String {

@@ -69,6 +69,8 @@ fn utf16_with_a_mark_is_read(#[values(u16::to_le_bytes, u16::to_be_bytes)] order
 #[rstest]
 #[case::unclosed(b"a: 1\nb: [hunter2\n", 2, "invalid YAML")]
 #[case::tab(b"a:\n\tb: hunter2\n", 2, "tab")]
+#[case::no_break_space("x: 1\na:\u{a0}hunter2\nb: 1\n".as_bytes(), 2, "no-break space")]
+#[case::no_break_space_alone("a:\u{a0}hunter2\n".as_bytes(), 1, "no-break space")]
 #[case::unknown_alias(b"a: *hunter2", 1, "anchor")]
 #[case::loop_of_aliases(b"a: &x [*x]", 1, "its own anchor")]
 #[case::unquoted_template(b"a:\n  b: {{ hunter2 }}", 2, "quote")]

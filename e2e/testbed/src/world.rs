@@ -193,11 +193,10 @@ impl World {
         Ok(text(&self.object("ConfigMap", config_map).get().await?["data"]["value"]).to_owned())
     }
 
-    /// The names of the ConfigMaps in the world's namespace, sorted, without the one that Kubernetes adds.
+    /// The names of the ConfigMaps in the world's namespace, sorted.
     pub async fn config_maps(&self) -> Result<Vec<String>> {
         let found = self.api().list("ConfigMap", &self.name, "").await?;
-        let names = found.iter().map(|config_map| text(&config_map["metadata"]["name"]).to_owned());
-        Ok(names.filter(|name| name != "kube-root-ca.crt").collect())
+        Ok(found.iter().map(|config_map| text(&config_map["metadata"]["name"]).to_owned()).collect())
     }
 
     /// What `helm list` says of the world's namespace.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::{Answer, ControlPlane, Fault, Gitea, Launch, World, failures, folder_with, greeting, text};
 
-use crate::story::{CHART, Files, Story, is_described_with, map, noise, secret, web_chart};
+use crate::story::{CHART, Files, Story, is_described_with, map, noise, secret, web_chart, widget, widget_kind};
 
 fn chart_with(helm: Value) -> Files {
     files! {"Chart.yaml" => CHART, "templates/it.yaml" => greeting("{{ .Values.word }}"), "fleet.yaml" => json!({"helm": helm})}
@@ -38,7 +38,11 @@ kind: ConfigMap
 metadata: {name: password}
 data: {value: {{ if $old }}{{ $old.data.value | quote }}{{ else }}{{ randAlpha 16 | quote }}{{ end }}}
 "#;
-    let story = Story::deployed(files! {"Chart.yaml" => CHART, "templates/it.yaml" => template}, json!({})).await?;
+    let world = World::start().await?;
+    let files = files! {"Chart.yaml" => CHART, "templates/it.yaml" => template, "crds/it.yaml" => widget_kind(&world)};
+    let story = Story::on(world, files, json!({})).await?;
+    story.app.becomes_ready().await?;
+    story.world.apply(widget(&story.world, "served")).await?;
     let first = story.world.value_of("password").await?;
     story.deploy(files! {"templates/more.yaml" => greeting("hello")}).await?;
     assert_eq!((first.len(), story.world.value_of("password").await?), (16, first));

@@ -29,6 +29,8 @@ pub use self::git_repo::{Prompts, polling_interval, settings_of};
 
 /// Runs every controller until dropped. The context's caches must be synced.
 pub async fn run(context: &Arc<Context>, prompts: &Prompts) {
+    // First, or on a new installation a GitRepo would for a moment be Ready on no cluster.
+    cluster::bootstrap::attempt(context).await;
     let mut controllers = JoinSet::new();
     controllers.spawn(git_repo::run(context.clone(), prompts.clone()));
     controllers.spawn(helm_op::run(context.clone()));

@@ -35,7 +35,7 @@ impl Reported for api::GitRepo {
     }
 
     fn progress_delay(&self) -> Duration {
-        PROGRESS_DELAY.mul_f64(1.0 + (self.status.source.resources.len() / 500) as f64)
+        PROGRESS_DELAY.mul_f64(1.0 + (self.status.source.resources.len() / 250) as f64)
     }
 }
 
@@ -128,21 +128,23 @@ impl Reporter {
         let mut memory = self.recall(object);
         let verdict = self.judge(object, &outcome, &memory);
         let mut next = Next { pass: verdict.next_pass, review: verdict.ages_in, stored: true };
-        let can_wait = !outcome.input_changed && is_mere_progress(object, &verdict.report);
-        let status = status(verdict.report);
-        let owed_since = memory.progress_owed_since.take().unwrap_or_else(Instant::now);
+        let owed_since = memory.progress_owed_since.take();
+        let may_differ = owed_since.is_some() || verdict.report != *object.report();
+        let owed_since = owed_since.unwrap_or_else(Instant::now);
         let earlier_failures = std::mem::replace(&mut memory.failing_since, verdict.failing_since);
+        let can_wait = !outcome.input_changed && is_mere_progress(object, &verdict.report);
+        let wait = object.progress_delay().checked_sub(owed_since.elapsed()).filter(|_| can_wait);
+        // A large status is costly to build, so one that is sure to wait is not built.
+        let status = (wait.is_none() || !may_differ).then(|| status(verdict.report));
 
-        if status == *object.status() {
+        if status.as_ref() == Some(object.status()) {
             // The same state gives no write.
-        } else if can_wait && owed_since.elapsed() < object.progress_delay() {
+        } else if wait.is_some() {
             memory.progress_owed_since = Some(owed_since);
-            next = Next {
-                review: Some(object.progress_delay().saturating_sub(owed_since.elapsed())),
-                stored: false,
-                ..next
-            };
-        } else if let Err(error) = found(cache.replace_status(object, &status).await) {
+            next = Next { review: wait, stored: false, ..next };
+        } else if let Some(status) = status
+            && let Err(error) = found(cache.replace_status(object, &status).await)
+        {
             let failure = Failure::from(error).housekeeping();
             log(object, &failure);
             outcome.record(ConditionType::Ready, [failure]);

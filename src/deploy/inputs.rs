@@ -153,8 +153,9 @@ impl Pass<'_> {
     pub async fn options_with_values(&self, from: &ValuesFrom) -> Result<DeploymentOptions> {
         let mut spec: BundleDeploymentSpec = self.deployment.spec.clone();
         if !spec.values_hash.is_empty() {
-            let data = self.upstream::<Secret>(&self.owner.bundle).await?.and_then(|secret| secret.data);
-            options_secret::restore(&mut spec, &data.unwrap_or_default()).map_err(Failure::housekeeping)?;
+            let late = || Failure::new(Reason::Conflict, "the deployment's values Secret has not been written yet");
+            let secret = self.upstream::<Secret>(&self.owner.bundle).await?.ok_or_else(late)?;
+            options_secret::restore(&mut spec, &secret.data.unwrap_or_default()).map_err(Failure::housekeeping)?;
         }
         Ok(with_values(spec.options, &from.values))
     }

@@ -193,12 +193,9 @@ impl<K: Cached> Cache<K> {
 
     /// Takes in the server's answer to one of our requests.
     pub(super) fn remember(&self, answer: Guarded<K>) -> Arc<K> {
-        let answer = self.slimmed(answer);
-        let object = answer.object.clone();
-        let change = self.0.store.write().answered(answer);
-        let stored = change.as_ref().and_then(|(_, new)| new.clone());
+        let (object, change) = self.0.store.write().answered(self.slimmed(answer));
         self.announce(change);
-        stored.unwrap_or_else(|| Arc::new(object))
+        object
     }
 
     fn observe(&self, event: Event<Guarded<K>>) {

@@ -1,12 +1,14 @@
 //! Reads as much of an object as can be read, so that one bad object does not fail a whole list.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use kube::Resource;
 use kube::core::ObjectMeta;
+use serde::de::value::MapDeserializer;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 #[derive(Clone, Debug)]
 pub(super) struct Guarded<K> {
@@ -29,24 +31,39 @@ impl<K: Serialize> Serialize for Guarded<K> {
 
 impl<'de, K: DeserializeOwned> Deserialize<'de> for Guarded<K> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut fields = serde_json::Map::deserialize(from)?;
-        if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
-            metadata.remove("managedFields");
+        let mut fields = Fields::deserialize(from)?;
+        if let Some(metadata) = fields.get_mut("metadata") {
+            *metadata = without_managed_fields(metadata).map_err(D::Error::custom)?;
         }
-        if let Ok(object) = K::deserialize(&fields) {
+        if let Ok(object) = decode::<K>(&fields) {
             return Ok(object.into());
         }
         // An unreadable status is no loss: the next pass writes a new one.
         let status = fields.remove("status");
-        let problem = match serde_path_to_error::deserialize::<_, K>(&fields) {
-            Ok(object) => return Ok(object.into()),
-            Err(error) => Some(error.to_string()),
-        };
+        let as_value = serde_json::to_value(&fields).map_err(|error| error.to_string());
+        let problem =
+            match as_value.and_then(|it| serde_path_to_error::deserialize::<_, K>(&it).map_err(|it| it.to_string())) {
+                Ok(object) => return Ok(object.into()),
+                Err(problem) => Some(problem),
+            };
         fields.retain(|name, _| matches!(name.as_str(), "apiVersion" | "kind" | "metadata"));
-        let bare = K::deserialize(&fields).map_err(D::Error::custom)?;
+        let bare = decode(&fields).map_err(D::Error::custom)?;
         fields.extend(status.map(|status| ("status".to_owned(), status)));
-        Ok(Self { object: K::deserialize(&fields).unwrap_or(bare), problem })
+        Ok(Self { object: decode(&fields).unwrap_or(bare), problem })
     }
+}
+
+/// Kept as text, because a tree of values takes ten times the memory and most of the time.
+type Fields = BTreeMap<String, Box<RawValue>>;
+
+fn decode<K: DeserializeOwned>(fields: &Fields) -> serde_json::Result<K> {
+    K::deserialize(MapDeserializer::new(fields.iter().map(|(name, text)| (name.as_str(), &**text))))
+}
+
+fn without_managed_fields(metadata: &RawValue) -> serde_json::Result<Box<RawValue>> {
+    let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(metadata.get())?;
+    fields.remove("managedFields");
+    to_raw_value(&fields)
 }
 
 impl<K: Resource> Resource for Guarded<K> {
@@ -85,7 +102,7 @@ impl<K: Resource> Resource for Guarded<K> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::api::GitRepo;

@@ -61,7 +61,7 @@ impl<K: Resource> Store<K> {
         let from_list = self.unconfirmed.remove(&key);
         match self.objects.get(&key).map(|old| old.revision()) {
             Some(old) if old == new.revision() || (old > new.revision() && !from_list) => None,
-            Some(_) | None => Some(self.put(key, new)),
+            Some(_) | None => Some(self.put(key, Arc::new(new.object), new.problem)),
         }
     }
 
@@ -73,24 +73,25 @@ impl<K: Resource> Store<K> {
     }
 
     /// From the answer to a request of ours, so that the next pass does not act on what we have just replaced.
-    pub fn answered(&mut self, new: Guarded<K>) -> Option<Change<K>> {
+    pub fn answered(&mut self, new: Guarded<K>) -> (Arc<K>, Option<Change<K>>) {
         let key = Key::of(&new);
-        let known = self.objects.get(&key).map_or(self.watched, |old| old.revision());
-        (new.revision() > known).then(|| {
+        let is_news = new.revision() > self.objects.get(&key).map_or(self.watched, |old| old.revision());
+        let object = Arc::new(new.object);
+        let change = is_news.then(|| {
             self.unconfirmed.remove(&key);
-            self.put(key, new)
-        })
+            self.put(key, object.clone(), new.problem)
+        });
+        (object, change)
     }
 
-    fn put(&mut self, key: Key, new: Guarded<K>) -> Change<K> {
+    fn put(&mut self, key: Key, object: Arc<K>, problem: Option<String>) -> Change<K> {
         let old = self.remove(&key).and_then(|(old, _)| old);
-        let object = Arc::new(new.object);
         for (indexer, index) in &mut self.indexes {
             for term in indexer(&object) {
                 index.entry(term).or_default().insert(key.clone());
             }
         }
-        self.problems.extend(new.problem.map(|problem| (key.clone(), problem)));
+        self.problems.extend(problem.map(|problem| (key.clone(), problem)));
         self.objects.insert(key, object.clone());
         (old, Some(object))
     }

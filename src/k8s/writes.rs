@@ -1,15 +1,27 @@
 //! Requests whose answers go into the cache.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::guarded::Guarded;
 use super::{Cache, Cached, Key, Meta, call, found};
 use crate::api::HasStatus;
 use crate::error_handling::{ApiError, Failure, Result};
+
+/// The server ignores the spec in such a request, and a Bundle's is large.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct StatusUpdate<'a, Status> {
+    api_version: Cow<'a, str>,
+    kind: Cow<'a, str>,
+    metadata: Value,
+    status: &'a Status,
+}
 
 fn action<K: Cached>(verb: &str, key: &Key) -> String {
     format!("{verb} {} {key}", K::kind(&()))
@@ -86,13 +98,9 @@ impl<K: Cached + HasStatus> Cache<K> {
     /// Fails with a conflict if the object has changed since it was read, so no status describes what it never saw.
     pub async fn replace_status(&self, object: &K, status: &K::Status) -> Result<Arc<K>, ApiError> {
         let key = Key::of(object);
-        // The server ignores the spec here, and a Bundle's is large.
-        let body = json!({
-            "apiVersion": K::api_version(&()),
-            "kind": K::kind(&()),
-            "metadata": { "name": key.name, "namespace": key.namespace, "resourceVersion": object.resource_version() },
-            "status": status,
-        });
+        let metadata =
+            json!({ "name": key.name, "namespace": key.namespace, "resourceVersion": object.resource_version() });
+        let body = StatusUpdate { api_version: K::api_version(&()), kind: K::kind(&()), metadata, status };
         let (api, params) = (self.api(&key.namespace), PostParams::default());
         let request = api.replace_subresource("status", &key.name, &params, &body);
         Ok(self.remember(call(action::<K>("update the status of", &key), request).await?))

@@ -56,7 +56,8 @@ pub struct Rendered {
     pub objects: Vec<Object>,
     /// Objects with a `helm.sh/hook` annotation, except tests, which are never run.
     pub hooks: Vec<Object>,
-    /// What the `crds/` folders of a chart and its enabled subcharts hold.
+    /// What the `crds/` folders of a chart and its enabled subcharts hold. Empty if the chart read the cluster, since
+    /// [`crds`] has to be asked before that.
     pub crds: Vec<Object>,
     /// The content of Chart.yaml, real or generated.
     pub chart: Value,

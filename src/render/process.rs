@@ -21,6 +21,8 @@ const DEADLINE: Duration = Duration::from_secs(120);
 pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 const MAX_MESSAGE_BYTES: u64 = 64 << 10;
 const MAX_MEMORY_BYTES: u64 = 1 << 30;
+/// A short run spends a fifth of its time collecting garbage, so it collects less often while its heap is small.
+const GO_TUNING: [(&str, &str); 2] = [("GOGC", "400"), ("GOMEMLIMIT", "256MiB")];
 /// Live renders mostly wait, and have slots of their own so that a slow cluster holds up no offline render.
 const MAX_LIVE_RUNS: usize = 8;
 
@@ -120,6 +122,7 @@ impl Sandbox {
             .env_clear()
             .env("HOME", &self.path)
             .env("TMPDIR", &self.path)
+            .envs(GO_TUNING)
             .envs(run.environment.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -113,9 +113,9 @@ impl Receiver {
                 None => self.authenticate(own_secret.as_ref(), headers, &body).await,
             };
             match verdicts.entry(own_secret).or_insert(verdict) {
-                Ok(()) => {
+                Ok(interval) => {
                     accepted = true;
-                    self.pass_on(key, commit);
+                    self.pass_on(key, commit, *interval);
                 }
                 Err(answer) => {
                     tracing::warn!(kind = "GitRepo", object = %key, ?provider, "refused a webhook: {}", answer.1);
@@ -154,26 +154,33 @@ impl Receiver {
             .collect()
     }
 
-    async fn authenticate(&self, own_secret: Option<&Key>, headers: &HeaderMap, body: &[u8]) -> Result<(), Answer> {
+    /// Says how long the next hook has to wait.
+    async fn authenticate(
+        &self,
+        own_secret: Option<&Key>,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Result<Duration, Answer> {
         let secret = self.secrets.get_if_present(own_secret.unwrap_or(&self.global_secret)).await.map_err(|error| {
             tracing::warn!("{error}");
             busy()
         })?;
         let Some(secret) = secret else {
             let problem = "the Secret that spec.webhookSecret names does not exist";
-            return own_secret.map_or(Ok(()), |_| Err((StatusCode::INTERNAL_SERVER_ERROR, problem.into())));
+            return own_secret
+                .map_or(Ok(throttle::INTERVAL), |_| Err((StatusCode::INTERNAL_SERVER_ERROR, problem.into())));
         };
         if Provider::claimed_by(headers)
             .any(|provider| provider.is_authentic(headers, body, &SecretFields::of(&secret)))
         {
-            return Ok(());
+            return Ok(throttle::SIGNED_INTERVAL);
         }
         Err((StatusCode::UNAUTHORIZED, "the signature or token does not match the webhook Secret".into()))
     }
 
-    fn pass_on(self: &Arc<Self>, key: Key, commit: String) {
+    fn pass_on(self: &Arc<Self>, key: Key, commit: String, interval: Duration) {
         let receiver = self.clone();
-        self.throttle.submit(key, commit, move |key, commit| receiver.clone().deliver(key, commit));
+        self.throttle.submit(key, commit, interval, move |key, commit| receiver.clone().deliver(key, commit));
     }
 
     /// A replica that does not serve the GitRepo tells the one that does through the status, which it watches.

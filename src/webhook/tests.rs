@@ -123,7 +123,7 @@ async fn a_burst_becomes_its_first_and_its_last_hook_and_a_failed_delivery_is_re
     let throttle = Throttle::default();
     let submit = |commit: &str| {
         let (sender, calls) = (sender.clone(), std::sync::atomic::AtomicUsize::new(0));
-        throttle.submit(Key::new("team", "app"), commit.into(), move |_, commit| {
+        throttle.submit(Key::new("team", "app"), commit.into(), throttle::INTERVAL, move |_, commit| {
             sender.send((commit, tokio::time::Instant::now())).unwrap();
             std::future::ready(calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) != 1)
         });

@@ -1,4 +1,4 @@
-//! Spaces out the hooks for one GitRepo: the first at once, then at most one a second, and never losing the last.
+//! Spaces out the hooks for one GitRepo: the first at once, then at intervals, and never losing the last.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use crate::k8s::Key;
 
 pub const INTERVAL: Duration = Duration::from_secs(1);
+/// After a hook that has shown the secret, and so is no stranger's.
+pub const SIGNED_INTERVAL: Duration = Duration::from_millis(100);
 /// A hook that cannot be passed on for five minutes is left to polling.
 const MAX_ATTEMPTS: usize = 300;
 
@@ -18,8 +20,13 @@ pub struct Throttle(Arc<Mutex<HashMap<Key, Option<String>>>>);
 
 impl Throttle {
     /// `deliver` says whether it succeeded; if not, it is called again.
-    pub fn submit<Delivery>(&self, key: Key, commit: String, deliver: impl Fn(Key, String) -> Delivery + Send + 'static)
-    where
+    pub fn submit<Delivery>(
+        &self,
+        key: Key,
+        commit: String,
+        interval: Duration,
+        deliver: impl Fn(Key, String) -> Delivery + Send + 'static,
+    ) where
         Delivery: Future<Output = bool> + Send,
     {
         if self.0.lock().insert(key.clone(), Some(commit)).is_some() {
@@ -31,7 +38,7 @@ impl Throttle {
             while let Some(commit) = throttle.next(&key, undelivered.take()) {
                 failures = if deliver(key.clone(), commit.clone()).await { 0 } else { failures + 1 };
                 undelivered = (1..MAX_ATTEMPTS).contains(&failures).then_some(commit);
-                tokio::time::sleep(INTERVAL).await;
+                tokio::time::sleep(if failures == 0 { interval } else { INTERVAL }).await;
             }
         });
     }

@@ -1,5 +1,7 @@
 //! Creates the Cluster that stands for the controller's own, and the group that GitRepos target by default.
 
+use std::time::Duration;
+
 use kube::core::ObjectMeta;
 
 use super::create_namespace;
@@ -11,12 +13,15 @@ use crate::k8s::{Cache, Cached, Key};
 
 /// What exists already is left as it is.
 pub async fn run(context: &Context) {
-    let key = Key::new(LOCAL_NAMESPACE, "");
-    while context.settings.shard.0.is_empty()
-        && let Some(wait) = context.reporter.retry::<Cluster>(&key, create_all(context).await)
-    {
+    while let Some(wait) = attempt(context).await {
         tokio::time::sleep(wait).await;
     }
+}
+
+/// Says when to try again, if it has failed.
+pub async fn attempt(context: &Context) -> Option<Duration> {
+    let result = if context.settings.shard.0.is_empty() { create_all(context).await } else { Ok(()) };
+    context.reporter.retry::<Cluster>(&Key::new(LOCAL_NAMESPACE, ""), result)
 }
 
 async fn create_all(context: &Context) -> Result<()> {

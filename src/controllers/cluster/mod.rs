@@ -1,6 +1,6 @@
 //! The Cluster controller: gives each cluster its namespace and its deployer, and sums up its deployments.
 
-mod bootstrap;
+pub mod bootstrap;
 mod deployers;
 
 use std::sync::Arc;

@@ -90,7 +90,7 @@ async fn run(
 /// Fleet reads a chart's objects at this same point, where block scalars still have the endings that it deploys.
 /// And with no objects left, a live Helm has none to refuse for an unknown kind or another owner.
 fn capture_plugin() -> Value {
-    let script = format!("head -c {} > {CAPTURED} && echo '# captured'", MAX_OUTPUT_BYTES + 1);
+    let script = format!("echo '# captured' && exec head -c {} > {CAPTURED}", MAX_OUTPUT_BYTES + 1);
     json!({
         "apiVersion": "v1",
         "type": "postrenderer/v1",
@@ -107,11 +107,12 @@ fn arguments(request: &Request, validation: Validation, live: bool) -> Vec<Strin
         ("--is-upgrade", request.is_upgrade),
         ("--skip-schema-validation", validation == Validation::Skip),
         ("--enable-dns", !request.options.helm.as_ref().is_some_and(|helm| helm.disable_dns)),
+        // A live Helm would take them for objects of the release, and refuse those that exist.
+        ("--include-crds", !live),
         ("--dry-run=server", live),
         ("--disable-openapi-validation", live),
     ];
-    let mut arguments =
-        Vec::from(["template", "--post-renderer=capture", "--include-crds", "--values=-"].map(String::from));
+    let mut arguments = Vec::from(["template", "--post-renderer=capture", "--values=-"].map(String::from));
     arguments.extend(switches.into_iter().filter(|(_, on)| *on).map(|(switch, _)| switch.to_owned()));
     arguments.push(format!("--namespace={}", release_namespace(request.options)));
     arguments.push(format!("--kubeconfig={KUBECONFIG}"));

@@ -42,6 +42,13 @@ async fn a_release_of_helms_is_adopted_unchanged_and_its_history_goes_on(#[case]
     let revisions: Vec<_> = items(&history).iter().map(|it| json!([it["revision"], it["status"]])).collect();
     assert_eq!(revisions, [json!([2, "superseded"]), json!([3, "deployed"])]);
     assert!(helm(&["get", "manifest"]).await?.contains("settings"));
+
+    // The way back.
+    story.app.patch_spec(json!({"paused": true})).await?;
+    story.world.bundle_deployment("").await?.has("/spec/paused", true).await?;
+    let upgrade = story.world.plane.helm(["upgrade", "shop", "--namespace", &story.world.name]);
+    upgrade.arg(folder_with(chart(json!({"value": "v2"})))?).stdout().await?;
+    assert_eq!(story.world.value_of("settings").await?, "v2");
     Ok(())
 }
 

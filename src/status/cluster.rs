@@ -52,6 +52,14 @@ pub fn reach(cluster: &Cluster, now: Timestamp) -> Reach {
     }
 }
 
+/// Ours says how often it beats, and Fleet's does not.
+pub fn has_stock_agent(cluster: &Cluster) -> bool {
+    let agent = &cluster.status.agent;
+    agent.last_seen.is_some()
+        && agent.heartbeat_seconds == 0
+        && matches!(reach(cluster, Timestamp::now()), Reach::Agent(_))
+}
+
 fn agent(cluster: &Cluster, now: Timestamp) -> Agent {
     let Some(last_seen) = cluster.status.agent.last_seen else { return Agent::NeverSeen };
     let interval = match cluster.status.agent.heartbeat_seconds {

@@ -51,7 +51,9 @@ fn is_ours(status: &BundleDeploymentStatus) -> bool {
 
 /// How a deployment counts in its parents. `wanted_id` is the newest ID, which a rollout may not have promoted yet.
 pub fn deployment_standing(deployment: &BundleDeployment, wanted_id: &str, cluster: Option<&Cluster>) -> Standing {
-    let mut standing = if is_ours(&deployment.status) { from_ours(deployment) } else { from_stock_agent(deployment) };
+    // A stock agent that comes back leaves our conditions in place for as long as it agrees with them.
+    let is_from_us = is_ours(&deployment.status) && !cluster.is_some_and(super::has_stock_agent);
+    let mut standing = if is_from_us { from_ours(deployment) } else { from_stock_agent(deployment) };
     let BundleDeployment { spec, status, .. } = deployment;
     let is_behind = status.applied_deployment_id != wanted_id || spec.deployment_id != wanted_id;
     if deployment.is_deleting() && standing.failures.is_empty() {

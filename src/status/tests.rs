@@ -66,6 +66,13 @@ fn a_deployment_counts_as(#[case] change: Value, #[case] state: BundleState, #[c
 }
 
 #[test]
+fn a_stock_agent_that_comes_back_is_believed_in_spite_of_our_old_conditions() {
+    let cluster: Cluster = patched(json!({}), json!({ "status": { "agent": { "lastSeen": jiff::Timestamp::now() } } }));
+    let standing = deployment_standing(&deployment(json!({ "metadata": { "generation": 3 } })), "new", Some(&cluster));
+    assert_eq!(standing.state, Ready);
+}
+
+#[test]
 fn a_silent_cluster_hides_what_its_agent_last_said() {
     let cluster: Cluster = patched(json!({}), json!({ "status": { "failures": [{ "reason": "AgentSilent" }] } }));
     for (change, state) in [(json!({}), NotReady), (failed(2), WaitApplied)] {

@@ -6,7 +6,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 
@@ -22,7 +21,7 @@ use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta};
 use crate::source::chart;
 use crate::source::oci::Storage;
-use crate::status::{Reach, reach};
+use crate::status::has_stock_agent;
 use crate::target::{self, Candidate, Desired, Target};
 
 /// How long a Bundle and its values may disagree before that is a failure: they are written one after the other.
@@ -170,13 +169,7 @@ fn check_version_is_exact(spec: &BundleSpec) -> Result<()> {
 
 fn check_deployable(context: &Context, cluster: &Cluster, desired: &Desired) -> Result<()> {
     context.clusters.check_decoded(&Key::of(cluster))?;
-    let agent = &cluster.status.agent;
-    let has_stock_agent = || {
-        agent.last_seen.is_some()
-            && agent.heartbeat_seconds == 0
-            && matches!(reach(cluster, Timestamp::now()), Reach::Agent(_))
-    };
-    if !desired.options.assertions.is_empty() && has_stock_agent() {
+    if !desired.options.assertions.is_empty() && has_stock_agent(cluster) {
         let message = format!(
             "cluster {} runs Fleet's agent, which cannot check assertions; run `plimsoll agent` there, or remove them",
             Key::of(cluster)

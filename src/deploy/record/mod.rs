@@ -86,7 +86,8 @@ impl Record {
             "name": &*key.name,
             "namespace": &*key.namespace,
             "version": revision,
-            "apply_method": "ssa",
+            // How Helm or Fleet would upgrade it. Server-side, they would conflict with every field of ours.
+            "apply_method": "csa",
             "chart": {"metadata": chart},
             "config": values,
             "info": {"first_deployed": now, "last_deployed": now},

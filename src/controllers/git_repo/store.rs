@@ -29,6 +29,8 @@ use crate::source::path::below;
 const CONCURRENT_BUILDS: usize = 8;
 /// After this the sync ends and is retried, so that a newer commit need not wait.
 const FAN_OUT_PATIENCE: Duration = Duration::from_secs(10);
+/// How long changed Bundles have the API server to themselves, before it is kept busy with the labels of the rest.
+const HEAD_START: Duration = Duration::from_millis(250);
 
 pub struct Store<'a> {
     controller: &'a Controller,
@@ -190,16 +192,17 @@ impl<'a> Store<'a> {
         if self.scan.failures.iter().any(|failure| failure.place.bundle.is_some() && is_in_the_way(failure)) {
             return Err(outstanding());
         }
+        tokio::time::timeout(FAN_OUT_PATIENCE, self.until_none(is_awaited)).await.map_err(|_| outstanding())
+    }
+
+    async fn until_none(&self, is_awaited: impl Fn(&Bundle) -> bool) {
         let changed = Arc::new(Notify::new());
         let mut _subscription = None;
-        let all_done = async {
-            while self.stored().iter().any(|bundle| !bundle.is_deleting() && is_awaited(bundle)) {
-                let notify = changed.clone();
-                _subscription.get_or_insert_with(|| self.context.bundles.on_change(move |_, _| notify.notify_one()));
-                changed.notified().await;
-            }
-        };
-        tokio::time::timeout(FAN_OUT_PATIENCE, all_done).await.map_err(|_| outstanding())
+        while self.stored().iter().any(|bundle| !bundle.is_deleting() && is_awaited(bundle)) {
+            let notify = changed.clone();
+            _subscription.get_or_insert_with(|| self.context.bundles.on_change(move |_, _| notify.notify_one()));
+            changed.notified().await;
+        }
     }
 
     /// False if a webhook cut it short: the next sync would only do it again.
@@ -214,6 +217,10 @@ impl<'a> Store<'a> {
             bundles.iter().map(|bundle| (bundle.name_any(), condition_of(context, bundle))).collect()
         };
         self.scan.stored.extend(conditions(&current));
+        if behind.len() > CONCURRENT_WRITES {
+            let is_on_its_way = |bundle: &Bundle| bundle.status.report.observed_generation != bundle.generation();
+            let _ = tokio::time::timeout(HEAD_START, self.until_none(is_on_its_way)).await;
+        }
         for batch in behind.chunks(CONCURRENT_WRITES) {
             if self.controller.update(&self.key, |state| state.is_prompted) {
                 return false;

@@ -69,17 +69,13 @@ pub fn cluster_namespace(namespace: &str, name: &str) -> String {
     concat(&["cluster", namespace, name, &key_hash(&format!("{namespace}::{name}"))])
 }
 
-/// The value of the `objectset.rio.cattle.io/id` annotation on a deployment's objects. `scope` is usually empty.
-pub fn set_id(deployment_name: &str, scope: &str) -> String {
-    let mut parts = if deployment_name.starts_with("fleet-agent") {
-        vec!["fleet-agent-bootstrap"]
+/// The value of the `objectset.rio.cattle.io/id` annotation on a deployment's objects.
+pub fn set_id(deployment_name: &str) -> String {
+    if deployment_name.starts_with("fleet-agent") {
+        "fleet-agent-bootstrap".into()
     } else {
-        vec!["default", deployment_name]
-    };
-    if !scope.is_empty() {
-        parts.push(scope);
+        concat(&["default", deployment_name])
     }
-    concat(&parts)
 }
 
 /// The value of the `objectset.rio.cattle.io/hash` label that goes with a [`set_id`].
@@ -144,10 +140,9 @@ mod tests {
     }
 
     #[rstest]
-    #[case("web", "", "default-web")]
-    #[case("web", "edge", "default-web-edge")]
-    #[case("fleet-agent-local", "edge", "fleet-agent-bootstrap-edge")]
-    fn set_ids_name_the_deployment_and_scope(#[case] name: &str, #[case] scope: &str, #[case] id: &str) {
-        assert_eq!(set_id(name, scope), id);
+    #[case("web", "default-web")]
+    #[case("fleet-agent-local", "fleet-agent-bootstrap")]
+    fn set_ids_name_the_deployment(#[case] name: &str, #[case] id: &str) {
+        assert_eq!(set_id(name), id);
     }
 }

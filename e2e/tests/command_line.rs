@@ -82,6 +82,7 @@ async fn diff_shows_what_a_push_would_do_hides_secrets_and_writes_nothing() -> R
     let files = files! {
         "a/it.yaml" => greeting("hello"), "a/login.yaml" => secret("login", json!({"token": "old-token"})),
         "a/moving.yaml" => map("moving", ""), "b/it.yaml" => map("doomed", ""),
+        "b/spared.yaml" => "{apiVersion: v1, kind: ConfigMap, metadata: {name: spared, labels: {objectset.rio.cattle.io/prune: 'false'}}}",
     };
     let story = Story::deployed(files.clone(), json!({"paths": ["*"]})).await?;
     let diff = |files| anyhow::Ok(story.world.plane.plimsoll(["diff", &story.app.name]).in_dir(folder_with(files)?));

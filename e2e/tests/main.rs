@@ -19,6 +19,7 @@ mod generated;
 mod git_access;
 mod harness;
 mod jobs;
+mod limits;
 mod oci_storage;
 mod outages;
 mod pruning;

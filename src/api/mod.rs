@@ -37,4 +37,4 @@ pub use scalars::*;
 pub use schedule::*;
 pub use selector::*;
 pub use summary::*;
-pub use wire::{API_VERSION, GROUP, HasStatus, VERSION};
+pub use wire::{GROUP, HasStatus, VERSION};

@@ -4,7 +4,6 @@ use serde::{Deserialize, Deserializer};
 
 pub const GROUP: &str = "fleet.cattle.io";
 pub const VERSION: &str = "v1alpha1";
-pub const API_VERSION: &str = "fleet.cattle.io/v1alpha1";
 
 /// A resource with a status subresource.
 pub trait HasStatus {

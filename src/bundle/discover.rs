@@ -10,7 +10,7 @@ use crate::source::path::{DeadEnd, base_name, clean, join, parent, resolve};
 use crate::source::tree::{EntryKind, FileTree};
 
 /// In order of precedence.
-pub(super) const FLEET_FILES: [&str; 2] = ["fleet.yaml", "fleet.yml"];
+pub const FLEET_FILES: [&str; 2] = ["fleet.yaml", "fleet.yml"];
 pub(super) const MAX_FOLDER_DEPTH: usize = 100;
 /// Git can hold a folder many times over at no cost, so a small repository may unfold without end.
 const MAX_VISITED_FOLDERS: usize = 500_000;

@@ -16,7 +16,7 @@ mod values_files;
 mod tests;
 
 pub use self::build::{Builder, Built, name_conflicts};
-pub use self::discover::{Discovery, Folder, discover, nothing_found};
+pub use self::discover::{Discovery, FLEET_FILES, Folder, discover, nothing_found};
 pub use self::files::chart_files;
 pub use self::fleet_yaml::FleetYaml;
 pub use self::settings::{Settings, default_target};

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use crate::api::Reason;
 use crate::api::keys::LOCAL_NAMESPACE;
 use crate::error_handling::{Failure, Result};
-use crate::k8s::{Cache, Cached, Selection, call, load_config};
+use crate::k8s::{Cache, Cached, Selection, call, load_config, segment};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Connection")]
@@ -44,7 +44,7 @@ pub async fn watch<K: Cached>(client: &Client, selection: Selection, watches: &m
     // A cache would try for ever, so the first request is made here, where it can fail.
     let mut params = ListParams::default().limit(1);
     params.label_selector.clone_from(&selection.labels);
-    let path = K::url_path(&(), selection.namespace.as_deref().map(crate::deploy::segment).as_deref());
+    let path = K::url_path(&(), selection.namespace.as_deref().map(segment).as_deref());
     let request = async {
         let request = kube::core::Request::new(path).list_metadata(&params).map_err(kube::Error::BuildRequest)?;
         client.request_text(request).await

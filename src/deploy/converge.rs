@@ -250,10 +250,7 @@ impl<'a> Pass<'a> {
         items.leftovers = items.leftovers_of(earlier.iter().map(|release| &release.items));
         contents.leftovers = items.leftovers.iter().map(|item: &Item| stub(&item.api_version, &item.id)).collect();
 
-        let sets = earlier
-            .iter()
-            .filter_map(|release| release.bundle.as_deref())
-            .map(|bundle| crate::names::set_id(bundle, ""));
+        let sets = earlier.iter().filter_map(|release| release.bundle.as_deref()).map(crate::names::set_id);
         let unfinished = earlier.iter().filter(|release| !release.is_settled());
         let mut former_sets: Vec<_> =
             sets.chain(unfinished.flat_map(|release| release.notes.former_sets.clone())).collect();

@@ -13,7 +13,7 @@ use crate::api::{BundleDeploymentSpec, Content, DeploymentOptions, KeyRef, Reaso
 use crate::bundle::{self, Files, content, values};
 use crate::error_handling::{Failure, Result};
 use crate::fingerprint::fingerprint;
-use crate::k8s::{Key, Meta, call, found};
+use crate::k8s::{Key, Meta, call, found, segment};
 use crate::source::chart::Access;
 use crate::source::oci::Storage;
 use crate::target::options_secret;
@@ -185,7 +185,7 @@ impl Pass<'_> {
 
     async fn stored_content(&self, id: &str) -> Result<Vec<crate::api::BundleResource>> {
         let api = kube::Api::<Content>::all(self.deployer.upstream.deployments.client().clone());
-        let stored = found(call(format!("read Content {id}"), api.get(&super::cluster::segment(id))).await)?;
+        let stored = found(call(format!("read Content {id}"), api.get(&segment(id))).await)?;
         let stored = stored.ok_or_else(|| Failure::new(Reason::Conflict, format!("Content {id} is not stored yet")))?;
         let explained = |failure: Failure| {
             let message = format!("{failure}; delete Content {id}, and it is stored again");
@@ -216,6 +216,6 @@ impl Pass<'_> {
         let upstream = &self.deployer.upstream;
         let api = kube::Api::<K>::namespaced(upstream.deployments.client().clone(), &upstream.namespace);
         let action = format!("read {} {}", K::kind(&()), upstream.key(name));
-        Ok(found(call(action, api.get(&super::cluster::segment(name))).await)?)
+        Ok(found(call(action, api.get(&segment(name))).await)?)
     }
 }

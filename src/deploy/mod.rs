@@ -42,13 +42,13 @@ use parking_lot::Mutex;
 
 pub use self::account::{Account, Extent, Observed};
 pub use self::assertions::check as check_assertion;
-pub use self::cluster::{Api, Identities, segment};
+pub use self::cluster::{Api, Identities};
 use self::cluster::{Discovery, Interests, Mirrors, RecordLabels, SECRETS, Signals};
 pub use self::manifest::check as check_manifest;
 use self::memory::Memory;
 pub use self::preview::{Change, Effect, Preview};
 pub use self::siblings::Siblings;
-pub use self::steps::{Finding, StepName, Trail, and_more};
+pub use self::steps::{Finding, StepName, Trail};
 use crate::api::BundleDeployment;
 use crate::error_handling::Result;
 use crate::k8s::{Cache, Key, Meta, Queue, Shard};

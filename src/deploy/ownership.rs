@@ -40,7 +40,7 @@ pub struct Owner {
 
 impl Owner {
     pub fn new(bundle: &str, release: Key) -> Self {
-        Self { bundle: bundle.to_owned(), set_id: names::set_id(bundle, ""), release }
+        Self { bundle: bundle.to_owned(), set_id: names::set_id(bundle), release }
     }
 
     /// `former_sets` are those under which this release was deployed before. Helm alone sets none.

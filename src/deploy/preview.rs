@@ -10,15 +10,16 @@ use super::history::read_record;
 use super::inputs::{values_sources, with_values};
 use super::object::{Fields, ObjectId, put, take};
 use super::ownership::{Owner, unmark};
+use super::prune::is_exempt;
 use super::record::Status;
-use super::release::{Item, Release, is_kept};
+use super::release::{Item, Release};
 use super::rendering::Rendering;
 use super::{manifest, runs, write};
 use crate::api::{DeploymentOptions, Reason};
 use crate::bundle::{Files, values};
 use crate::error_handling::{Failure, MASK, Result};
-use crate::k8s::{FIELD_MANAGER, Key};
-use crate::render::{self, Capabilities, Request};
+use crate::k8s::Key;
+use crate::render::{self, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -77,12 +78,9 @@ impl Preview {
             files,
             options: &options,
             chart_version: "v0.0.0",
-            revision: earlier.as_ref().map_or(1, |earlier| earlier.revision + 1),
+            revision: earlier.as_ref().map_or(1, |earlier| earlier.revision.saturating_add(1)),
             is_upgrade: earlier.as_ref().is_some_and(|earlier| earlier.status == Status::Deployed),
-            capabilities: &Capabilities {
-                kube_version: self.discovery.kube_version().await?,
-                api_versions: Vec::new(),
-            },
+            kube_version: &self.discovery.kube_version().await?,
             kubeconfig: kubeconfig.as_deref(),
         };
         let mut rendering = Rendering::of(render::render(&request).await?, &options, &owner)?;
@@ -156,13 +154,7 @@ impl Preview {
             live.as_ref().and_then(|live| live.at("spec.replicas").as_i64()),
         )
         .await?;
-        let answer = match api.apply(kind, id, &manifest, FIELD_MANAGER, cluster::Effect::DryRun).await {
-            Err(refusal) if refusal.reason() == Reason::ApplyRejected => {
-                write::write_plainly(api, kind, id, &manifest, cluster::Effect::DryRun).await
-            }
-            answer => answer,
-        };
-        match (live, answer) {
+        match (live, write::dry_run(api, kind, id, &manifest).await) {
             (Some(live), Ok(after)) => Ok(change(Effect::Change, owner, id, live, after)),
             (None, Ok(_)) => Ok(change(Effect::Create, owner, id, Value::Null, manifest)),
             (None, Err(refusal)) if refusal.reason() == Reason::NamespaceNotFound => {
@@ -175,7 +167,7 @@ impl Preview {
     async fn prune(&mut self, owner: &Owner, leftovers: Vec<Item>) -> Result<()> {
         for (id, kind) in leftovers.iter().filter_map(|item| Some((&item.id, item.kind.as_ref()?))) {
             let live = self.api().get(kind, id).await?;
-            let doomed = live.filter(|live| !is_kept(live) && owner.owns(&Sighting::of(live).marks, &[]));
+            let doomed = live.filter(|live| !is_exempt(live) && owner.owns(&Sighting::of(live).marks, &[]));
             self.changes.extend(doomed.and_then(|live| change(Effect::Prune, owner, id, live, Value::Null)));
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Deletes what the record lists, is no longer wanted by anyone, and on a live read is still ours.
 
 use super::cluster::{Kind, Sighting};
-use super::object::ObjectId;
+use super::object::{Fields, ObjectId};
 use super::pass::{Pass, together};
 use super::release::{Item, is_kept, kind_groups};
 use super::revision::Revision;
@@ -11,6 +11,10 @@ use crate::error_handling::{Failure, Result};
 
 /// Fleet's way to exempt a live object.
 const PRUNE_LABEL: &str = "objectset.rio.cattle.io/prune";
+
+pub fn is_exempt(live: &serde_json::Value) -> bool {
+    is_kept(live) || live.label(PRUNE_LABEL) == Some("false")
+}
 
 impl Pass<'_> {
     /// Deletes this very object, unless it has changed since it was seen.
@@ -76,9 +80,6 @@ impl Revision<'_> {
                 discovery.forget();
             }
         });
-        let is_exempt = |live: &serde_json::Value| {
-            is_kept(live) || super::object::Fields::label(live, PRUNE_LABEL) == Some("false")
-        };
         match live?.filter(|live| !is_exempt(live)).as_ref().map(Sighting::of).filter(|seen| self.owns(seen)) {
             Some(seen) => pass.delete(&kind, &id, &seen).await,
             None => Ok(()),

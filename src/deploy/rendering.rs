@@ -20,7 +20,7 @@ use crate::api::keys::{annotation, label};
 use crate::api::{DeploymentOptions, Reason};
 use crate::error_handling::{Failure, Result, mask};
 use crate::k8s::{Key, Meta};
-use crate::render::{self, Capabilities, Object, Request};
+use crate::render::{self, Object, Request};
 
 /// Just under the time after which a terminal failure is checked again.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(55);
@@ -115,7 +115,7 @@ impl Pass<'_> {
         let (options, files) = tokio::try_join!(self.options_with_values(order.values_from), self.files())?;
         let needs = render::inspect(&files, &options)?;
         let kube_version =
-            if needs.capabilities { self.deployer.discovery.kube_version().await? } else { String::new() };
+            if needs.kube_version { self.deployer.discovery.kube_version().await? } else { String::new() };
         let user = self.deployer.user(&self.service_account);
         let kubeconfig = needs.live.then(|| self.deployer.target.identities.kubeconfig(user.as_deref()));
         let chart_version = render::chart_version(self.deployment.label(label::COMMIT), self.content_id());
@@ -127,7 +127,7 @@ impl Pass<'_> {
             chart_version: &chart_version,
             revision: order.revision,
             is_upgrade: order.is_upgrade,
-            capabilities: &Capabilities { kube_version, api_versions: Vec::new() },
+            kube_version: &kube_version,
             kubeconfig: kubeconfig.as_deref(),
         };
         if needs.live && order.is_for_real {

@@ -146,10 +146,7 @@ impl Pass<'_> {
 
     /// The deployment whose mark this is, unless it is gone or going.
     pub fn holder_of(&self, set_id: &str) -> Option<Arc<BundleDeployment>> {
-        self.siblings()
-            .others(&self.owner.bundle)
-            .into_iter()
-            .find(|other| names::set_id(other.name_str(), "") == set_id)
+        self.siblings().others(&self.owner.bundle).into_iter().find(|other| names::set_id(other.name_str()) == set_id)
     }
 
     pub fn stance_on(&self, holder: &BundleDeployment, id: &ObjectId) -> Stance {

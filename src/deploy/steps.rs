@@ -6,7 +6,7 @@ use strum::Display;
 use super::object::ObjectId;
 use super::record::Abandoned;
 use crate::api::{Step, StepOutcome};
-use crate::error_handling::{Failure, Result, presentable};
+use crate::error_handling::{Failure, Result, and_more, presentable};
 
 const MAX_LISTED_STEPS: usize = 100;
 
@@ -27,13 +27,6 @@ pub enum StepName {
     PreDeleteHooks,
     Uninstall,
     PostDeleteHooks,
-}
-
-impl StepName {
-    /// Whether it looks at what was deployed, rather than deploying.
-    pub fn is_monitoring(self) -> bool {
-        matches!(self, Self::Health | Self::Assertions)
-    }
 }
 
 /// What a step, or its work on one object, came to.
@@ -71,10 +64,6 @@ impl Finding {
     pub fn wait_message(&self) -> Option<String> {
         self.waits.first().map(|first| presentable(&and_more(first, self.waits.len() - 1)))
     }
-}
-
-pub fn and_more(first: &str, more: usize) -> String {
-    if more == 0 { first.to_owned() } else { format!("{first} (and {more} more)") }
 }
 
 impl From<Failure> for Finding {
@@ -142,10 +131,6 @@ impl Trail {
 
     pub fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.findings().flat_map(|(_, finding)| &finding.failures)
-    }
-
-    pub fn failures_mut(&mut self) -> impl Iterator<Item = &mut Failure> {
-        self.0.iter_mut().filter_map(|(_, finding)| finding.as_mut()).flat_map(|finding| &mut finding.failures)
     }
 
     /// The first step that is not clear.

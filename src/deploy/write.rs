@@ -111,8 +111,18 @@ pub fn explain(refusal: Refusal, id: &ObjectId, manifest: &Value) -> Failure {
     failure.reworded(mask(&text, manifest::secret_texts(manifest).iter().map(String::as_str)))
 }
 
+/// What the server would store, by the same means as a real write.
+pub async fn dry_run(api: &Api, kind: &Kind, id: &ObjectId, manifest: &Value) -> Result<Value, Refusal> {
+    match api.apply(kind, id, manifest, FIELD_MANAGER, Effect::DryRun).await {
+        Err(refusal) if refusal.reason() == Reason::ApplyRejected => {
+            write_plainly(api, kind, id, manifest, Effect::DryRun).await
+        }
+        answer => answer,
+    }
+}
+
 /// A create or update, which takes some manifests that server-side apply refuses.
-pub async fn write_plainly(
+async fn write_plainly(
     api: &Api,
     kind: &Kind,
     id: &ObjectId,

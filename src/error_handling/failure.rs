@@ -122,6 +122,11 @@ impl Failure {
     }
 }
 
+/// The first of several things, for a message.
+pub fn and_more(first: &str, more: usize) -> String {
+    if more == 0 { first.to_owned() } else { format!("{first} (and {more} more)") }
+}
+
 /// An error with its causes, outermost first. A cause that the text already holds is not repeated.
 pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(error.source(), |cause| cause.source()).fold(error.to_string(), |text, cause| {

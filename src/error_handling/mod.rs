@@ -16,11 +16,11 @@ mod verdict;
 
 pub use api_error::ApiError;
 pub use catalogue::{Description, Recovery, describe};
-pub use failure::{Failure, Result, with_causes};
+pub use failure::{Failure, Result, and_more, with_causes};
 pub use outcome::{Outcome, Progress};
 pub use redact::{MASK, MAX_MESSAGE_BYTES, capped, hide, mask, presentable, redact};
 pub use schedule::{RECHECK_INTERVAL, backoff};
-pub use verdict::{Circumstances, DEFAULT_RETRY_BUDGET, Event, MAX_LISTED_FAILURES, Verdict, judge};
+pub use verdict::{Circumstances, Event, MAX_LISTED_FAILURES, Verdict, judge};
 
 #[cfg(test)]
 mod tests;

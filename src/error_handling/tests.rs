@@ -34,7 +34,7 @@ impl Subject {
             previous: &self.report,
             generation: self.generation,
             failing_since: self.failing_since,
-            retry_budget: DEFAULT_RETRY_BUDGET,
+            retry_budget: Duration::from_secs(120),
             now: self.now,
             jitter: 0.0,
         };

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use super::{Outcome, conditions, entries, presentable, schedule};
 use crate::api::{Class, FailureEntry, Report};
 
-pub const DEFAULT_RETRY_BUDGET: Duration = Duration::from_secs(120);
 const QUIET_PERIOD: Duration = Duration::from_secs(10);
 pub const MAX_LISTED_FAILURES: usize = 20;
 const MAX_LISTED_WARNINGS: usize = 20;

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::api::Reason;
 use crate::error_handling::{ApiError, Failure, Result, with_causes};
 
 pub const FIELD_MANAGER: &str = "plimsoll";
 /// Longer than the 30 s that an admission webhook may take, so that the server's own error arrives.
-pub const REQUEST_DEADLINE: Duration = Duration::from_secs(40);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(40);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// The server ends each watch within five minutes, so a connection that is silent for longer is dead.
 const SILENCE_LIMIT: Duration = Duration::from_secs(310);
@@ -64,4 +65,20 @@ pub fn found<T>(answer: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
         Err(error) if error.is_not_found() => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// For a create that somebody else may have made first.
+pub fn unless_exists<T>(answer: Result<T, ApiError>) -> Result<()> {
+    match answer {
+        Err(error) if !error.is_already_exists() => Err(error.into()),
+        Ok(_) | Err(_) => Ok(()),
+    }
+}
+
+/// A tenant's text as one step of a path. The server decodes before it routes, so escaping a slash is not enough:
+/// what would leave its step becomes a name that nothing has.
+pub fn segment(text: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    let stays_put = !matches!(text, "" | "." | "..") && !text.contains('/');
+    if stays_put { utf8_percent_encode(text, ESCAPED).to_string() } else { "_".into() }
 }

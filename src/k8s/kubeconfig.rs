@@ -1,5 +1,6 @@
 //! Kubeconfigs that come from a Secret, and so from a tenant.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -57,6 +58,15 @@ pub fn single_context(cluster: Value, user: Value, namespace: Option<&str>) -> V
         "clusters": [{"name": "cluster", "cluster": cluster}],
         "users": [{"name": "user", "user": user}],
     })
+}
+
+/// The certificate authorities that a client trusts.
+pub fn authorities_pem(config: &Config) -> String {
+    let pem = |certificate: &Vec<u8>| {
+        let lines: String = certificate.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n").collect();
+        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+    };
+    config.root_cert.iter().flatten().map(pem).collect()
 }
 
 fn current_context(file: &Value) -> Result<Value, String> {

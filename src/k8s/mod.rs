@@ -15,10 +15,10 @@ mod wake;
 mod writes;
 
 pub use cache::{Cache, Cached, Index, Selection, Subscription, watch_retry_delay};
-pub use client::{FIELD_MANAGER, REQUEST_DEADLINE, call, client_for, found, load_config};
+pub use client::{FIELD_MANAGER, call, client_for, found, load_config, segment, unless_exists};
 pub use election::Election;
 pub use key::Key;
-pub use kubeconfig::{config_of, inline_kubeconfig, inline_kubeconfig_at, single_context};
+pub use kubeconfig::{authorities_pem, config_of, inline_kubeconfig, inline_kubeconfig_at, single_context};
 pub use locks::Locks;
 pub use lookup::Lookup;
 pub use meta::{Meta, Shard, input_differs};

@@ -23,15 +23,6 @@ use crate::bundle::content;
 use crate::error_handling::{Failure, Result};
 use crate::names;
 
-/// What a chart sees of a cluster when it is rendered offline.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Capabilities {
-    /// Such as `v1.34.3`. Helm's own default if empty.
-    pub kube_version: String,
-    /// `group/version` and `group/version/Kind`, besides those that are built into Helm.
-    pub api_versions: Vec<String>,
-}
-
 /// Not `Debug`, because it holds values and a kubeconfig.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -46,7 +37,8 @@ pub struct Request<'a> {
     pub chart_version: &'a str,
     pub revision: u32,
     pub is_upgrade: bool,
-    pub capabilities: &'a Capabilities,
+    /// Such as `v1.34.3`. Helm's own default if empty.
+    pub kube_version: &'a str,
     /// The text of a kubeconfig for the cluster, used when [`Needs::live`]. Without it, `lookup` finds nothing.
     pub kubeconfig: Option<&'a str>,
 }
@@ -68,7 +60,7 @@ pub struct Rendered {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     /// Helm runs, so the Kubernetes version matters.
-    pub capabilities: bool,
+    pub kube_version: bool,
     /// The chart calls `lookup` or asks which APIs exist. Install its [`crds`] first, and pass a kubeconfig.
     pub live: bool,
 }
@@ -115,7 +107,7 @@ pub fn inspect(files: &Files, options: &DeploymentOptions) -> Result<Needs> {
         }
         None => return Ok(Needs::default()),
     };
-    Ok(Needs { capabilities: true, live })
+    Ok(Needs { kube_version: true, live })
 }
 
 /// [`Rendered::crds`] alone, found without rendering a template or reaching the cluster.

@@ -8,13 +8,13 @@ use super::layout::{CHART_FILE, below};
 use super::objects::{self, Object};
 use super::{Files, Rendered, Request, patch};
 use crate::api::Reason;
+use crate::bundle::FLEET_FILES;
 use crate::error_handling::{Failure, Result};
 use crate::source::path::{base_name, join, parent};
 use crate::yaml::{self, Document};
 
 const OVERLAYS: &str = "overlays/";
 const TEMPLATES: &str = "templates/";
-const BUNDLE_FILES: [&str; 2] = ["fleet.yaml", "fleet.yml"];
 
 struct Manifest<'a> {
     /// From the repository's root. It differs from the manifest's name if an overlay brought the file.
@@ -63,12 +63,12 @@ pub async fn objects(request: &Request<'_>, rendered: &mut Rendered) -> Result<V
 
 /// Leaves out other kinds of file, and the directories that are bundles or charts of their own.
 fn keep_deployable(manifests: &mut Manifests) {
-    let marks_its_own = |name: &&str| BUNDLE_FILES.contains(&base_name(name)) || base_name(name) == CHART_FILE;
+    let marks_its_own = |name: &&str| FLEET_FILES.contains(&base_name(name)) || base_name(name) == CHART_FILE;
     let nested: Vec<_> =
         manifests.keys().copied().filter(marks_its_own).map(|name| format!("{}/", parent(name))).collect();
     manifests.retain(|name, _| {
         [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension))
-            && !BUNDLE_FILES.contains(name)
+            && !FLEET_FILES.contains(name)
             && !name.starts_with(OVERLAYS)
             && !nested.iter().any(|directory| name.starts_with(directory))
     });

@@ -14,7 +14,6 @@ struct Case {
     files: Files,
     options: DeploymentOptions,
     revision: u32,
-    capabilities: Capabilities,
 }
 
 impl Case {
@@ -28,7 +27,6 @@ impl Case {
             files: files.iter().map(|(name, content)| ((*name).to_owned(), text(content).into_bytes())).collect(),
             options: serde_json::from_value(options).unwrap(),
             revision: 1,
-            capabilities: Capabilities { kube_version: "v1.33.2".into(), api_versions: vec!["example.com/v1".into()] },
         }
     }
 
@@ -49,7 +47,7 @@ impl Case {
             chart_version: "v0.0.0+test",
             revision: self.revision,
             is_upgrade: self.revision > 1,
-            capabilities: &self.capabilities,
+            kube_version: "v1.33.2",
             kubeconfig: None,
         }
     }
@@ -101,10 +99,10 @@ async fn a_downloaded_chart_is_found_by_its_source() {
 async fn a_chart_sees_its_release_and_the_cluster_down_to_its_subcharts() {
     let seen = r#"@a
 data:
-  seen: {{ .Release.Namespace }} {{ .Release.Revision }} {{ .Release.IsUpgrade }} {{ .Capabilities.KubeVersion.GitVersion }} {{ .Capabilities.APIVersions.Has "example.com/v1" }} {{ .Values.word }}"#;
+  seen: {{ .Release.Namespace }} {{ .Release.Revision }} {{ .Release.IsUpgrade }} {{ .Capabilities.KubeVersion.GitVersion }} {{ .Values.word }}"#;
     let case = Case::new("defaultNamespace: shop, helm: {values: {sub: {word: 'yes'}}}", &[CHART]);
     let case = Case { revision: 7, ..case.with_subchart(&[("templates/deep/er/a.yaml", seen)]) };
-    assert_eq!(case.render().await.unwrap().objects[0].text("/data/seen"), "shop 7 true v1.33.2 true yes");
+    assert_eq!(case.render().await.unwrap().objects[0].text("/data/seen"), "shop 7 true v1.33.2 yes");
 }
 
 #[tokio::test]
@@ -237,8 +235,8 @@ async fn a_schema_cannot_refer_to_our_files_even_from_a_packed_subchart(#[case] 
 #[case::apis(Case::new("", &[("templates/a.yaml", "{{ .Capabilities.APIVersions.Has `a` }}")]), true, true)]
 fn a_chart_that_reads_the_cluster_is_known_beforehand(
     #[case] case: Case,
-    #[case] capabilities: bool,
+    #[case] kube_version: bool,
     #[case] live: bool,
 ) {
-    assert_eq!(inspect(&case.files, &case.options), Ok(Needs { capabilities, live }));
+    assert_eq!(inspect(&case.files, &case.options), Ok(Needs { kube_version, live }));
 }

@@ -166,7 +166,7 @@ pub fn group_roll_up(members: &[Arc<Cluster>]) -> RollUp {
         let ClusterStatus { report, summary, .. } = &cluster.status;
         let state =
             if is_ready(cluster) { BundleState::Ready } else { worst_state(summary).unwrap_or(BundleState::Pending) };
-        let ready = report.condition(ConditionType::Ready).map_or("", |ready| &ready.message);
+        let ready = report.ready_message();
         let worst = summary.non_ready_resources.first().filter(|worst| !worst.message.is_empty());
         let standing = Standing {
             wait: report.wait_reason().unwrap_or(WaitReason::Progressing),

@@ -85,7 +85,7 @@ fn from_ours(deployment: &BundleDeployment) -> Standing {
         wait: report.wait_reason().unwrap_or(WaitReason::Progressing),
         failures: report.failures.clone(),
         unlisted_failures: report.failure_count.saturating_sub(report.failures.len()),
-        ..Standing::new(state, report.condition(ConditionType::Ready).map_or("", |ready| &ready.message))
+        ..Standing::new(state, report.ready_message())
     }
     .with_objects_of(status)
 }

@@ -20,10 +20,6 @@ pub(super) fn state(report: &Report, summary: &BundleSummary) -> String {
     }
 }
 
-fn message(report: &Report) -> String {
-    report.condition(ConditionType::Ready).map(|ready| ready.message.clone()).unwrap_or_default()
-}
-
 /// Drift and unhealthy workloads stay yellow; only work on its way is blue.
 fn is_transitioning(report: &Report, summary: &BundleSummary) -> bool {
     let is_on_its_way = matches!(worst_state(summary), None | Some(BundleState::Pending | BundleState::WaitApplied));
@@ -34,7 +30,7 @@ pub fn bundle_display(report: &Report, summary: &BundleSummary) -> BundleDisplay
     BundleDisplay {
         ready_clusters: ready_of(summary.ready, summary.desired_ready),
         state: state(report, summary),
-        message: message(report),
+        message: report.ready_message().into(),
         transitioning: is_transitioning(report, summary),
     }
 }
@@ -43,7 +39,7 @@ pub(super) fn source_display(report: &Report, summary: &BundleSummary) -> Source
     SourceDisplay {
         ready_bundle_deployments: ready_of(summary.ready, summary.desired_ready),
         state: state(report, summary),
-        message: message(report),
+        message: report.ready_message().into(),
         error: report.is(ConditionType::Stalled),
         transitioning: is_transitioning(report, summary),
     }

@@ -107,7 +107,7 @@ fn bundle_standing(bundle: &Bundle) -> Standing {
         let state = worst.and_then(|it| it.bundle_state).filter(|_| failure.condition.is_none());
         Standing::new(state.unwrap_or(BundleState::ErrApplied), &failure.message)
     } else {
-        let ready = report.condition(ConditionType::Ready).map_or("", |ready| &ready.message);
+        let ready = report.ready_message();
         Standing::new(worst_state(summary).unwrap_or(BundleState::Pending), worst.map_or(ready, |it| &it.message))
     };
     standing.wait = report.wait_reason().unwrap_or(WaitReason::Progressing);

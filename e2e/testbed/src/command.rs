@@ -41,6 +41,12 @@ pub fn plimsoll(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     tool(plimsoll_binary()).args(args)
 }
 
+/// The same, with a cap on the memory of each of its processes.
+pub fn plimsoll_within(bytes: usize, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let script = format!(r#"ulimit -d {} && exec "$0" "$@""#, bytes / 1024);
+    tool("sh").args(["-c", &script]).arg(plimsoll_binary()).args(args)
+}
+
 /// Helm with no cluster; [`ControlPlane::helm`](crate::ControlPlane::helm) has one.
 pub fn helm(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     tool("helm").args(args)

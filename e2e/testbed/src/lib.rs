@@ -35,7 +35,7 @@ mod wait;
 mod world;
 
 pub use chart::{SYSTEM_NAMESPACE, chart_path};
-pub use command::{Command, Output, folder_with, helm, plimsoll, program_folders, tool};
+pub use command::{Command, Output, folder_with, helm, plimsoll, plimsoll_within, program_folders, tool};
 pub use controller::{Controller, Launch};
 pub use gitea::{Change, Gitea, Repo, SshKey, package_chart};
 pub use host::{scratch_dir, unique};

@@ -24,7 +24,7 @@ use crate::bundle::content::Manifest;
 use crate::bundle::{Builder, Settings, discover, name_conflicts, nothing_found, values};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
-use crate::render::{Capabilities, Rendered, Request};
+use crate::render::{Rendered, Request};
 use crate::source::chart::{AccessByPath, Charts};
 use crate::source::directory::DirectoryTree;
 use crate::source::git::GitCache;
@@ -148,7 +148,7 @@ async fn render_offline(bundle: &Bundle, deployment: &BundleDeployment, kube_ver
         chart_version: &crate::render::chart_version(bundle.label(label::COMMIT), content_id),
         revision: 1,
         is_upgrade: false,
-        capabilities: &Capabilities { kube_version: kube_version.into(), api_versions: Vec::new() },
+        kube_version,
         kubeconfig: None,
     })
     .await

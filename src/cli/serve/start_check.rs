@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::{self, Reason, VERSION};
 use crate::deploy::Api;
-use crate::error_handling::{Failure, Result};
+use crate::error_handling::{Failure, Result, and_more};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const ADVICE: &str = "run `plimsoll crds | kubectl apply --server-side --force-conflicts -f -`, \
@@ -28,7 +28,7 @@ pub async fn definitions(client: &kube::Client) -> Result<()> {
         });
     }
     let Some(first) = problems.first() else { return Ok(()) };
-    let message = format!("the CRD {}; {ADVICE}", crate::deploy::and_more(first, problems.len() - 1));
+    let message = format!("the CRD {}; {ADVICE}", and_more(first, problems.len() - 1));
     Err(Failure::new(Reason::SpecInvalid, message))
 }
 

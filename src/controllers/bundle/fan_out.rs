@@ -14,7 +14,7 @@ use crate::api::{Bundle, BundleDeployment, Bytes, Content, Reason};
 use crate::bundle::content::Manifest;
 use crate::controllers::context::{Context, bundle_of};
 use crate::error_handling::{Failure, Result};
-use crate::k8s::{Key, Meta, call};
+use crate::k8s::{Key, Meta, call, unless_exists};
 use crate::target::Target;
 use crate::target::rollout::Action;
 
@@ -80,10 +80,7 @@ async fn store_content(context: &Context, bundle: &Bundle, id: &str) -> Result<(
         ..Content::default()
     };
     let api = Api::<Content>::all(context.client.clone());
-    match call(format!("store Content {id}"), api.create(&PostParams::default(), &content)).await {
-        Err(error) if !error.is_already_exists() => Err(error.into()),
-        Ok(_) | Err(_) => Ok(()),
-    }
+    unless_exists(call(format!("store Content {id}"), api.create(&PostParams::default(), &content)).await)
 }
 
 /// Whether the BundleDeployment had to be written.

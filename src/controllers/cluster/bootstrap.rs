@@ -9,7 +9,7 @@ use crate::api::keys::{DEFAULT_GROUP, LOCAL_CLUSTER, LOCAL_NAMESPACE, finalizer}
 use crate::api::{Cluster, ClusterGroup, ClusterGroupSpec, LabelSelector, StringMap};
 use crate::controllers::context::Context;
 use crate::error_handling::Result;
-use crate::k8s::{Cache, Cached, Key};
+use crate::k8s::{Cache, Cached, Key, unless_exists};
 
 /// What exists already is left as it is.
 pub async fn run(context: &Context) {
@@ -54,8 +54,5 @@ async fn create<K: Cached>(cache: &Cache<K>, object: K) -> Result<()> {
     if cache.get(&Key::of(&object)).is_some() {
         return Ok(());
     }
-    match cache.create(object).await {
-        Err(error) if !error.is_already_exists() => Err(error.into()),
-        Ok(_) | Err(_) => Ok(()),
-    }
+    unless_exists(cache.create(object).await)
 }

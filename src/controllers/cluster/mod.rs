@@ -21,11 +21,13 @@ use super::schedule;
 use crate::api::keys::{finalizer, label};
 use crate::api::{Cluster, ClusterStatus, ConditionType, Reason, StringMap};
 use crate::error_handling::{Failure, Outcome, Progress, Result};
-use crate::k8s::{Key, Meta, Queue, Subscription, call, input_differs};
+use crate::k8s::{Key, Meta, Queue, Subscription, call, input_differs, unless_exists};
 use crate::names::cluster_namespace;
 use crate::status::{Agent, Reach, cluster_roll_up, cluster_status, reach};
 
 const WORKERS: usize = 8;
+/// Nothing waits for a Cluster's sums, and a push would otherwise write them several times.
+const COALESCING: Duration = Duration::from_millis(250);
 
 struct Controller {
     context: Arc<Context>,
@@ -71,9 +73,6 @@ fn subscribe(controller: &Arc<Controller>) -> [Subscription; 6] {
         context.groups.on_change(move |old, new| groups.wake_namespace_of(old, new)),
     ]
 }
-
-/// Nothing waits for a Cluster's sums, and a push would otherwise write them several times.
-const COALESCING: Duration = Duration::from_millis(250);
 
 impl Controller {
     fn wake_namespace_of<K: kube::Resource>(&self, old: Option<&K>, new: Option<&K>) {
@@ -181,8 +180,5 @@ async fn create_namespace(context: &Context, name: &str, annotations: StringMap)
     let metadata =
         ObjectMeta { name: Some(name.into()), labels, annotations: Some(annotations), ..ObjectMeta::default() };
     let (api, namespace) = (Api::all(context.client.clone()), Namespace { metadata, ..Namespace::default() });
-    match call(format!("create Namespace {name}"), api.create(&PostParams::default(), &namespace)).await {
-        Err(error) if !error.is_already_exists() => Err(error.into()),
-        Ok(_) | Err(_) => Ok(()),
-    }
+    unless_exists(call(format!("create Namespace {name}"), api.create(&PostParams::default(), &namespace)).await)
 }

@@ -2,8 +2,8 @@
 
 use crate::api::keys::annotation;
 use crate::api::{BundleDeployment, BundleDeploymentStatus, ConditionType, ModifiedStatus, Report, ResourceCounts};
-use crate::deploy::{Account, Extent, Observed, StepName, and_more};
-use crate::error_handling::{Failure, Outcome, Progress, RECHECK_INTERVAL, Recovery, describe};
+use crate::deploy::{Account, Extent, Observed, StepName};
+use crate::error_handling::{Failure, Outcome, Progress, RECHECK_INTERVAL, Recovery, and_more, describe};
 use crate::k8s::Meta;
 use crate::status::deployment_display;
 

@@ -19,7 +19,7 @@ use self::protocol::FleetConfig;
 use super::context::Context;
 use crate::api::{Cluster, ClusterRegistration, ClusterRegistrationToken};
 use crate::error_handling::Result;
-use crate::k8s::{Cache, FIELD_MANAGER, Index, Key, Meta, Queue, Selection, call, input_differs};
+use crate::k8s::{Cache, FIELD_MANAGER, Index, Key, Meta, Selection, call};
 use crate::source::secret::SecretFields;
 
 const CONFIG_MAP: &str = "fleet-controller";
@@ -96,13 +96,6 @@ impl Registrar {
     fn cluster_of(&self, request: &ClusterRegistration) -> Option<Arc<Cluster>> {
         let clusters = self.context.clusters.in_namespace(request.namespace_str());
         clusters.into_iter().find(|cluster| cluster.spec.client_id == request.spec.client_id)
-    }
-}
-
-fn wake_on_input<K: Resource>(queue: &Queue) -> impl Fn(Option<&K>, Option<&K>) + use<K> {
-    let queue = queue.clone();
-    move |old, new| {
-        new.or(old).filter(|_| input_differs(old, new)).into_iter().for_each(|object| queue.add(Key::of(object)))
     }
 }
 

@@ -11,7 +11,7 @@ use kube::core::{ObjectMeta, PartialObjectMetaExt};
 use serde_json::{Map, json};
 
 use super::protocol::{TOKEN_LABEL, answer_name, key};
-use super::{REGISTRATION_LABEL, Registrar, namespace_of, rights, sweep, token, wake_on_input};
+use super::{REGISTRATION_LABEL, Registrar, namespace_of, rights, sweep, token};
 use crate::api::keys::label;
 use crate::api::{
     Cluster, ClusterRegistration, ClusterRegistrationStatus, ClusterSpec, ConditionType, Reason, StringMap,
@@ -29,7 +29,7 @@ const AGENT_POD_LABEL: &str = "fleet.cattle.io/created-by-agent-pod";
 
 pub(super) async fn run(registrar: &Arc<Registrar>) {
     let (queue, context) = (Queue::default(), &registrar.context);
-    let _own = registrar.requests.on_change(wake_on_input(&queue));
+    let _own = registrar.requests.wake_on_input(&queue);
     let (shared, woken) = (registrar.clone(), queue.clone());
     let _clusters = context.clusters.on_change(move |old, new| {
         let client = new.or(old).map(|cluster| Key::of(cluster).sibling(&cluster.spec.client_id));

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::protocol::{Invitation, VALUES_KEY};
-use super::{CONFIG_MAP, Registrar, reaches_age, rights, time_until, wake_on_input};
+use super::{CONFIG_MAP, Registrar, reaches_age, rights, time_until};
 use crate::api::{ClusterRegistrationToken, ClusterRegistrationTokenStatus, ConditionType, Reason};
 use crate::error_handling::{Failure, Outcome, Progress, Result};
-use crate::k8s::{Key, Meta, Queue};
+use crate::k8s::{Key, Meta, Queue, authorities_pem};
 use crate::source::secret::SecretFields;
 use crate::yaml;
 
@@ -21,7 +21,7 @@ const VALUES_TYPE: &str = "fleet.cattle.io/cluster-registration-values";
 
 pub(super) async fn run(registrar: &Arc<Registrar>) {
     let (queue, context) = (Queue::default(), &registrar.context);
-    let _own = registrar.tokens.on_change(wake_on_input(&queue));
+    let _own = registrar.tokens.wake_on_input(&queue);
     let (tokens, woken) = (registrar.tokens.clone(), queue.clone());
     let _secrets = context.secrets.on_change(move |secret| {
         for token in tokens.in_namespace(&secret.namespace) {
@@ -104,10 +104,7 @@ async fn invitation(registrar: &Registrar, token: &ClusterRegistrationToken, bea
     let (config, own) = (registrar.config().await?, &registrar.context.config);
     let (api_server_url, api_server_ca) = match config.api_server_url.filter(|url| !url.is_empty()) {
         Some(url) => (url, String::from_utf8_lossy(&config.api_server_ca.unwrap_or_default().0).into_owned()),
-        None => (
-            own.cluster_url.to_string().trim_end_matches('/').into(),
-            own.root_cert.iter().flatten().map(|certificate| pem(certificate)).collect(),
-        ),
+        None => (own.cluster_url.to_string().trim_end_matches('/').into(), authorities_pem(own)),
     };
     Ok(Invitation {
         api_server_url,
@@ -117,9 +114,4 @@ async fn invitation(registrar: &Registrar, token: &ClusterRegistrationToken, bea
         token: bearer,
         token_name: token.name_str().into(),
     })
-}
-
-fn pem(certificate: &[u8]) -> String {
-    let lines: String = certificate.chunks(48).map(|chunk| STANDARD.encode(chunk) + "\n").collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }

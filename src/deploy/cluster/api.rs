@@ -7,18 +7,17 @@ use futures::Stream;
 use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use kube::core::WatchEvent;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{Kind, Sighting};
 use crate::deploy::object::ObjectId;
 use crate::error_handling::{ApiError, Failure};
-use crate::k8s::{FIELD_MANAGER, call};
+use crate::k8s::{FIELD_MANAGER, call, segment};
 
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const PAGE_SIZE: &str = "250";
 /// Under the client's limit on silence.
 const WATCH_SECONDS: &str = "290";
@@ -190,7 +189,7 @@ fn write_query(manager: &str, effect: Effect) -> Vec<(&str, &str)> {
 fn request(method: Method, mut uri: String, query: &[(&str, &str)]) -> http::request::Builder {
     for (index, (name, value)) in query.iter().filter(|(_, value)| !value.is_empty()).enumerate() {
         uri.extend([if index == 0 { "?" } else { "&" }, name, "="]);
-        uri.extend(utf8_percent_encode(value, ESCAPED));
+        uri.extend(utf8_percent_encode(value, NON_ALPHANUMERIC));
     }
     http::Request::builder().method(method).uri(uri)
 }
@@ -213,13 +212,6 @@ fn list_path(kind: &Kind, namespace: &str) -> String {
 
 fn object_path(kind: &Kind, id: &ObjectId) -> String {
     format!("{}/{}", list_path(kind, &id.namespace), segment(&id.name))
-}
-
-/// A tenant's text as one step of a path. The server decodes before it routes, so escaping a slash is not enough:
-/// what would leave its step becomes a name that nothing has.
-pub fn segment(text: &str) -> String {
-    let stays_put = !matches!(text, "" | "." | "..") && !text.contains('/');
-    if stays_put { utf8_percent_encode(text, ESCAPED).to_string() } else { "_".into() }
 }
 
 #[cfg(test)]

@@ -6,10 +6,11 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::api::{Api, api_path, segment};
+use super::api::{Api, api_path};
 use crate::deploy::object::{Fields, ObjectId};
 use crate::deploy::release::Items;
 use crate::error_handling::Result;
+use crate::k8s::segment;
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Kind {

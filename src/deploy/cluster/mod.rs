@@ -13,13 +13,13 @@ use base64::engine::general_purpose::STANDARD;
 use parking_lot::Mutex;
 use serde_json::json;
 
-pub use self::api::{Api, Effect, Refusal, Scope, segment};
+pub use self::api::{Api, Effect, Refusal, Scope};
 pub use self::digests::{NamespaceState, Presence, RecordLabels, Sighting};
 pub use self::discovery::*;
 pub use self::mirror::{Digest, Mirrors, View};
 pub use self::signals::{Interests, Signals};
 use crate::error_handling::Result;
-use crate::k8s::client_for;
+use crate::k8s::{authorities_pem, client_for, single_context};
 
 /// The identities under which a cluster is reached: our own, and the service accounts that we impersonate.
 pub struct Identities {
@@ -56,27 +56,16 @@ impl Identities {
     /// The same identity for Helm's `lookup`, as the text of a kubeconfig.
     pub fn kubeconfig(&self, user: Option<&str>) -> String {
         let config = self.config_as(user);
-        let pem = |der: &Vec<u8>| {
-            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", STANDARD.encode(der))
-        };
         let authorities = config.root_cert.as_ref().filter(|_| !config.accept_invalid_certs);
         let cluster = json!({
             "server": config.cluster_url.to_string().trim_end_matches('/'),
-            "certificate-authority-data": authorities.map(|all| STANDARD.encode(all.iter().map(pem).collect::<String>())),
+            "certificate-authority-data": authorities.map(|_| STANDARD.encode(authorities_pem(&config))),
             "certificate-authority": config.root_cert_file.as_ref().filter(|_| config.root_cert.is_none()),
             "insecure-skip-tls-verify": config.accept_invalid_certs,
             "tls-server-name": config.tls_server_name,
             "proxy-url": config.proxy_url.as_ref().map(ToString::to_string),
         });
-        let kubeconfig = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "target", "cluster": cluster}],
-            "users": [{"name": "target", "user": config.auth_info}],
-            "contexts": [{"name": "target", "context": {"cluster": "target", "user": "target"}}],
-            "current-context": "target",
-        });
-        kubeconfig.to_string()
+        single_context(cluster, json!(config.auth_info), None).to_string()
     }
 
     fn config_as(&self, user: Option<&str>) -> kube::Config {

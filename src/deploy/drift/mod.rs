@@ -8,7 +8,7 @@ use serde_json::Value;
 
 pub use self::compare::{Allowance, Comparison};
 use super::apply::Title;
-use super::cluster::{Api, Effect, Kind, Sighting};
+use super::cluster::{Api, Kind, Sighting};
 use super::memory::Known;
 use super::object::{Fields, ObjectId};
 use super::release::Item;
@@ -50,13 +50,7 @@ impl Corrections {
 
 /// What `live` would become if `manifest` were applied. If the server will not say, the manifest must do.
 pub async fn expected(api: &Api, kind: &Kind, id: &ObjectId, manifest: &Value) -> Result<Value> {
-    let answer = match api.apply(kind, id, manifest, FIELD_MANAGER, Effect::DryRun).await {
-        Err(refusal) if refusal.reason() == Reason::ApplyRejected => {
-            write::write_plainly(api, kind, id, manifest, Effect::DryRun).await
-        }
-        answer => answer,
-    };
-    match answer {
+    match write::dry_run(api, kind, id, manifest).await {
         Ok(expected) => Ok(expected),
         Err(refusal) if matches!(refusal.reason(), Reason::ApplyRejected | Reason::ImmutableField) => {
             Ok(manifest.clone())

@@ -7,7 +7,6 @@ use std::sync::LazyLock;
 
 use flate2::Compression;
 use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
 use regex::bytes::Regex;
 use serde_json::Value;
 
@@ -15,6 +14,7 @@ use crate::api::{DeploymentOptions, Reason};
 use crate::error_handling::{Failure, Result};
 use crate::render::Files;
 use crate::render::layout::{CHART_FILE, DOWNLOADS, below, confined};
+use crate::source::chart::archive::pack_at;
 use crate::source::path::{base_name, join, parent};
 use crate::{go_json, yaml};
 
@@ -161,15 +161,7 @@ fn unreadable_archive(error: &io::Error) -> Failure {
 }
 
 /// An archive rather than a directory, as under Fleet: Helm applies no ignore rules to one.
-fn pack<'a>(mut files: impl Iterator<Item = (&'a str, &'a [u8])>) -> Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::none()));
-    let appended = files.try_for_each(|(name, bytes)| {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(bytes.len() as u64);
-        header.set_mode(0o600);
-        archive.append_data(&mut header, format!("chart/{name}"), bytes)
-    });
-    appended
-        .and_then(|()| archive.into_inner()?.finish())
+fn pack<'a>(files: impl Iterator<Item = (&'a str, &'a [u8])>) -> Result<Vec<u8>> {
+    pack_at(Compression::none(), files.map(|(name, bytes)| (format!("chart/{name}"), bytes)))
         .map_err(|error| Failure::new(Reason::RenderFailed, format!("cannot pack the chart: {error}")))
 }

@@ -102,7 +102,6 @@ fn capture_plugin() -> Value {
 }
 
 fn arguments(request: &Request, validation: Validation, live: bool) -> Vec<String> {
-    let capabilities = request.capabilities;
     let switches = [
         ("--is-upgrade", request.is_upgrade),
         ("--skip-schema-validation", validation == Validation::Skip),
@@ -116,10 +115,9 @@ fn arguments(request: &Request, validation: Validation, live: bool) -> Vec<Strin
     arguments.extend(switches.into_iter().filter(|(_, on)| *on).map(|(switch, _)| switch.to_owned()));
     arguments.push(format!("--namespace={}", release_namespace(request.options)));
     arguments.push(format!("--kubeconfig={KUBECONFIG}"));
-    if !capabilities.kube_version.is_empty() {
-        arguments.push(format!("--kube-version={}", capabilities.kube_version));
+    if !request.kube_version.is_empty() {
+        arguments.push(format!("--kube-version={}", request.kube_version));
     }
-    arguments.extend(capabilities.api_versions.iter().map(|api| format!("--api-versions={api}")));
     arguments.extend(["--".into(), release_name(request.name, request.options), format!("./{CHART_ARCHIVE}")]);
     arguments
 }

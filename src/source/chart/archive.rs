@@ -143,7 +143,14 @@ impl Unpacker {
 
 /// A gzipped tar archive that depends on nothing but the names and contents.
 pub fn pack<'a>(files: impl IntoIterator<Item = (String, &'a [u8])>) -> io::Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()));
+    pack_at(flate2::Compression::default(), files)
+}
+
+pub fn pack_at<'a>(
+    level: flate2::Compression,
+    files: impl IntoIterator<Item = (String, &'a [u8])>,
+) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), level));
     for (name, bytes) in files {
         let mut header = tar::Header::new_gnu();
         header.set_size(bytes.len() as u64);

@@ -127,9 +127,8 @@ impl Storage {
         work: impl FnOnce(&Registry, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (registry, name) = (Registry::new(Service::Registry, access.clone()), format!("{}/{id}", self.prefix));
-        let outcome = tokio::task::spawn_blocking(move || work(&registry, &name)).await;
-        outcome
-            .unwrap_or_else(|error| Err(Failure::new(Reason::RegistryUnreachable, error)))
+        crate::blocking::run(move || work(&registry, &name))
+            .await
             .map_err(|failure| failure.context(format_args!("cannot {verb} {}", self.reference(id))))
     }
 }

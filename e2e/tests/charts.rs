@@ -32,6 +32,7 @@ async fn the_charts_install_and_their_pods_meet_the_restricted_standard() -> Res
     };
 
     install("plimsoll-crd", json!({})).stdout().await?;
+    plane.kubectl(["wait", "--for=condition=Established", "crds", "--all"]).stdout().await?;
     let difference = plane.kubectl(["diff", "--server-side", "-f", "-"]).stdin(plimsoll(["crds"]).stdout().await?);
     assert_eq!(difference.stdout().await?, "");
 

@@ -20,7 +20,8 @@ impl Story {
     async fn start() -> Result<Self> {
         let world = World::start().await?;
         let (registry, owner) = (world.gitea.proxy().await?, world.gitea.create_owner(true).await?);
-        let repo = world.repo_with([("app.yaml", greeting("first"))]).await?;
+        // Equal contents would share one artifact with the other tests, which have registries of their own.
+        let repo = world.repo_with([("app.yaml", greeting("first")), ("owner.txt", owner.clone())]).await?;
         let app = world.create_gitrepo(&repo, json!({"ociRegistrySecret": world.named("oci")})).await?;
         Ok(Self { world, registry, owner, repo, app })
     }

@@ -98,7 +98,8 @@ impl Story {
         for (folder, objects) in &self.folders {
             let file = |name: &str, content: String| Change::write(format!("apps/{folder}/{name}.yaml"), content);
             changes.push(file("fleet", options.clone()));
-            changes.push(file("secret", secret(folder)));
+            // Equal contents would share one artifact with the other seeds, which have registries of their own.
+            changes.push(file("secret", format!("# {}\n{}", self.repo.name, secret(folder))));
             changes.extend(objects.iter().map(|(name, value)| file(name, config_map(name, value))));
             if self.broken.as_ref() == Some(folder) {
                 changes.push(file("broken", format!("kind: Secret\nstringData: {{password: [{PLANTED_SECRET}")));

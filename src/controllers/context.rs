@@ -84,11 +84,11 @@ impl Watches {
         cache
     }
 
-    fn lookup<K>(&mut self, client: &kube::Client, fields: Option<String>) -> Lookup<K>
+    fn lookup<K>(&mut self, client: &kube::Client, selection: Selection) -> Lookup<K>
     where
         K: Cached<Scope = kube::core::NamespaceResourceScope>,
     {
-        let lookup = Lookup::new(client.clone(), Selection { fields, ..Selection::default() });
+        let lookup = Lookup::new(client.clone(), selection);
         self.start(lookup.clone().run(), lookup.names().clone());
         lookup
     }
@@ -105,7 +105,8 @@ impl Context {
         let mut watches = Watches { tasks: JoinSet::new(), first_lists: Vec::new() };
         let bundles = watches.cache::<Bundle>(&client);
         let deployments = watches.cache::<BundleDeployment>(&client);
-        let secrets = watches.lookup(&client, Some(format!("type!={}", secret_type::HELM_RELEASE)));
+        let fields = Some(format!("type!={}", secret_type::HELM_RELEASE));
+        let secrets = watches.lookup(&client, Selection { fields, ..Selection::default() });
         let git = GitCache::new(settings.cache_dir.join("git"));
         let context = Self {
             reporter: Arc::new(Reporter::new(settings.retry_budget)),
@@ -119,7 +120,7 @@ impl Context {
             restrictions: watches.cache(&client),
             schedules: watches.cache(&client),
             namespaces: watches.cache(&client),
-            config_maps: watches.lookup(&client, None),
+            config_maps: watches.lookup(&client, Selection { without_labels: true, ..Selection::default() }),
             bundles_of_git_repo: bundles.index(|bundle| Vec::from_iter(git_repo_of(bundle))),
             bundles_that_copy: bundles.index(copied_by),
             deployments_of_bundle: deployments.index(|deployment| Vec::from_iter(bundle_of(deployment))),

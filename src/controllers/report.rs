@@ -18,6 +18,7 @@ use crate::k8s::{Cache, Cached, FIELD_MANAGER, Key, Meta, call, found};
 
 /// Mere progress is written this long after it was first seen, by when most work has finished.
 pub const PROGRESS_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_PROGRESS_DELAY: Duration = Duration::from_secs(15);
 
 /// A resource whose status holds a `Report`.
 pub trait Reported: Cached + HasStatus {
@@ -35,7 +36,7 @@ impl Reported for api::GitRepo {
     }
 
     fn progress_delay(&self) -> Duration {
-        PROGRESS_DELAY.mul_f64(1.0 + (self.status.source.resources.len() / 250) as f64)
+        PROGRESS_DELAY.mul_f64(1.0 + (self.status.source.resources.len() / 50) as f64).min(LONGEST_PROGRESS_DELAY)
     }
 }
 

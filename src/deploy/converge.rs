@@ -21,9 +21,8 @@ use crate::k8s::Meta;
 
 impl Deployer {
     /// `dependencies` is how `dependsOn` stands, if there is one. It holds up only a revision that has not begun.
-    pub async fn converge(&self, deployment: &Arc<BundleDeployment>, dependencies: Option<Finding>) -> Account {
+    pub async fn converge(&self, deployment: &BundleDeployment, dependencies: Option<Finding>) -> Account {
         let (memory, account) = (self.memory(deployment.name_str()), Mutex::<Account>::default());
-        memory.state().last_seen = Some(deployment.clone());
         let pass = async {
             let service_account = self.service_account(&deployment.spec.options.service_account, &memory).await?;
             Pass::new(self, deployment, &memory, &account, release_key(deployment), service_account)

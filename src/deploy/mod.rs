@@ -122,9 +122,10 @@ impl Deployer {
         siblings::follow(&self.memory(name).interests, other);
     }
 
-    /// Its last version says how to uninstall it, and no pass may have seen that.
-    pub fn note_gone(&self, deployment: &BundleDeployment) {
-        self.memory(deployment.name_str()).state().last_seen = Some(Arc::new(deployment.clone()));
+    /// For every change. Its last version says how to uninstall it, and no pass may have seen that.
+    pub fn note_version(&self, deployment: &BundleDeployment) {
+        let cached = self.upstream.deployments.get(&Key::of(deployment));
+        self.memory(deployment.name_str()).state().last_seen = cached.or_else(|| Some(Arc::new(deployment.clone())));
     }
 
     pub fn forget(&self, name: &str) {

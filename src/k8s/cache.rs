@@ -40,6 +40,7 @@ pub struct Selection {
     pub fields: Option<String>,
     /// Saves memory, and keeps out the copy of a Secret that `kubectl apply` leaves in an annotation.
     pub without_annotations: bool,
+    pub without_labels: bool,
 }
 
 type Listener<K> = Arc<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
@@ -217,6 +218,9 @@ impl<K: Cached> Cache<K> {
     fn slimmed(&self, mut object: Guarded<K>) -> Guarded<K> {
         if self.0.selection.without_annotations {
             object.meta_mut().annotations = None;
+        }
+        if self.0.selection.without_labels {
+            object.meta_mut().labels = None;
         }
         object
     }

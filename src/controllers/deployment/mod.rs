@@ -83,8 +83,8 @@ impl Controller {
         let upstream = &self.deployer.upstream;
         let Some(deployment) = new.or(old).filter(|it| it.namespace_str() == upstream.namespace) else { return };
         self.deployer.siblings.observe(old, new);
-        if new.is_none() && upstream.serves(deployment) {
-            self.deployer.note_gone(deployment);
+        if upstream.serves(deployment) {
+            self.deployer.note_version(deployment);
         }
         let work =
             |it: &BundleDeployment| (it.metadata.uid.clone(), it.generation(), it.is_deleting(), upstream.serves(it));

@@ -93,8 +93,7 @@ async fn measure(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
 }
 
 async fn webhook(options: &Options, rows: &mut Vec<Row>) -> Result<f64> {
-    let floor = repeat("floor of one change", options.repeats, floor::one_change).await?;
-    let ours = repeat("one change", options.repeats, runs::one_change).await?;
+    let (floor, ours) = in_turn("one change", options.repeats, floor::one_change, runs::one_change).await?;
     rows.push(Row::new("Webhook to object changed, 1 bundle", Unit::Seconds, &ours).within(
         1.5,
         "floor",
@@ -105,8 +104,7 @@ async fn webhook(options: &Options, rows: &mut Vec<Row>) -> Result<f64> {
 
 async fn bundles(options: &Options, one_change: f64, rows: &mut Vec<Row>) -> Result<()> {
     let count = options.scaled(500);
-    let floor = repeat("floor of bundles", options.repeats, || floor::bundles(count)).await?;
-    let runs = repeat("bundles", options.repeats, || runs::bundles(count)).await?;
+    let (floor, runs) = in_turn("bundles", options.repeats, || floor::bundles(count), || runs::bundles(count)).await?;
     let (time, memory) = (each(&runs, |run| run.install.seconds), each(&runs, |run| run.install.peak_mib));
     let writes = each(&runs, |run| run.install.writes / count as f64);
     rows.extend([
@@ -152,8 +150,7 @@ async fn bundles(options: &Options, one_change: f64, rows: &mut Vec<Row>) -> Res
 
 async fn charts(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
     let count = options.scaled(100);
-    let floor = repeat("floor of charts", options.repeats, || floor::charts(count)).await?;
-    let runs = repeat("charts", options.repeats, || runs::charts(count)).await?;
+    let (floor, runs) = in_turn("charts", options.repeats, || floor::charts(count), || runs::charts(count)).await?;
     rows.extend([
         Row::new(
             format!("{count} local Helm charts from nothing to Ready"),
@@ -173,8 +170,9 @@ async fn charts(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
 
 async fn clusters(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
     let count = options.scaled(200);
-    let floor = repeat("floor of clusters", options.repeats, || floor::fan_out(10, count)).await?;
-    let time = each(&repeat("clusters", options.repeats, || runs::fan_out(10, count)).await?, |run| run.seconds);
+    let (floor, runs) =
+        in_turn("clusters", options.repeats, || floor::fan_out(10, count), || runs::fan_out(10, count)).await?;
+    let time = each(&runs, |run| run.seconds);
     let title = format!("10 bundles to {count} clusters: all BundleDeployments exist");
     rows.push(Row::new(title, Unit::Seconds, &time).within(2.0, "floor", median(&floor)));
     if options.wants(&[Group::ClustersLarge]) {
@@ -203,6 +201,20 @@ where
         results.push(result);
     }
     Ok(results)
+}
+
+/// The floor and Plimsoll take turns, so that a machine whose speed drifts treats both alike.
+async fn in_turn<T: std::fmt::Debug, Floor, Ours>(
+    what: &str,
+    times: u16,
+    floor: impl Fn() -> Floor,
+    ours: impl Fn() -> Ours,
+) -> Result<(Vec<f64>, Vec<T>)>
+where
+    Floor: Future<Output = Result<f64>>,
+    Ours: Future<Output = Result<T>>,
+{
+    Ok(repeat(what, times, || async { Ok((floor().await?, ours().await?)) }).await?.into_iter().unzip())
 }
 
 fn each<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> Vec<f64> {

@@ -16,6 +16,7 @@ pub mod render;
 pub mod source;
 pub mod status;
 pub mod target;
+mod together;
 pub mod webhook;
 pub mod yaml;
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, stream};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -13,6 +12,7 @@ use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::k8s::{Key, found};
 use crate::source::secret::SecretFields;
 use crate::status::SourceRollUp;
+use crate::together::together;
 
 pub const CONCURRENT_WRITES: usize = 16;
 /// A shorter interval would only keep a server busy.
@@ -74,7 +74,6 @@ pub async fn delete_all(context: &Context, bundles: &[Arc<Bundle>], keeps_resour
         context.bundles.delete(bundle).await
     };
     let staying = bundles.iter().filter(|bundle| bundle.metadata.deletion_timestamp.is_none());
-    let deletions: Vec<_> = staying.map(|bundle| delete(bundle).boxed()).collect();
-    let results: Vec<_> = stream::iter(deletions).buffer_unordered(CONCURRENT_WRITES).collect().await;
+    let results = together(CONCURRENT_WRITES, staying.map(|bundle| delete(bundle))).await;
     Ok(results.into_iter().collect::<Result<(), _>>()?)
 }

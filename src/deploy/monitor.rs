@@ -6,13 +6,14 @@ use super::Observed;
 use super::cluster::{PODS, Sighting};
 use super::health::{self, Health, PodTrouble};
 use super::object::ObjectId;
-use super::pass::{Pass, together};
+use super::pass::{CONCURRENT_REQUESTS, Pass};
 use super::release::Item;
 use super::revision::Revision;
 use super::steps::{Finding, StepName, Trail};
 use crate::api::{DeployedResource, HealthSummary, NonReadyStatus, Reason};
 use crate::error_handling::{Failure, Result, presentable};
 use crate::k8s::Key;
+use crate::together::together;
 
 /// A pod's name begins with at least this much of its workload's.
 const POD_NAME_PREFIX: usize = 40;
@@ -106,17 +107,17 @@ impl Revision<'_> {
         let unapplied = &self.release.notes.unapplied;
         let items: Vec<&Item> =
             self.release.items.objects.iter().filter(|item| !unapplied.contains(&item.id)).collect();
-        let work: Vec<_> = items.iter().map(|item| self.check_drift(item)).collect();
+        let work = items.iter().map(|item| self.check_drift(item));
         let mut failures = Vec::new();
-        for (result, item) in together(work).await.into_iter().zip(&items) {
+        for (result, item) in together(CONCURRENT_REQUESTS, work).await.into_iter().zip(&items) {
             let (modified, failure) = result;
             observed.modified.extend(modified);
             failures.extend(failure.map(|failure| item.blame(failure)));
         }
 
-        let work: Vec<_> = items.iter().map(|item| self.check_health(item)).collect();
+        let work = items.iter().map(|item| self.check_health(item));
         let mut health = Finding::default();
-        for (Checked { mut finding, seen }, item) in together(work).await.into_iter().zip(items) {
+        for (Checked { mut finding, seen }, item) in together(CONCURRENT_REQUESTS, work).await.into_iter().zip(items) {
             observed.resources.push(resource(item, seen.as_deref()));
             observed.unhealthy.extend(unhealthy(item, seen.as_deref(), &finding));
             // A wave has already listed what it tolerates.

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 
@@ -22,7 +20,7 @@ use crate::k8s::{Key, Meta};
 /// Used if it exists and a bundle names no account.
 const DEFAULT_ACCOUNT: &str = "fleet-default";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-const CONCURRENT_REQUESTS: usize = 8;
+pub const CONCURRENT_REQUESTS: usize = 8;
 
 pub struct Pass<'a> {
     pub deployer: &'a Deployer,
@@ -34,12 +32,6 @@ pub struct Pass<'a> {
     /// With that account's rights.
     pub api: Api,
     pub account: &'a Mutex<Account>,
-}
-
-/// Runs a few at a time, and keeps their order.
-pub async fn together<'a, T>(work: impl IntoIterator<Item = impl Future<Output = T> + Send + 'a>) -> Vec<T> {
-    let work: Vec<BoxFuture<'a, T>> = work.into_iter().map(FutureExt::boxed).collect();
-    stream::iter(work).buffered(CONCURRENT_REQUESTS).collect().await
 }
 
 impl Deployer {

@@ -2,12 +2,13 @@
 
 use super::cluster::{Kind, Sighting};
 use super::object::{Fields, ObjectId};
-use super::pass::{Pass, together};
+use super::pass::{CONCURRENT_REQUESTS, Pass};
 use super::release::{Item, is_kept, kind_groups};
 use super::revision::Revision;
 use super::steps::Finding;
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
+use crate::together::together;
 
 /// Fleet's way to exempt a live object.
 const PRUNE_LABEL: &str = "objectset.rio.cattle.io/prune";
@@ -59,8 +60,8 @@ impl Revision<'_> {
         let mut finding = Finding::default();
         for group in kind_groups(others).into_iter().rev().chain([foundations]) {
             if finding.is_clear() || !group.iter().any(|item| item.id.is_foundation()) {
-                let work: Vec<_> = group.iter().map(|item| self.remove(item)).collect();
-                let results = together(work).await.into_iter().zip(group);
+                let work = group.iter().map(|item| self.remove(item));
+                let results = together(CONCURRENT_REQUESTS, work).await.into_iter().zip(group);
                 finding.failures.extend(results.filter_map(|(result, item)| Some(item.blame(result.err()?))));
             }
         }

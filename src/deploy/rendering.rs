@@ -12,7 +12,7 @@ use super::manifest;
 use super::memory::Rendered;
 use super::object::ObjectId;
 use super::ownership::Owner;
-use super::pass::{Pass, together};
+use super::pass::{CONCURRENT_REQUESTS, Pass};
 use super::record::Contents;
 use super::release::{Item, Items};
 use super::steps::Finding;
@@ -21,6 +21,7 @@ use crate::api::{DeploymentOptions, Reason};
 use crate::error_handling::{Failure, Result, mask};
 use crate::k8s::{Key, Meta};
 use crate::render::{self, Object, Request};
+use crate::together::together;
 
 /// Just under the time after which a terminal failure is checked again.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(55);
@@ -180,8 +181,12 @@ impl Pass<'_> {
                 Health::Healthy | Health::Progressing(_) | Health::Failed(_) => Finding::default(),
             })
         };
-        let work: Vec<_> = crds.iter().map(install).collect();
-        together(work).await.into_iter().map(|result: Result<Finding>| Finding::from(result)).collect()
+        let work = crds.iter().map(install);
+        together(CONCURRENT_REQUESTS, work)
+            .await
+            .into_iter()
+            .map(|result: Result<Finding>| Finding::from(result))
+            .collect()
     }
 }
 

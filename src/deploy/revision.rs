@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 
 use super::hook::HookEvent;
 use super::object::ObjectId;
-use super::pass::{Pass, together};
+use super::pass::{CONCURRENT_REQUESTS, Pass};
 use super::record::{Abandoned, Contents, Notes, Operation, Record, Status, StoredFailure};
 use super::release::{Item, Release, kind_groups};
 use super::rendering::Rendering;
@@ -15,6 +15,7 @@ use super::steps::{Finding, StepName, Trail};
 use super::{Extent, history};
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result, capped};
+use crate::together::together;
 
 const MAX_DESCRIPTION_BYTES: usize = 300;
 
@@ -165,8 +166,8 @@ impl<'a> Revision<'a> {
             |item: &&Item| !self.release.is_settled() || (unapplied.contains(&item.id) && !self.pass.is_held());
         let mut finding = Finding::default();
         for group in kind_groups(items.iter().copied().filter(is_due)) {
-            let work: Vec<_> = group.into_iter().map(|item| self.apply(item)).collect();
-            finding.add(together(work).await.into_iter().collect());
+            let work = group.into_iter().map(|item| self.apply(item));
+            finding.add(together(CONCURRENT_REQUESTS, work).await.into_iter().collect());
             if !finding.is_clear() {
                 break;
             }
@@ -177,8 +178,8 @@ impl<'a> Revision<'a> {
     /// Leaves out the objects that `refused` names.
     async fn await_health(&self, items: &[&Item], refused: &Finding) -> Finding {
         let applied = items.iter().filter(|item| !refused.is_about(&item.id));
-        let work: Vec<_> = applied.map(|item| self.check_health(item)).collect();
-        together(work).await.into_iter().map(|checked| checked.finding).collect()
+        let work = applied.map(|item| self.check_health(item));
+        together(CONCURRENT_REQUESTS, work).await.into_iter().map(|checked| checked.finding).collect()
     }
 
     /// Keeps the record's status true, for `helm list` and for the next pass.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt, stream};
 use kube::api::PostParams;
 use kube::core::ObjectMeta;
 use kube::{Api, ResourceExt};
@@ -17,6 +16,7 @@ use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, call, unless_exists};
 use crate::target::Target;
 use crate::target::rollout::Action;
+use crate::together::together;
 
 const CONCURRENT_WRITES: usize = 8;
 
@@ -51,12 +51,9 @@ pub async fn write(
         store_content(context, bundle, &prepared.content_id).await?;
     }
     let each = targets.iter().zip(current).zip(actions);
-    let writes: Vec<_> = each
-        .map(|((target, current), action)| {
-            write_one(context, bundle, prepared, target, current.as_deref(), *action).boxed()
-        })
-        .collect();
-    let results: Vec<Result<bool>> = stream::iter(writes).buffered(CONCURRENT_WRITES).collect().await;
+    let writes = each
+        .map(|((target, current), action)| write_one(context, bundle, prepared, target, current.as_deref(), *action));
+    let results = together(CONCURRENT_WRITES, writes).await;
     let changed_any = results.contains(&Ok(true));
     let failure = |(target, result): (&Target, Result<bool>)| {
         target.desired.clone().err().or(result.err()).map(|failure| failure.on_cluster(target.candidate))

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -14,6 +13,7 @@ use crate::error_handling::{Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, found};
 use crate::status::{ChildKind, Reach, RollUp, deployment_standing, reach};
 use crate::target::Target;
+use crate::together::together;
 
 const CONCURRENT_DELETES: usize = 8;
 
@@ -71,10 +71,8 @@ pub async fn remove_orphans(context: &Context, bundle: &Key) -> Result<()> {
 }
 
 async fn remove_all(context: &Context, deployments: Vec<Arc<BundleDeployment>>, keeps_resources: bool) -> Result<()> {
-    let removals: Vec<_> =
-        deployments.into_iter().map(|deployment| remove(context, deployment, keeps_resources).boxed()).collect();
-    let results: Vec<Result<()>> = stream::iter(removals).buffered(CONCURRENT_DELETES).collect().await;
-    results.into_iter().collect()
+    let removals = deployments.into_iter().map(|deployment| remove(context, deployment, keeps_resources));
+    together(CONCURRENT_DELETES, removals).await.into_iter().collect()
 }
 
 /// The built-in deployer drops the finalizer once it has uninstalled. An agent cannot, and needs none.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::FutureExt;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -25,6 +25,7 @@ use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta, found};
 use crate::source::git::Snapshot;
 use crate::source::path::below;
+use crate::together::together;
 
 const CONCURRENT_BUILDS: usize = 8;
 /// After this the sync ends and is retried, so that a newer commit need not wait.
@@ -136,7 +137,7 @@ impl<'a> Store<'a> {
             blocking::run(move || (commit.build(&folder), folder))
         });
         let mut drafts = Vec::new();
-        for (result, folder) in stream::iter(builds).buffered(CONCURRENT_BUILDS).collect::<Vec<_>>().boxed().await {
+        for (result, folder) in together(CONCURRENT_BUILDS, builds).await {
             match result {
                 Ok(draft) => {
                     self.scan.warnings.extend_from_slice(&draft.built.warnings);
@@ -170,10 +171,9 @@ impl<'a> Store<'a> {
         let write = |(folder, Draft { built, attachments }): (Folder, Draft)| {
             let name = built.bundle.name_any();
             let written = context.writer.write(built.bundle, attachments?);
-            Some(written.map(move |result| (folder, name, result)).boxed())
+            Some(written.map(move |result| (folder, name, result)))
         };
-        let writes: Vec<_> = drafts.into_iter().filter_map(write).collect();
-        for (folder, name, result) in stream::iter(writes).buffered(CONCURRENT_WRITES).collect::<Vec<_>>().await {
+        for (folder, name, result) in together(CONCURRENT_WRITES, drafts.into_iter().filter_map(write)).await {
             if !result.as_ref().is_err_and(Failure::is_retryable) {
                 self.scan.due.remove(&name);
             }
@@ -235,8 +235,7 @@ impl<'a> Store<'a> {
     async fn set_labels(&mut self, bundles: &[Arc<Bundle>], labels: &Value) -> Vec<Arc<Bundle>> {
         let (cache, patch) = (&self.context.bundles, json!({"metadata": {"labels": labels}}));
         let keys: Vec<Key> = bundles.iter().map(|bundle| Key::of(&**bundle)).collect();
-        let patches: Vec<_> = keys.iter().map(|key| cache.merge_patch(key, &patch).boxed()).collect();
-        let results: Vec<_> = stream::iter(patches).buffered(CONCURRENT_WRITES).collect().await;
+        let results = together(CONCURRENT_WRITES, keys.iter().map(|key| cache.merge_patch(key, &patch))).await;
         let mut patched = Vec::new();
         for (old, result) in bundles.iter().zip(results) {
             match found(result) {

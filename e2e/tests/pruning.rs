@@ -32,6 +32,48 @@ async fn objects_keep_their_uids_when_a_folder_is_renamed_or_they_move_between_b
 }
 
 #[tokio::test]
+async fn a_push_that_moves_an_object_and_breaks_its_new_bundle_deletes_only_what_is_not_named() -> Result<()> {
+    let files = files! {
+        "a/renamed.yaml" => map("renamed", ""), "gone/it.yaml" => map("gone", ""),
+        "z/moved.yaml" => map("moved", ""), "z/stays.yaml" => map("stays", ""),
+    };
+    let story = Story::deployed(files, json!({"paths": ["*"]})).await?;
+    let world = &story.world;
+    let history = world.api().record("ConfigMap", &world.name, "").await?;
+    let moves = [Change::rename("a", "m"), Change::rename("z/moved.yaml", "m/moved.yaml")];
+    let others = [Change::write("m/typo.yaml", "kind: ["), Change::remove("gone")];
+    story.repo.commit(moves.into_iter().chain(others)).await?;
+    for folder in ["a", "z"] {
+        let says_why = |it: &Value| condition(it, "Ready").filter(|ready| ready.message.contains("stays until"));
+        world.bundle_deployment(folder).await?.shows("wait for the broken bundle", says_why).await?;
+    }
+    world.bundle("gone").disappears().await?;
+
+    story.app.becomes_ready_at(&story.repo.remove("m/typo.yaml").await?).await?;
+    world.bundle("a").disappears().await?;
+    let deleted = history.changes().into_iter().filter(|change| change.deleted);
+    assert_eq!(Vec::from_iter(deleted.map(|change| change.object["metadata"]["name"].clone())), ["gone"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_object_that_its_new_bundle_drops_before_applying_it_is_still_pruned() -> Result<()> {
+    let files = files! {"a/it.yaml" => in_wave(map("moved", ""), 1), "a/stays.yaml" => map("stays", "")};
+    let story = Story::deployed(files, json!({"paths": ["*"]})).await?;
+    let refused = Change::write("b/first.yaml", map("Not_A_Name", "").to_string());
+    let commit = story.repo.commit([Change::rename("a/it.yaml", "b/it.yaml"), refused]).await?;
+    story.app.has("/status/commit", commit).await?;
+    story.app.fails_with("ApplyRejected").await?;
+    story.world.bundle_deployment("a").await?.has("/status/resourceCounts/ready", 1).await?;
+    assert_eq!(story.world.config_maps().await?, ["moved", "stays"]);
+
+    let mended = [Change::remove("b/it.yaml"), Change::write("b/first.yaml", map("first", "").to_string())];
+    story.app.becomes_ready_at(&story.repo.commit(mended).await?).await?;
+    assert_eq!(story.world.config_maps().await?, ["first", "stays"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_object_that_is_anothers_is_a_conflict_unless_ownership_is_taken() -> Result<()> {
     let story = Story::deployed(files! {"a/it.yaml" => map("shared", "a")}, json!({"paths": ["*"]})).await?;
     let world = &story.world;

@@ -14,7 +14,7 @@ use super::siblings::Stance;
 use super::steps::Finding;
 use super::write::Write;
 use crate::api::Reason;
-use crate::error_handling::{Failure, Recovery, Result, describe};
+use crate::error_handling::{Failure, Result};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{FIELD_MANAGER, Meta};
 use crate::names;
@@ -34,10 +34,10 @@ impl Item {
     /// Places a failure here. Under `fail-ok` it holds nothing up, unless it says nothing about this object.
     pub fn judge(&self, finding: impl Into<Finding>) -> Finding {
         let Finding { failures, waits } = finding.into();
-        let judged = failures.into_iter().map(|failure| self.blame(failure)).map(|failure| {
-            let is_outage = failure.housekeeping || describe(failure.reason).recovery == Recovery::Outage;
-            if self.fail_ok && !is_outage { failure.tolerated() } else { failure }
-        });
+        let judged = failures
+            .into_iter()
+            .map(|failure| self.blame(failure))
+            .map(|failure| if self.fail_ok && !failure.is_outage() { failure.tolerated() } else { failure });
         Finding { failures: judged.collect(), waits }
     }
 }

@@ -7,7 +7,7 @@ use super::revision::Revision;
 use super::steps::Finding;
 use crate::api::{Assertion, Reason};
 use crate::blocking;
-use crate::error_handling::{Failure, Recovery, Result, describe};
+use crate::error_handling::{Failure, Result};
 use crate::fingerprint::fingerprint;
 use crate::k8s::Key;
 
@@ -34,10 +34,11 @@ impl Revision<'_> {
         let mut finding = Finding::default();
         for assertion in &self.pass.options().assertions {
             let failures = self.check_assertion(assertion).await.unwrap_or_else(|failure| vec![failure]);
-            finding.failures.extend(failures.into_iter().map(|failure| {
-                let is_outage = describe(failure.reason).recovery == Recovery::Outage;
-                if assertion.fail_ok && !is_outage { failure.tolerated() } else { failure }
-            }));
+            finding.failures.extend(
+                failures.into_iter().map(|failure| {
+                    if assertion.fail_ok && !failure.is_outage() { failure.tolerated() } else { failure }
+                }),
+            );
         }
         finding
     }

@@ -33,7 +33,7 @@ impl Deployer {
         };
         let account = Account { trail, ..account.into_inner() };
         // A pass that an outage cut short has not looked at all that it must keep watching.
-        if !account.all_failures().any(|failure| describe(failure.reason).recovery == Recovery::Outage) {
+        if !account.all_failures().any(Failure::is_outage) {
             memory.interests.drop_stale();
         }
         account
@@ -78,7 +78,7 @@ impl<'a> Pass<'a> {
             .as_ref()
             .filter(|release| release.bundle.as_deref().is_none_or(|bundle| bundle == self.owner.bundle));
         let recorded = own.map(|release| &release.items);
-        self.deployer.siblings.claim(&self.owner.bundle, "", recorded);
+        self.deployer.siblings.claim_recorded(&self.owner.bundle, recorded);
         if let Err(failure) = self.settle_runs(own.map(|release| &**release), self.is_held()).await {
             self.account.lock().failures.push(failure);
         }
@@ -101,11 +101,12 @@ impl<'a> Pass<'a> {
             self.account.lock().extent = Extent::Outstanding;
             self.begin(latest.clone(), &inputs, &values_from, is_for_real).await
         };
-        begun.await.inspect_err(|failure| {
-            if !failure.is_retryable() && self.state().rendering.as_ref().is_none_or(|kept| kept.result.is_err()) {
-                self.claim(recorded);
-            }
-        })
+        let begun = begun.await;
+        let is_rendered = self.state().rendering.as_ref().is_some_and(|kept| kept.result.is_ok());
+        if begun.as_ref().is_err_and(|failure| !failure.is_retryable()) && !is_rendered {
+            self.claim_after_failure(recorded).await;
+        }
+        begun
     }
 
     fn can_go_on_with(&self, release: &Release, inputs: &str) -> bool {
@@ -157,21 +158,34 @@ impl<'a> Pass<'a> {
             Err(wait) => return Ok(Err(wait)),
         };
         self.check_not_emptied(latest.as_deref(), &rendering)?;
-        self.claim(Some(&rendering.items));
         self.account.lock().warnings = Some(rendering.warnings.clone());
-        if !is_for_real {
-            return Ok(Err(Finding::default()));
+        self.claim_ahead_of_record(&rendering.items);
+        let operation = if is_upgrade { Operation::Upgrade } else { Operation::Install };
+        let begun = match is_for_real {
+            true => self.record_when_ready(latest, &rendering, Notes { operation, ..notes }).await,
+            false => Ok(Err(Finding::default())),
+        };
+        if !begun.as_ref().is_err_and(Failure::is_outage) {
+            self.claim(Some(&rendering.items));
         }
+        begun
+    }
+
+    async fn record_when_ready(
+        &'a self,
+        latest: Option<Arc<Release>>,
+        rendering: &Rendering,
+        notes: Notes,
+    ) -> Result<Result<Revision<'a>, Finding>> {
         let mut ready = self.check_release_is_free(latest.as_deref())?;
         if ready.is_clear() {
-            self.ensure_namespace(&rendering).await?;
+            self.ensure_namespace(rendering).await?;
             ready = self.install_crds(&rendering.crds).await;
         }
         if !ready.is_clear() {
             return Ok(Err(ready));
         }
-        let operation = if is_upgrade { Operation::Upgrade } else { Operation::Install };
-        self.record(latest, &rendering, Notes { operation, ..notes }).await.map(Ok)
+        self.record(latest, rendering, notes).await.map(Ok)
     }
 
     /// Fleet deployed it from this very deployment ID. Rendering again could rotate a generated password.

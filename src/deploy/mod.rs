@@ -6,6 +6,7 @@
 mod account;
 mod apply;
 mod assertions;
+mod claim;
 mod cluster;
 mod converge;
 mod drift;

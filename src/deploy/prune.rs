@@ -1,7 +1,12 @@
 //! Deletes what the record lists, is no longer wanted by anyone, and on a live read is still ours.
 
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
 use super::cluster::{Kind, Sighting};
 use super::object::{Fields, ObjectId};
+use super::ownership::Owner;
 use super::pass::{CONCURRENT_REQUESTS, Pass};
 use super::release::{Item, is_kept, kind_groups};
 use super::revision::Revision;
@@ -13,7 +18,7 @@ use crate::together::together;
 /// Fleet's way to exempt a live object.
 const PRUNE_LABEL: &str = "objectset.rio.cattle.io/prune";
 
-pub fn is_exempt(live: &serde_json::Value) -> bool {
+pub fn is_exempt(live: &Value) -> bool {
     is_kept(live) || live.label(PRUNE_LABEL) == Some("false")
 }
 
@@ -28,6 +33,23 @@ impl Pass<'_> {
             self.state().deleted.insert(seen.uid.clone());
         }
         if seen.is_guarded { self.set_guard(id, &seen.uid, false).await } else { Ok(()) }
+    }
+
+    /// Marks an object as the heir's, who then prunes it even if it drops it before ever applying it.
+    async fn hand_over(
+        &self,
+        kind: &Kind,
+        id: &ObjectId,
+        seen: &Sighting,
+        heir: &Owner,
+    ) -> Result<Option<Arc<Sighting>>> {
+        let mut patch = json!({"metadata": {"resourceVersion": seen.version.to_string()}});
+        heir.mark_set(&mut patch);
+        match self.api.merge_patch(kind, id, &patch).await.map_err(Failure::from) {
+            // The heir adopts it without the mark as well.
+            Err(failure) if !failure.is_retryable() => Ok(None),
+            marked => Ok(marked?.as_ref().map(Sighting::of)),
+        }
     }
 }
 
@@ -47,7 +69,7 @@ impl Revision<'_> {
         if leftovers.is_empty() {
             return Finding::default();
         }
-        match self.pass.wait_for_siblings() {
+        match self.pass.wait_for_siblings(leftovers.iter().copied()) {
             waiting if !waiting.is_clear() => waiting,
             _ => self.remove_all(leftovers).await,
         }
@@ -73,17 +95,18 @@ impl Revision<'_> {
         // With its kind gone, so is the object.
         let Some(kind) = discovery.kind_in_any_version(&item.api_version, &item.id).await? else { return Ok(()) };
         let id = kind.id(&item.id.namespace, &item.id.name);
-        if pass.is_needed_by_sibling(&id) {
-            return Ok(());
-        }
         let live = pass.api.get(&kind, &id).await.map_err(Failure::from).inspect_err(|failure| {
             if failure.reason == Reason::KindNotFound {
                 discovery.forget();
             }
         });
-        match live?.filter(|live| !is_exempt(live)).as_ref().map(Sighting::of).filter(|seen| self.owns(seen)) {
-            Some(seen) => pass.delete(&kind, &id, &seen).await,
-            None => Ok(()),
+        let ours = live?.filter(|live| !is_exempt(live)).as_ref().map(Sighting::of).filter(|seen| self.owns(seen));
+        let Some(mut seen) = ours else { return Ok(()) };
+        if let Some(heir) = pass.heir_to(&id).filter(|_| !id.is_foundation()) {
+            let Some(marked) = pass.hand_over(&kind, &id, &seen, &heir).await? else { return Ok(()) };
+            seen = marked;
         }
+        // Asked again, because the heir may have let go of it too early to find its own mark.
+        if pass.is_needed_by_sibling(&id) { Ok(()) } else { pass.delete(&kind, &id, &seen).await }
     }
 }

@@ -1,25 +1,28 @@
 //! What the other deployments of a cluster want, so that an object can move from one to another and live on.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::Upstream;
+use super::claim::{Claim, names_in};
 use super::cluster::{Interests, Signals};
 use super::object::ObjectId;
+use super::ownership::Owner;
 use super::pass::Pass;
-use super::release::Items;
+use super::release::{Item, Items};
 use super::steps::Finding;
 use crate::api::keys::label;
-use crate::api::{BundleDeployment, ConditionType};
+use crate::api::{BundleDeployment, ConditionType, Reason};
 use crate::k8s::{Key, Meta};
 use crate::{names, render};
 
 /// A deployment that is still at another commit this long after the last of its repository moved is left behind,
 /// as when its Bundle cannot be targeted.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(60);
+const FILES_RETRY: Duration = Duration::from_secs(2);
 
 /// One deployment, or with `None` any.
 #[derive(Hash)]
@@ -47,17 +50,10 @@ fn commit_of(deployment: &BundleDeployment) -> Option<&str> {
     deployment.label(label::KEPT_AT).or_else(|| deployment.label(label::COMMIT))
 }
 
-#[derive(PartialEq)]
-struct Claim {
-    /// The deployment ID that it is the last word on. Empty while it only repeats the record.
-    rendered_for: String,
-    objects: HashSet<ObjectId>,
-}
-
 pub struct Siblings {
     upstream: Upstream,
     signals: Arc<Signals>,
-    claims: Mutex<HashMap<String, Claim>>,
+    claims: Mutex<BTreeMap<String, Claim>>,
     /// When a deployment of each repository last got another commit.
     moved: Mutex<HashMap<Key, Instant>>,
 }
@@ -88,17 +84,15 @@ impl Siblings {
         COMMIT_PATIENCE.checked_sub(self.moved.lock().get(&repository)?.elapsed())
     }
 
-    /// `rendered_for` is empty for a first word, which never replaces a later one.
-    pub(super) fn claim(&self, name: &str, rendered_for: &str, items: Option<&Items>) {
-        let mut claims = self.claims.lock();
-        if rendered_for.is_empty() && claims.contains_key(name) {
-            return;
+    /// A first word, which never replaces a later one.
+    pub(super) fn claim_recorded(&self, name: &str, items: Option<&Items>) {
+        if !self.claims.lock().contains_key(name) {
+            self.claim(name, Claim::new("", items));
         }
-        // A kind that is not served yet may turn out to have no namespace.
-        let unplaced = items.into_iter().flat_map(|items| &items.objects).filter(|item| item.kind.is_none());
-        let unscoped = unplaced.map(|item| ObjectId { namespace: String::new(), ..item.id.clone() });
-        let objects = items.into_iter().flat_map(Items::wanted).cloned().chain(unscoped).collect();
-        let claim = Claim { rendered_for: rendered_for.to_owned(), objects };
+    }
+
+    fn claim(&self, name: &str, claim: Claim) {
+        let mut claims = self.claims.lock();
         if claims.get(name) != Some(&claim) {
             claims.insert(name.to_owned(), claim);
             drop(claims);
@@ -121,9 +115,11 @@ impl Siblings {
         all
     }
 
-    /// Whether some other deployment's claim holds an object that passes `test`.
-    fn any_other(&self, own: &str, test: impl Fn(&HashSet<ObjectId>) -> bool) -> bool {
-        self.claims.lock().iter().any(|(name, claim)| name != own && test(&claim.objects) && self.get(name).is_some())
+    /// The other deployments whose claims pass `test`, by name.
+    fn claimants(&self, own: &str, test: impl Fn(&Claim) -> bool) -> Vec<Arc<BundleDeployment>> {
+        let claims = self.claims.lock();
+        let passing = claims.iter().filter(|(name, claim)| *name != own && test(claim));
+        passing.filter_map(|(name, _)| self.get(name)).collect()
     }
 }
 
@@ -141,7 +137,37 @@ impl Pass<'_> {
 
     /// Tells the others what this deployment wants under its present ID.
     pub fn claim(&self, items: Option<&Items>) {
-        self.siblings().claim(&self.owner.bundle, &self.deployment.spec.deployment_id, items);
+        self.siblings().claim(&self.owner.bundle, Claim::new(&self.deployment.spec.deployment_id, items));
+    }
+
+    /// As `claim`, but nobody may count on it yet: without a record, nobody would answer for what they let go of.
+    pub fn claim_ahead_of_record(&self, items: &Items) {
+        let rendered_for = if self.has_claimed(|_| true) { &self.deployment.spec.deployment_id } else { "" };
+        self.siblings().claim(&self.owner.bundle, Claim::new(rendered_for, Some(items)));
+    }
+
+    /// A deployment that cannot be rendered keeps what its record lists, and says which names are in its files.
+    pub async fn claim_after_failure(&self, recorded: Option<&Items>) {
+        if self.has_claimed(|claim| claim.mentioned.is_some()) {
+            return;
+        }
+        match self.files().await {
+            Err(failure) if failure.is_retryable() => {
+                self.state().claimed_for = None;
+                self.expire_in(failure.retry_after.unwrap_or_default().max(FILES_RETRY));
+            }
+            files => {
+                let mentioned = Some(names_in(&files.unwrap_or_default()));
+                let claim = Claim { mentioned, ..Claim::new(&self.deployment.spec.deployment_id, recorded) };
+                self.siblings().claim(&self.owner.bundle, claim);
+            }
+        }
+    }
+
+    fn has_claimed(&self, test: impl Fn(&Claim) -> bool) -> bool {
+        let claims = self.siblings().claims.lock();
+        let own = claims.get(&self.owner.bundle);
+        own.is_some_and(|claim| claim.rendered_for == self.deployment.spec.deployment_id && test(claim))
     }
 
     /// The deployment whose mark this is, unless it is gone or going.
@@ -169,11 +195,13 @@ impl Pass<'_> {
         }
     }
 
-    /// Nothing may be deleted before this is clear.
-    pub fn wait_for_siblings(&self) -> Finding {
+    /// None of `doomed` may be deleted before this is clear.
+    pub fn wait_for_siblings<'i>(&self, doomed: impl IntoIterator<Item = &'i Item>) -> Finding {
         // They tend to be served in order, so following the last saves being woken by each.
         let others = self.siblings().others(&self.owner.bundle);
-        let Some(last) = others.iter().rev().find(|other| self.is_undecided(other)) else { return Finding::default() };
+        let Some(last) = others.iter().rev().find(|other| self.is_undecided(other)) else {
+            return doomed.into_iter().filter_map(|item| self.wait_for_mending(&item.id)).collect();
+        };
         follow(&self.memory.interests, Some(last.name_str()));
         // Its news may have come between the look and the listening.
         if self.siblings().get(last.name_str()).is_none_or(|last| !self.is_undecided(&last)) {
@@ -187,13 +215,36 @@ impl Pass<'_> {
         let own = &self.owner.bundle;
         let has_release_in_it =
             || self.siblings().others(own).iter().any(|other| *release_key(other).namespace == id.name);
-        self.siblings().any_other(own, |wanted| {
-            wanted.contains(id) || (id.is_foundation() && wanted.iter().any(|it| id.underlies(it)))
-        }) || (id.is_namespace() && has_release_in_it())
+        let needs = |Claim { objects, .. }: &Claim| {
+            objects.contains(id) || (id.is_foundation() && objects.iter().any(|it| id.underlies(it)))
+        };
+        !self.siblings().claimants(own, needs).is_empty() || (id.is_namespace() && has_release_in_it())
+    }
+
+    /// The deployment that wants an object which this one is letting go of.
+    pub fn heir_to(&self, id: &ObjectId) -> Option<Owner> {
+        let claimants = self.siblings().claimants(&self.owner.bundle, |claim| claim.objects.contains(id));
+        claimants.first().map(|heir| Owner::new(heir.name_str(), release_key(heir)))
+    }
+
+    /// A push that both moves an object and breaks its new bundle must not delete it.
+    fn wait_for_mending(&self, id: &ObjectId) -> Option<Finding> {
+        let broken = || self.siblings().claimants(&self.owner.bundle, |claim| claim.mentions(id));
+        let other = broken().into_iter().find(|other| self.is_related(other) && !self.is_needed_by_sibling(id))?;
+        follow(&self.memory.interests, Some(other.name_str()));
+        // Its news may have come between the look and the listening.
+        if broken().iter().all(|still| still.name_str() != other.name_str()) {
+            self.expire_in(Duration::ZERO);
+        }
+        Some(Finding::waiting(format!("{id} stays until bundle {} can be rendered, which names it", other.name_str())))
     }
 
     pub fn is_release_wanted_by_sibling(&self) -> bool {
         self.siblings().others(&self.owner.bundle).iter().any(|other| release_key(other) == self.owner.release)
+    }
+
+    fn is_related(&self, other: &BundleDeployment) -> bool {
+        repository_of(self.deployment).is_none_or(|own| Some(own) == repository_of(other))
     }
 
     fn lags(&self, other: &BundleDeployment) -> bool {
@@ -203,9 +254,12 @@ impl Pass<'_> {
     /// Rendering waits for no other deployment, so this ends. One that has failed keeps what its record lists.
     fn is_undecided(&self, other: &BundleDeployment) -> bool {
         let report = &other.status.report;
-        let has_failed = report.observed_generation == other.generation() && report.is(ConditionType::Stalled);
-        let repository = repository_of(self.deployment);
-        let is_related = repository.is_none() || repository == repository_of(other);
+        // A pass that fails in these ways still makes a claim, which a restart will have lost.
+        let will_speak =
+            report.failures.iter().any(|it| matches!(it.reason, Reason::ManifestInvalid | Reason::RenderFailed));
+        let has_failed =
+            report.observed_generation == other.generation() && report.is(ConditionType::Stalled) && !will_speak;
+        let is_related = self.is_related(other);
         let has_spoken = self
             .siblings()
             .claims

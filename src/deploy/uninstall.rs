@@ -129,14 +129,14 @@ impl Revision<'_> {
     /// What is to be deleted, and whether hooks run: they do not if objects are only moving to another bundle.
     async fn begin_uninstall(&mut self) -> Result<(Vec<Item>, bool), Finding> {
         let pass = self.pass;
-        let waiting = pass.wait_for_siblings();
-        if !waiting.is_clear() {
-            return Err(waiting);
-        }
         let earlier = pass.earlier(self.release.clone()).await?;
         let mut inventory: Vec<Item> = earlier.iter().flat_map(|release| release.items.inventory()).cloned().collect();
         inventory.sort_by(|one, other| one.id.cmp(&other.id));
         inventory.dedup_by(|one, other| one.id == other.id);
+        let waiting = pass.wait_for_siblings(&inventory);
+        if !waiting.is_clear() {
+            return Err(waiting);
+        }
         let is_moving = inventory.iter().any(|item| !item.id.is_foundation() && pass.is_needed_by_sibling(&item.id));
         let home = pass.view::<NamespaceState>(&NAMESPACES, "").await?.last_known(&Key::new("", pass.namespace()));
         let is_home_there = home.is_some_and(|home| !home.is_terminating);

@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 
-use super::catalogue::{Recovery, describe};
 use super::verdict::{Circumstances, Finding};
 use super::{Failure, Outcome, presentable};
 use crate::api::{Class, ConditionType, FailureEntry, Place, Time};
@@ -88,7 +87,7 @@ fn own_entry(
         Some(old) => {
             entry.since = old.since;
             // The words of a network error vary from try to try, and each change would be a write.
-            if is_outage(failure) {
+            if failure.is_outage() {
                 entry.message.clone_from(&old.message);
             }
         }
@@ -106,11 +105,7 @@ fn is_carried(old: &FailureEntry, outcome: &Outcome, present: &[FailureEntry]) -
         let takes_over = old.class == Class::Retryable && new.class == Class::Retryable;
         same_failure(old, new) || (takes_over && new.condition == old.condition && new.place == old.place)
     });
-    !is_replaced && stage.failures.iter().any(|failure| is_outage(failure) && covers(&failure.place, &old.place))
-}
-
-fn is_outage(failure: &Failure) -> bool {
-    failure.housekeeping || describe(failure.reason).recovery == Recovery::Outage
+    !is_replaced && stage.failures.iter().any(|failure| failure.is_outage() && covers(&failure.place, &old.place))
 }
 
 /// An outage at one object may have kept the pass from any other, so objects are not compared.

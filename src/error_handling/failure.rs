@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::catalogue::describe;
+use super::catalogue::{Recovery, describe};
 use super::redact::presentable;
 use crate::api::{Class, Place, Reason};
 
@@ -50,6 +50,11 @@ impl Failure {
 
     pub fn is_retryable(&self) -> bool {
         self.class() == Class::Retryable
+    }
+
+    /// The pass was cut short, so it learnt nothing about the work itself.
+    pub fn is_outage(&self) -> bool {
+        self.housekeeping || describe(self.reason).recovery == Recovery::Outage
     }
 
     /// Puts `context: ` before the message.

@@ -3,7 +3,7 @@
 use crate::api::keys::annotation;
 use crate::api::{BundleDeployment, BundleDeploymentStatus, ConditionType, ModifiedStatus, Report, ResourceCounts};
 use crate::deploy::{Account, Extent, Observed, StepName};
-use crate::error_handling::{Failure, Outcome, Progress, RECHECK_INTERVAL, Recovery, and_more, describe};
+use crate::error_handling::{Failure, Outcome, Progress, RECHECK_INTERVAL, and_more};
 use crate::k8s::Meta;
 use crate::status::deployment_display;
 
@@ -13,12 +13,11 @@ const MAX_LISTED_RESOURCES: usize = 5000;
 
 /// Whether an outage kept the pass from learning how things stand, so that the last answer must do.
 fn is_blind(account: &Account) -> bool {
-    let is_outage = |failure: &Failure| failure.housekeeping || describe(failure.reason).recovery == Recovery::Outage;
     match account.extent {
         Extent::Unknown => {
             account.trail.stop().is_some_and(|(_, finding)| finding.blocker().is_some_and(Failure::is_retryable))
         }
-        Extent::Applied => account.all_failures().any(|failure| is_outage(failure) && !is_tidying(failure)),
+        Extent::Applied => account.all_failures().any(|failure| failure.is_outage() && !is_tidying(failure)),
         Extent::Outstanding | Extent::Held => false,
     }
 }

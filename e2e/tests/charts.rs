@@ -32,7 +32,12 @@ async fn the_charts_install_and_their_pods_meet_the_restricted_standard() -> Res
     };
 
     install("plimsoll-crd", json!({})).stdout().await?;
-    plane.kubectl(["wait", "--for=condition=Established", "crds", "--all"]).stdout().await?;
+    for crd in plane.api().list("CustomResourceDefinition", "", "").await? {
+        plane
+            .object("CustomResourceDefinition", "", text(&crd["metadata"]["name"]))
+            .has_condition("Established", "True")
+            .await?;
+    }
     let difference = plane.kubectl(["diff", "--server-side", "-f", "-"]).stdin(plimsoll(["crds"]).stdout().await?);
     assert_eq!(difference.stdout().await?, "");
 

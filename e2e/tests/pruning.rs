@@ -74,6 +74,17 @@ async fn an_object_that_its_new_bundle_drops_before_applying_it_is_still_pruned(
 }
 
 #[tokio::test]
+async fn an_object_that_is_handed_to_a_finished_deployment_is_applied_again() -> Result<()> {
+    let story = Story::deployed(files! {"it.yaml" => map("moved", "ours")}, json!({})).await?;
+    // What a sibling leaves that wrote it last and was then uninstalled.
+    let annotations = json!({"meta.helm.sh/release-name": null, "meta.helm.sh/release-namespace": null});
+    let left = json!({"metadata": {"annotations": annotations}, "data": {"value": "theirs"}});
+    story.world.api().patch("ConfigMap", &story.world.name, "moved", &left).await?;
+    story.world.object("ConfigMap", "moved").has("/data/value", "ours").await?;
+    story.app.becomes_ready().await.map(drop)
+}
+
+#[tokio::test]
 async fn an_object_that_is_anothers_is_a_conflict_unless_ownership_is_taken() -> Result<()> {
     let story = Story::deployed(files! {"a/it.yaml" => map("shared", "a")}, json!({"paths": ["*"]})).await?;
     let world = &story.world;

@@ -58,6 +58,19 @@ impl Owner {
         put(object, &["metadata", "labels", SET_HASH_LABEL], names::set_hash(&self.set_id));
     }
 
+    /// A merge patch that makes an object this owner's, and takes it out of its old release.
+    pub fn mark_as_heir(&self, patch: &mut Value) {
+        self.mark_set(patch);
+        for key in [RELEASE_NAME, RELEASE_NAMESPACE] {
+            put(patch, &["metadata", "annotations", key], Value::Null);
+        }
+    }
+
+    /// Whether it has been left to this owner, who has not applied it since.
+    pub fn has_inherited(&self, marks: &Marks) -> bool {
+        marks.set_id.as_ref() == Some(&self.set_id) && marks.release.is_none()
+    }
+
     /// The marks that Helm adds as it applies.
     pub fn mark_release(&self, object: &mut Value) {
         put(object, &["metadata", "labels", MANAGED_BY_LABEL], "Helm");

@@ -44,7 +44,7 @@ impl Pass<'_> {
         heir: &Owner,
     ) -> Result<Option<Arc<Sighting>>> {
         let mut patch = json!({"metadata": {"resourceVersion": seen.version.to_string()}});
-        heir.mark_set(&mut patch);
+        heir.mark_as_heir(&mut patch);
         match self.api.merge_patch(kind, id, &patch).await.map_err(Failure::from) {
             // The heir adopts it without the mark as well.
             Err(failure) if !failure.is_retryable() => Ok(None),

@@ -117,6 +117,11 @@ impl Revision<'_> {
         if !self.owns(&seen) {
             return self.drift_of_anothers(item, kind, &seen).await;
         }
+        // A sibling on its way out may have applied it after us.
+        if pass.owner.has_inherited(&seen.marks) && !pass.is_held() && !seen.is_deleting {
+            self.put_in_place(item, kind, self.marked_manifest(item).await?, Some(&seen)).await?;
+            return Ok(None);
+        }
         let (basis, rules) = (self.basis(item), fingerprint(&allowance));
         let known = pass.state().known.get(id).cloned().filter(|known| known.basis == basis && known.uid == seen.uid);
         if let Some(known) = &known {

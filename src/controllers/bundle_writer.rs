@@ -86,7 +86,7 @@ impl BundleWriter {
         let mut _in_use = None;
         if let Some((manifest, secret)) = &attachments.artifact {
             _in_use = Some(self.content_locks.lock(&manifest.id()).await);
-            self.push(&key, manifest, secret).await?;
+            self.push(&bundle, manifest, secret).await?;
         }
         self.writing.lock().insert(key.clone());
         let written = self.write_with_values(bundle, stored, attachments.values).await;
@@ -95,10 +95,11 @@ impl BundleWriter {
     }
 
     /// The Secret comes first: it is how the artifact is found again to be deleted.
-    async fn push(&self, bundle: &Key, manifest: &Manifest, storage: &Secret) -> Result<()> {
+    async fn push(&self, bundle: &Bundle, manifest: &Manifest, storage: &Secret) -> Result<()> {
         let id = manifest.id();
-        let labels = StringMap::from([(label::INTERNAL_SECRET.into(), "true".into())]);
-        let metadata = secrets::metadata(&bundle.sibling(&id), labels, None);
+        let mut labels = StringMap::from([(label::INTERNAL_SECRET.into(), "true".into())]);
+        labels.extend(bundle.label(label::SHARD).map(|shard| (label::SHARD.into(), shard.into())));
+        let metadata = secrets::metadata(&Key::of(bundle).sibling(&id), labels, None);
         let copy = secrets::secret(metadata, secret_type::OCI_STORAGE, secrets::data_of(Some(storage)));
         secrets::ensure(&self.secrets, copy, |stored| stored.label(label::INTERNAL_SECRET).is_some()).await?;
         Storage::from_secret(storage)?.push(&id, manifest.bytes().to_vec()).await

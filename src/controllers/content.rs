@@ -62,7 +62,9 @@ impl Collector {
         let is_deployed = self.context.deployments_of_content.count(&id) > 0;
         let content = self.context.contents.get(&id).filter(|_| !is_deployed);
         let is_artifact_used = is_deployed || self.context.bundles_that_copy.count(&id) > 0;
-        let access = if is_artifact_used { Vec::new() } else { self.access.get(&id) };
+        let mut access = if is_artifact_used { Vec::new() } else { self.access.get(&id) };
+        // Only the shard that pushes an artifact knows whether it is still doing so.
+        access.retain(|secret| secret.label(label::COPY_OF).is_some() || self.context.settings.shard.owns(&**secret));
         if content.is_none() && access.is_empty() {
             self.unused_since.lock().remove(&id);
             return self.context.reporter.retry::<Content>(&id, Ok(()));

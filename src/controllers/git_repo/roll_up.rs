@@ -99,7 +99,12 @@ impl Controller {
 
     /// The Bundles that somebody has deleted or edited since the scan.
     pub(super) fn damaged<'a>(&self, repo: &Key, scan: &'a Scan) -> Vec<&'a str> {
-        let now = |name: &str| Some(condition_of(&self.context, &*self.context.bundles.get(&repo.sibling(name))?));
+        // The Secret that opens an artifact may have gone even before its Bundle was written.
+        let can_be_opened = |id: &str| id.is_empty() || self.context.secrets.version_of(&repo.sibling(id)).is_some();
+        let now = |name: &str| {
+            let bundle = self.context.bundles.get(&repo.sibling(name))?;
+            can_be_opened(&bundle.spec.contents_id).then(|| condition_of(&self.context, &bundle))
+        };
         scan.stored.iter().filter(|(name, left)| now(name) != Some(**left)).map(|(name, _)| name.as_str()).collect()
     }
 }

@@ -43,13 +43,11 @@ pub struct Store<'a> {
     found_any: bool,
 }
 
-/// Tells whether anybody has touched a Bundle or its Secrets since.
+/// Tells whether anybody has touched a Bundle or its values since.
 pub fn condition_of(context: &Context, bundle: &Bundle) -> u64 {
     let key = Key::of(bundle);
     let values = (!bundle.spec.values_hash.is_empty()).then(|| context.secrets.version_of(&key));
-    let access = (!bundle.spec.contents_id.is_empty())
-        .then(|| context.secrets.version_of(&key.sibling(&bundle.spec.contents_id)).is_some());
-    fingerprint((&bundle.metadata.uid, bundle.generation(), bundle.label(label::COMMIT), values, access))
+    fingerprint((&bundle.metadata.uid, bundle.generation(), bundle.label(label::COMMIT), values))
 }
 
 impl<'a> Store<'a> {

@@ -123,6 +123,7 @@ impl Scene {
                 .await
             }
             Reason::EmptyRender => self.changed(map("a", ""), json!(null), "path app").await,
+            Reason::DeletionHeld => self.unconfirmed().await,
             Reason::SpecInvalid => self.spec(json!({"helmRepoURLRegex": "("}), "helmRepoURLRegex").await,
             Reason::PolicyViolation => {
                 self.move_to_own_workspace().await?;
@@ -219,6 +220,15 @@ impl Scene {
         story.repo.push(files! {"app/it.yaml" => after}).await?;
         self.world = story.world;
         Ok((story.app, place.into()))
+    }
+
+    async fn unconfirmed(&mut self) -> Result<Provoked> {
+        let files = files! {"app/it.yaml" => map("data", ""), "app/stays.yaml" => map("stays", "")};
+        let spec = json!({"paths": ["app"], "confirmDeletion": ["ConfigMap"]});
+        let story = Box::pin(Story::deployed(files, spec)).await?;
+        story.repo.remove("app/it.yaml").await?;
+        self.world = story.world;
+        Ok((story.app, "/data".into()))
     }
 
     fn answering(&self, status: u16) -> &Self {

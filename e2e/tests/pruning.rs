@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::manifests::{deployment, merged};
-use testbed::{Answer, Change, ControlPlane, Launch, World, condition, greeting};
+use testbed::{Answer, Change, ControlPlane, Launch, World, condition, failures, greeting};
 
 use crate::story::{Story, annotated, in_wave, map, refuse_deletions, secret, widget, widget_kind};
 
@@ -32,7 +32,7 @@ async fn objects_keep_their_uids_when_a_folder_is_renamed_or_they_move_between_b
 }
 
 #[tokio::test]
-async fn a_push_that_moves_an_object_and_breaks_its_new_bundle_deletes_only_what_is_not_named() -> Result<()> {
+async fn a_push_that_moves_an_object_and_breaks_its_new_bundle_deletes_nothing_until_it_is_mended() -> Result<()> {
     let files = files! {
         "a/renamed.yaml" => map("renamed", ""), "gone/it.yaml" => map("gone", ""),
         "z/moved.yaml" => map("moved", ""), "z/stays.yaml" => map("stays", ""),
@@ -43,14 +43,15 @@ async fn a_push_that_moves_an_object_and_breaks_its_new_bundle_deletes_only_what
     let moves = [Change::rename("a", "m"), Change::rename("z/moved.yaml", "m/moved.yaml")];
     let others = [Change::write("m/typo.yaml", "kind: ["), Change::remove("gone")];
     story.repo.commit(moves.into_iter().chain(others)).await?;
-    for folder in ["a", "z"] {
-        let says_why = |it: &Value| condition(it, "Ready").filter(|ready| ready.message.contains("stays until"));
+    for folder in ["a", "z", "gone"] {
+        let says_why = |it: &Value| failures(it).into_iter().find(|failure| failure.reason == "DeletionHeld");
         world.bundle_deployment(folder).await?.shows("wait for the broken bundle", says_why).await?;
     }
-    world.bundle("gone").disappears().await?;
+    assert_eq!(world.config_maps().await?, ["gone", "moved", "renamed", "stays"]);
 
     story.app.becomes_ready_at(&story.repo.remove("m/typo.yaml").await?).await?;
     world.bundle("a").disappears().await?;
+    world.bundle("gone").disappears().await?;
     let deleted = history.changes().into_iter().filter(|change| change.deleted);
     assert_eq!(Vec::from_iter(deleted.map(|change| change.object["metadata"]["name"].clone())), ["gone"]);
     Ok(())

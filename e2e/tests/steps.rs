@@ -209,7 +209,7 @@ async fn fail_ok_unblocks_and_hides_nothing_on_any_later_pass() -> Result<()> {
 
 #[tokio::test]
 async fn atomic_goes_back_to_the_last_good_revision_and_says_so() -> Result<()> {
-    let files = files! {"fleet.yaml" => "helm: {atomic: true}", "it.yaml" => greeting("good"), "web.yaml" => deployment("web", "ok")};
+    let files = files! {"fleet.yaml" => "helm: {atomic: true, timeoutSeconds: 5}", "it.yaml" => greeting("good"), "web.yaml" => deployment("web", "ok")};
     let story = Story::deployed(files, json!({})).await?;
     let bad = files! {"it.yaml" => greeting("bad"), "new.yaml" => map("new", ""), "web.yaml" => deployment("web", "crash-loop")};
     story.breaks(bad, "WorkloadFailed").await?;

@@ -26,6 +26,15 @@ pub enum StepOutcome {
 }
 schema!(StepOutcome, { "type": "string" });
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum UninstallPhase {
+    Begun,
+    /// Only Namespaces and CRDs are left.
+    Emptied,
+    Done,
+}
+schema!(UninstallPhase, { "type": "string" });
+
 structs! {
     pub struct BundleDeploymentSpec {
         /// Nothing is deployed while this is set.
@@ -84,8 +93,28 @@ structs! {
         pub downstream_resources_generation: i64,
         /// The deployment's steps, in order.
         pub steps: Vec<Step>,
+        /// What this deployment wants, for the others on its cluster and for the controller.
+        pub intent: Option<IntentStatus>,
     } inline {
         pub report: Report,
+    }
+
+    pub struct IntentStatus {
+        /// The ID that was rendered, or that could not be.
+        #[serde(rename = "deploymentID")]
+        pub deployment_id: String,
+        /// Why it is not known what that ID wants, if it is not.
+        pub unknown: String,
+        /// Short hashes of the objects that were last known to be wanted, sorted and joined.
+        pub objects: String,
+        /// How many objects were rendered.
+        pub count: usize,
+        /// There is something to delete, which needs the controller's clearance.
+        pub needs_clearance: bool,
+        /// The value of the annotation `plimsoll.dev/leaving` that has been acted on.
+        pub leaving: String,
+        /// How far that has come: Begun, Emptied or Done.
+        pub uninstall: Option<UninstallPhase>,
     }
 
     /// Text for the Rancher UI and `kubectl get`.

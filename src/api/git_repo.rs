@@ -64,6 +64,8 @@ structs! {
         pub webhook_secret: String,
         /// The bundles, listed one by one. Replaces `paths`.
         pub bundles: Vec<BundlePath>,
+        /// Kinds, such as PersistentVolumeClaim, whose objects are deleted only after `plimsoll approve`.
+        pub confirm_deletion: Vec<String>,
     }
 
     pub struct BundlePath {

@@ -20,6 +20,8 @@ structs! {
         /// Accepts any certificate from the chart's repository.
         #[serde(rename = "insecureSkipTLSVerify")]
         pub insecure_skip_tls_verify: bool,
+        /// Kinds, such as PersistentVolumeClaim, whose objects are deleted only after `plimsoll approve`.
+        pub confirm_deletion: Vec<String>,
     } inline {
         pub bundle: BundleSpec,
     }

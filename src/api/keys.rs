@@ -40,6 +40,23 @@ pub mod annotation {
     pub const WARNINGS: &str = "plimsoll.dev/warnings";
     pub const WAVE: &str = "plimsoll.dev/wave";
     pub const FAIL_OK: &str = "plimsoll.dev/fail-ok";
+
+    /// On a Bundle that its source no longer has. It goes once all its deployments are uninstalled.
+    pub(crate) const REMOVED: &str = "plimsoll.dev/removed";
+    /// On a Bundle: the push that last changed it.
+    pub(crate) const CHANGED: &str = "plimsoll.dev/changed";
+    /// On a Bundle: why `plimsoll apply` has not stored all the Bundles that go with it.
+    pub(crate) const INCOMPLETE: &str = "plimsoll.dev/incomplete";
+    /// On a BundleDeployment: the version of its Bundle that it was written from.
+    pub(crate) const FANNED_OUT: &str = "plimsoll.dev/fanned-out";
+    /// On a BundleDeployment that is to be uninstalled.
+    pub(crate) const LEAVING: &str = "plimsoll.dev/leaving";
+    /// On a BundleDeployment that has something to delete: the controller's answer.
+    pub(crate) const CLEARANCE: &str = "plimsoll.dev/clearance";
+    /// On a GitRepo, HelmOp or Bundle, until the controller has passed it on: the version that was approved.
+    pub(crate) const APPROVAL: &str = "plimsoll.dev/approve-deletions";
+    /// On a GitRepo: any change to it prompts a fetch.
+    pub(crate) const FETCH: &str = "plimsoll.dev/fetch";
 }
 
 pub mod finalizer {

@@ -7,6 +7,7 @@ mod bundle;
 mod bundle_deployment;
 mod cluster;
 mod crds;
+pub(crate) mod deletion;
 mod git_repo;
 mod helm_op;
 mod image_scan;

@@ -92,6 +92,8 @@ pub enum Reason {
     AgentSilent,
 
     StorageUnavailable,
+
+    DeletionHeld,
 }
 
 /// An agent newer than this program may know more reasons; its report must still be read.

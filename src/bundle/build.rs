@@ -19,6 +19,9 @@ use crate::source::path::{clean, join, resolve};
 use crate::source::tree::FileTree;
 use crate::{go_json, names};
 
+/// A push must not be able to approve its own deletions, nor pass for removed.
+const OWN_ANNOTATIONS: [&str; 4] =
+    [annotation::APPROVAL, annotation::CHANGED, annotation::INCOMPLETE, annotation::REMOVED];
 const MAX_FLEET_YAML_BYTES: u64 = 4 << 20;
 /// From this size of a Bundle's JSON on, every file is compressed. It decides the deployment ID, so it is Fleet's.
 const COMPRESS_FROM_BYTES: usize = 1_000_000;
@@ -68,6 +71,7 @@ impl Builder<'_> {
         if fields.name.is_empty() {
             fields.name = names::bundle_name(&self.settings.name, &folder.path, folder.options.as_deref());
         }
+        fields.annotations.retain(|key, _| !OWN_ANNOTATIONS.contains(&key.as_str()));
         fields.annotations.insert(annotation::PATH.into(), folder.shown().into());
         let metadata = ObjectMeta {
             name: Some(fields.name),

@@ -6,7 +6,7 @@ use crate::api::{BundlePath, Reason};
 use crate::error_handling::{Failure, Result};
 use crate::names;
 use crate::source::glob::Glob;
-use crate::source::path::{DeadEnd, base_name, clean, join, parent, resolve};
+use crate::source::path::{DeadEnd, base_name, below, clean, join, parent, resolve};
 use crate::source::tree::{EntryKind, FileTree};
 
 /// In order of precedence.
@@ -46,6 +46,8 @@ pub struct Discovery {
     /// Submodules that could not be searched. They may hold bundles, or nothing that anyone uses.
     pub unsearched: Vec<Failure>,
     pub warnings: Vec<String>,
+    /// The paths and globs under which there is nothing to deploy.
+    pub unmatched: Vec<String>,
 }
 
 /// `listed` replaces `paths`. With neither, the root is searched.
@@ -88,10 +90,18 @@ impl Search<'_> {
         if roots.is_empty() {
             self.found.warnings.push(format!("the path {path:?} matches no folder"));
         }
-        for root in roots {
-            if self.walk(&root, 0)? {
-                self.found.folders.insert(root);
+        for root in &roots {
+            if self.walk(root, 0)? {
+                self.found.folders.insert(root.clone());
             }
+        }
+        // Folders are sorted by path, so what lies below a root comes soon after it.
+        let has_bundle = |root: &Folder| {
+            let after = self.found.folders.range(Folder { real: String::new(), ..root.clone() }..);
+            after.take_while(|it| it.path.starts_with(&root.path)).any(|it| below(&root.path, &it.path).is_some())
+        };
+        if !roots.iter().any(has_bundle) {
+            self.found.unmatched.push(path.to_owned());
         }
         Ok(())
     }

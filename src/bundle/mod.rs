@@ -9,6 +9,7 @@ mod fleet_yaml;
 mod ignore;
 pub mod provenance;
 mod settings;
+pub(crate) mod sync;
 pub mod values;
 mod values_files;
 

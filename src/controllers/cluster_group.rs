@@ -1,19 +1,21 @@
 //! The ClusterGroup controller: sums up the members.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use kube::ResourceExt;
 
 use super::context::{Context, coalescing_delay};
+use super::driver::{self, Reconciler, StatusOf};
 use super::metrics::METRICS;
 use crate::api::{Cluster, ClusterGroup, ConditionType};
 use crate::error_handling::{Outcome, Result};
-use crate::k8s::{Key, Meta};
+use crate::k8s::{Cache, Key, Meta};
 use crate::status::{group_roll_up, group_status};
 use crate::target::Selector;
 
 const WORKERS: usize = 2;
+
+struct Controller(Arc<Context>);
 
 pub async fn run(context: Arc<Context>) {
     let queue = METRICS.queue("ClusterGroup");
@@ -26,26 +28,35 @@ pub async fn run(context: Arc<Context>) {
             }
         }),
     ];
-    queue.run(WORKERS, |key| pass(context.clone(), key)).await;
+    driver::run(&context, Arc::new(Controller(context.clone())), &queue, WORKERS).await;
 }
 
-async fn pass(context: Arc<Context>, key: Key) -> Option<Duration> {
-    let Some(group) = context.ours(&context.groups, &key) else {
-        return context.reporter.retry::<ClusterGroup>(&key, Ok(()));
-    };
-    let mut outcome = Outcome::default();
-    let members = outcome.check(ConditionType::Processed, members(&context, &group)).unwrap_or_default();
-    let roll_up = group_roll_up(&members);
-    roll_up.pass_up(&mut outcome);
-    let status = |report| group_status(&members, &roll_up, report);
-    context.reporter.report(&context.groups, &group, outcome, status).await.soonest()
-}
+impl Reconciler for Controller {
+    type Object = ClusterGroup;
+    type Found = Vec<Arc<Cluster>>;
+    const CONDITION: ConditionType = ConditionType::Processed;
 
-fn members(context: &Context, group: &ClusterGroup) -> Result<Vec<Arc<Cluster>>> {
-    context.groups.check_decoded(&Key::of(group))?;
-    let Some(selector) = &group.spec.selector else { return Ok(Vec::new()) };
-    let selector = Selector::new(selector).map_err(|failure| failure.context("spec.selector"))?;
-    let mut clusters = context.clusters.in_namespace(group.namespace_str());
-    clusters.retain(|cluster| selector.matches(cluster.labels()));
-    Ok(clusters)
+    fn cache(&self) -> &Cache<ClusterGroup> {
+        &self.0.groups
+    }
+
+    async fn converge(&self, group: &ClusterGroup, _: &mut Outcome) -> Result<Self::Found> {
+        let Some(selector) = &group.spec.selector else { return Ok(Vec::new()) };
+        let selector = Selector::new(selector).map_err(|failure| failure.context("spec.selector"))?;
+        let mut clusters = self.0.clusters.in_namespace(group.namespace_str());
+        clusters.retain(|cluster| selector.matches(cluster.labels()));
+        Ok(clusters)
+    }
+
+    fn sum_up(
+        &self,
+        _: &ClusterGroup,
+        members: Option<Self::Found>,
+        outcome: &mut Outcome,
+    ) -> StatusOf<'_, ClusterGroup> {
+        let members = members.unwrap_or_default();
+        let roll_up = group_roll_up(&members);
+        roll_up.pass_up(outcome);
+        Box::new(move |report| group_status(&members, &roll_up, report))
+    }
 }

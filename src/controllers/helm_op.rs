@@ -9,8 +9,10 @@ use parking_lot::Mutex;
 
 use super::bundle_writer::Attachments;
 use super::context::{Context, helm_op_of};
+use super::driver::{self, Reconciler, StatusOf};
 use super::metrics::METRICS;
 use super::policy::{self, Rules};
+use super::report::Next;
 use super::{secrets, source};
 use crate::api::keys::{finalizer, label};
 use crate::api::{Bundle, Bytes, ConditionType, HelmOp, HelmOpOptions, HelmOpSpec, HelmOpStatus, Reason, Time};
@@ -18,7 +20,7 @@ use crate::blocking;
 use crate::bundle::default_target;
 use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::fingerprint::fingerprint;
-use crate::k8s::{Key, Meta, Queue};
+use crate::k8s::{Cache, Key, Meta, Queue};
 use crate::source::chart::{Access, Location, version};
 
 const WORKERS: usize = 32;
@@ -64,71 +66,80 @@ pub async fn run(context: Arc<Context>) {
             .on_change(move |key| secrets.context.helm_ops.wake_in(&key.namespace, &secrets.queue, |_| true)),
         policy::on_change(context, move |namespace| rules.context.helm_ops.wake_in(namespace, &rules.queue, |_| true)),
     );
-    controller.queue.run(WORKERS, |key| controller.clone().pass(key)).await;
+    driver::run(context, controller.clone(), &controller.queue, WORKERS).await;
 }
 
-impl Controller {
-    async fn pass(self: Arc<Self>, key: Key) -> Option<Duration> {
-        let context = &*self.context;
-        let Some(mut op) = context.ours(&context.helm_ops, &key) else {
-            self.polls.lock().remove(&key);
-            return context.reporter.retry::<HelmOp>(&key, Ok(()));
-        };
-        let owned =
-            || Vec::from_iter(context.bundles.get(&key).filter(|bundle| helm_op_of(bundle).as_ref() == Some(&key)));
-        let mut outcome = Outcome::default();
-        let mut version = op.status.version.clone();
-        let at_best = if !op.is_deleting() {
-            self.converge(&mut op, &mut version, &mut outcome).await.unwrap_or_default()
-        } else if owned().is_empty() {
-            return context
-                .reporter
-                .retry::<HelmOp>(&key, context.helm_ops.remove_finalizer(&op, finalizer::HELM_OP).await);
-        } else {
-            let keeps_resources = op.spec.bundle.options.keep_resources;
-            outcome.check(ConditionType::Ready, source::delete_all(context, &owned(), keeps_resources).await);
-            Progress::Working("uninstalling".into())
-        };
-        outcome.input_changed = version != op.status.version;
-        let roll_up = source::roll_up(context, &owned(), |_| false);
-        roll_up.pass_up(&mut outcome);
-        source::limit_progress(&mut outcome, at_best);
+impl Reconciler for Controller {
+    type Object = HelmOp;
+    /// The version, if it was resolved, and how well things stand at best.
+    type Found = (Option<String>, Progress);
+    const CONDITION: ConditionType = ConditionType::Accepted;
+    const FINALIZER: Option<&str> = Some(finalizer::HELM_OP);
 
-        let polled = self.polls.lock().get(&key).map(|poll| poll.time);
-        let status = |report| {
+    fn cache(&self) -> &Cache<HelmOp> {
+        &self.context.helm_ops
+    }
+
+    async fn converge(&self, op: &HelmOp, outcome: &mut Outcome) -> Result<Self::Found> {
+        let context = &*self.context;
+        let Accepted { spec, options, location, access, interval, inputs } = accept(context, op).await?;
+        outcome.poll_every = interval;
+        let downloads = context.charts.downloads();
+        let ask = blocking::run(move || downloads.resolve_version(&location, &access));
+        let polled = outcome.check(ConditionType::Polled, self.poll(op, inputs, interval.is_some(), ask).await);
+        let Some(version) = polled else { return Ok((None, Progress::Unknown)) };
+
+        let mut bundle = bundle_of(op, spec, options, &version);
+        let written = async {
+            let attachments = Attachments::detach(&mut bundle, None)?;
+            context.writer.write(bundle, attachments).await
+        };
+        Ok(match outcome.check(ConditionType::Ready, written.await) {
+            Some(_) => (Some(version), Progress::Done),
+            None => (Some(version), Progress::Working("its Bundle is being written".into())),
+        })
+    }
+
+    async fn finalize(&self, op: &HelmOp, outcome: &mut Outcome) -> Result<Option<Self::Found>> {
+        let owned = self.owned(op);
+        let deleted = source::delete_all(&self.context, &owned, op.spec.bundle.options.keep_resources).await;
+        outcome.check(ConditionType::Ready, deleted);
+        Ok((!owned.is_empty()).then(|| (None, Progress::Working("uninstalling".into()))))
+    }
+
+    async fn forget(&self, key: &Key) -> Result<()> {
+        self.polls.lock().remove(key);
+        Ok(())
+    }
+
+    fn sum_up<'a>(&'a self, op: &'a HelmOp, found: Option<Self::Found>, outcome: &mut Outcome) -> StatusOf<'a, HelmOp> {
+        let (version, at_best) = found.unwrap_or_default();
+        let version = version.unwrap_or_else(|| op.status.version.clone());
+        outcome.input_changed = version != op.status.version;
+        let roll_up = source::roll_up(&self.context, &self.owned(op), |_| false);
+        roll_up.pass_up(outcome);
+        source::limit_progress(outcome, at_best);
+        let polled = self.polls.lock().get(&Key::of(op)).map(|poll| poll.time);
+        Box::new(move |report| {
             let status = HelmOpStatus { version, source: roll_up.status(report), ..op.status.clone() };
             if status == op.status { status } else { HelmOpStatus { last_polling_triggered: polled, ..status } }
-        };
-        let next = context.reporter.report(&context.helm_ops, &op, outcome, status).await;
-        // A pass that the Bundle's news woke must not put off the poll.
-        let due = self.polls.lock().get_mut(&key).and_then(|poll| {
+        })
+    }
+
+    /// A pass that the Bundle's news woke must not put off the poll.
+    fn schedule(&self, key: &Key, next: Next) -> Option<Duration> {
+        let due = self.polls.lock().get_mut(key).and_then(|poll| {
             poll.due = poll.due.or(next.pass.and_then(|wait| Instant::now().checked_add(wait)));
             poll.due?.checked_duration_since(Instant::now())
         });
         due.into_iter().chain(next.soonest()).min()
     }
+}
 
-    /// How well things stand at best. `None` if the pass did not get far enough to know.
-    async fn converge(&self, op: &mut Arc<HelmOp>, version: &mut String, outcome: &mut Outcome) -> Option<Progress> {
-        let context = &*self.context;
-        *op = outcome
-            .check(ConditionType::Accepted, context.helm_ops.add_finalizer(op.clone(), finalizer::HELM_OP).await)?;
-        let Accepted { spec, options, location, access, interval, inputs } =
-            outcome.check(ConditionType::Accepted, accept(context, op).await)?;
-        outcome.poll_every = interval;
-        let downloads = context.charts.downloads();
-        let ask = blocking::run(move || downloads.resolve_version(&location, &access));
-        *version = outcome.check(ConditionType::Polled, self.poll(op, inputs, interval.is_some(), ask).await)?;
-
-        let mut bundle = bundle_of(op, spec, options, version);
-        let written = async {
-            let attachments = Attachments::detach(&mut bundle, None)?;
-            context.writer.write(bundle, attachments).await
-        };
-        Some(match outcome.check(ConditionType::Ready, written.await) {
-            Some(_) => Progress::Done,
-            None => Progress::Working("its Bundle is being written".into()),
-        })
+impl Controller {
+    fn owned(&self, op: &HelmOp) -> Vec<Arc<Bundle>> {
+        let key = Key::of(op);
+        Vec::from_iter(self.context.bundles.get(&key).filter(|bundle| helm_op_of(bundle).as_ref() == Some(&key)))
     }
 
     async fn poll(
@@ -164,7 +175,6 @@ fn in_full(listed: String) -> String {
 
 async fn accept(context: &Context, op: &HelmOp) -> Result<Accepted> {
     let key = Key::of(op);
-    context.helm_ops.check_decoded(&key)?;
     let mut spec = op.spec.clone();
     Rules::of(context, &key.namespace)?.admit_helm_op(&mut spec)?;
     let helm = spec.bundle.options.helm.clone().unwrap_or_default();

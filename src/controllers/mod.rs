@@ -6,7 +6,9 @@ mod cluster;
 mod cluster_group;
 mod content;
 pub mod context;
+pub(crate) mod deletions;
 pub mod deployment;
+mod driver;
 pub mod gauges;
 mod git_repo;
 mod helm_op;
@@ -32,7 +34,9 @@ pub async fn run(context: &Arc<Context>, prompts: &Prompts) {
     // First, or on a new installation a GitRepo would for a moment be Ready on no cluster.
     cluster::bootstrap::attempt(context).await;
     let mut controllers = JoinSet::new();
-    controllers.spawn(git_repo::run(context.clone(), prompts.clone()));
+    let board = Arc::new(deletions::board::Board::new(metrics::METRICS.queue("Deletions")));
+    controllers.spawn(git_repo::run(context.clone(), prompts.clone(), board.clone()));
+    controllers.spawn(deletions::run(context.clone(), board));
     controllers.spawn(helm_op::run(context.clone()));
     controllers.spawn(bundle::run(context.clone()));
     controllers.spawn(content::run(context.clone()));

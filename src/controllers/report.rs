@@ -133,7 +133,7 @@ impl Reporter {
         let may_differ = owed_since.is_some() || verdict.report != *object.report();
         let owed_since = owed_since.unwrap_or_else(Instant::now);
         let earlier_failures = std::mem::replace(&mut memory.failing_since, verdict.failing_since);
-        let can_wait = !outcome.input_changed && is_mere_progress(object, &verdict.report);
+        let can_wait = !outcome.input_changed && !outcome.is_awaited && is_mere_progress(object, &verdict.report);
         let wait = object.progress_delay().checked_sub(owed_since.elapsed()).filter(|_| can_wait);
         // A large status is costly to build, so one that is sure to wait is not built.
         let status = (wait.is_none() || !may_differ).then(|| status(verdict.report));

@@ -1,17 +1,17 @@
 //! The Schedule controller: says whether the window is open, and for which clusters.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::context::Context;
+use super::driver::{self, Reconciler, StatusOf};
 use super::metrics::METRICS;
 use crate::api::keys::finalizer;
 use crate::api::{Cluster, ConditionType, Schedule, ScheduleStatus};
 use crate::error_handling::{Outcome, Progress, Result};
-use crate::k8s::{Key, Meta, input_differs};
+use crate::k8s::{Cache, Key, Meta, input_differs};
 use crate::target::{self, Criteria, Window};
 
 const MAX_LISTED_CLUSTERS: usize = 5000;
@@ -32,32 +32,45 @@ pub async fn run(context: Arc<Context>) {
             new.or(old).filter(|_| input_differs(old, new)).iter().for_each(|it| groups(it.namespace_str()))
         }),
     ];
-    queue.run(1, |key| pass(context.clone(), key)).await;
+    driver::run(&context, Arc::new(Controller(context.clone())), &queue, 1).await;
 }
 
-async fn pass(context: Arc<Context>, key: Key) -> Option<Duration> {
-    let schedule = context.ours(&context.schedules, &key);
-    let Some(schedule) = schedule.clone().filter(|schedule| !schedule.is_deleting()) else {
-        let released = match schedule {
-            Some(deleting) => context.schedules.remove_finalizer(&deleting, finalizer::SCHEDULE).await,
-            None => Ok(()),
-        };
-        return context.reporter.retry::<Schedule>(&key, released);
-    };
-    let (now, mut outcome) = (Timestamp::now(), Outcome::default());
-    let covered = covered(&context, &schedule, &context.clusters.in_namespace(&key.namespace));
-    let mut matching_clusters = outcome.check(ConditionType::Ready, covered).unwrap_or_default();
-    matching_clusters.truncate(MAX_LISTED_CLUSTERS);
-    let window = outcome.check(ConditionType::Ready, Window::at(&schedule.spec, now));
-    outcome.progress = Progress::Done;
-    outcome.expires_in = window.and_then(|window| window.changes_in(now));
-    let status = |report| ScheduleStatus {
-        active: window.is_some_and(|window| window.closes.is_some()),
-        next_start_time: window.and_then(|window| window.next_opening).map(Into::into),
-        matching_clusters,
-        report,
-    };
-    context.reporter.report(&context.schedules, &schedule, outcome, status).await.soonest()
+struct Controller(Arc<Context>);
+
+impl Reconciler for Controller {
+    type Object = Schedule;
+    /// The status, but for its report.
+    type Found = ScheduleStatus;
+    const CONDITION: ConditionType = ConditionType::Ready;
+
+    fn cache(&self) -> &Cache<Schedule> {
+        &self.0.schedules
+    }
+
+    async fn converge(&self, schedule: &Schedule, outcome: &mut Outcome) -> Result<ScheduleStatus> {
+        let (context, now) = (&self.0, Timestamp::now());
+        let covered = covered(context, schedule, &context.clusters.in_namespace(schedule.namespace_str()));
+        let mut matching_clusters = outcome.check(Self::CONDITION, covered).unwrap_or_default();
+        matching_clusters.truncate(MAX_LISTED_CLUSTERS);
+        let window = outcome.check(Self::CONDITION, Window::at(&schedule.spec, now));
+        outcome.progress = Progress::Done;
+        outcome.expires_in = window.and_then(|window| window.changes_in(now));
+        Ok(ScheduleStatus {
+            active: window.is_some_and(|window| window.closes.is_some()),
+            next_start_time: window.and_then(|window| window.next_opening).map(Into::into),
+            matching_clusters,
+            ..ScheduleStatus::default()
+        })
+    }
+
+    /// The finalizer is Fleet's, so we never add it.
+    async fn finalize(&self, schedule: &Schedule, _: &mut Outcome) -> Result<Option<ScheduleStatus>> {
+        self.0.schedules.remove_finalizer(schedule, finalizer::SCHEDULE).await.map(|()| None)
+    }
+
+    fn sum_up(&self, _: &Schedule, found: Option<ScheduleStatus>, _: &mut Outcome) -> StatusOf<'_, Schedule> {
+        Box::new(|report| ScheduleStatus { report, ..found.unwrap_or_default() })
+    }
 }
 
 /// The names of those of `clusters` that the Schedule is for.

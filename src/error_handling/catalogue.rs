@@ -199,5 +199,9 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
         StorageUnavailable => (Outage,
             "Plimsoll cannot use its own disk, or cannot start a program that it needs.",
             "Check the volume behind `--cache-dir`, and that helm and kustomize are on PATH."),
+
+        DeletionHeld => (OnChange,
+            "Objects that are no longer wanted stay, because it is not sure that they should go.",
+            "Mend or unpause what the message names. To have them deleted as things stand, run `plimsoll approve KIND/NAME --deletions`."),
     }
 }

@@ -48,6 +48,8 @@ pub struct Outcome {
     pub poll_every: Option<Duration>,
     /// How soon the answer may change with no event to say so: a time-out, a window, a heartbeat.
     pub expires_in: Option<Duration>,
+    /// Somebody is waiting for this status, so even mere progress is written at once.
+    pub(crate) is_awaited: bool,
 }
 
 impl Outcome {

@@ -61,9 +61,17 @@ impl<K: Cached> Cache<K> {
 
     /// Deletes this very object, never a later one of the same name. One that is already gone is no error.
     pub async fn delete(&self, object: &K) -> Result<(), ApiError> {
+        self.delete_at(object, None).await
+    }
+
+    /// As `delete`, but fails with a conflict if the object has changed since it was read.
+    pub(crate) async fn delete_unchanged(&self, object: &K) -> Result<(), ApiError> {
+        self.delete_at(object, object.resource_version()).await
+    }
+
+    async fn delete_at(&self, object: &K, resource_version: Option<String>) -> Result<(), ApiError> {
         let key = Key::of(object);
-        let params =
-            DeleteParams::background().preconditions(Preconditions { uid: object.uid(), resource_version: None });
+        let params = DeleteParams::background().preconditions(Preconditions { uid: object.uid(), resource_version });
         let answer = call(action::<K>("delete", &key), self.api(&key.namespace).delete(&key.name, &params)).await;
         if let Some(lingering) = found(answer)?.and_then(|answer| answer.left()).filter(|left| left.is_deleting()) {
             self.remember(lingering);

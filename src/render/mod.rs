@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use self::helm::Chart;
 use self::layout::Layout;
 pub use self::objects::Object;
+pub(crate) use self::objects::{Skipped, file_of};
 pub use self::process::check_programs;
 use crate::api::{BundleResource, DeploymentOptions, Reason};
 pub use crate::bundle::Files;
@@ -54,6 +55,8 @@ pub struct Rendered {
     /// The content of Chart.yaml, real or generated.
     pub chart: Value,
     pub warnings: Vec<String>,
+    /// The documents that were skipped although they look like objects.
+    pub skipped: Vec<Skipped>,
 }
 
 /// What rendering needs from the cluster.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Rendered;
@@ -58,14 +59,38 @@ impl fmt::Debug for Object {
     }
 }
 
+/// A document that may be an object with a slip in it.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Skipped {
+    pub(crate) file: String,
+    pub(crate) name: Option<String>,
+}
+
+impl Skipped {
+    /// `None` if it has nothing of an object.
+    fn of(document: &Value, file: &str) -> Option<Self> {
+        let name = document.pointer("/metadata/name").and_then(Value::as_str).map(str::to_owned);
+        let has_type = ["kind", "apiVersion"].iter().any(|field| document.get(field).is_some());
+        (has_type || name.is_some()).then(|| Self { file: file.to_owned(), name })
+    }
+}
+
+/// The file of an [`Object::source`].
+pub fn file_of(source: &str) -> &str {
+    source.rsplit_once(':').filter(|(_, line)| line.parse::<u32>().is_ok()).map_or(source, |(file, _)| file)
+}
+
 /// The objects of a raw file. A map that does not say what it is may be a settings file, so it is only skipped.
-pub fn from_manifest(documents: Vec<Document>, file: &str, warnings: &mut Vec<String>) -> Result<Vec<Object>> {
+pub fn from_manifest(documents: Vec<Document>, file: &str, rendered: &mut Rendered) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for Document { value, line } in documents {
         let invalid = |problem| Failure::new(Reason::ManifestInvalid, problem).in_file(file, Some(line));
         for value in flatten(value).map_err(invalid)? {
             match missing_type_field(&value) {
-                Some(field) => warnings.push(format!("{file}:{line}: skipped, because it has no {field}")),
+                Some(field) => {
+                    rendered.warnings.push(format!("{file}:{line}: skipped, because it has no {field}"));
+                    rendered.skipped.extend(Skipped::of(&value, file));
+                }
                 None => objects.push(object(value, format!("{file}:{line}")).map_err(invalid)?),
             }
         }
@@ -151,7 +176,10 @@ pub fn finish(mut object: Object, options: &DeploymentOptions, rendered: &mut Re
     let hooks = hooks.split(',').map(|hook| hook.trim().to_lowercase());
     let hooks: Vec<_> = hooks.filter(|hook| !TEST_HOOKS.contains(&hook.as_str())).collect();
     match hooks.iter().find(|hook| !DEPLOYMENT_HOOKS.contains(&hook.as_str())) {
-        Some(unknown) => rendered.warnings.push(format!("{object:?}: skipped, because Helm has no hook {unknown:?}")),
+        Some(unknown) => {
+            rendered.warnings.push(format!("{object:?}: skipped, because Helm has no hook {unknown:?}"));
+            rendered.skipped.extend(Skipped::of(&object.value, file_of(&object.source)));
+        }
         None if hooks.is_empty() => {}
         None => rendered.hooks.push(object),
     }

@@ -49,7 +49,7 @@ pub async fn objects(request: &Request<'_>, rendered: &mut Rendered) -> Result<V
             templates.insert(name.to_owned(), content.into_text());
         } else {
             let documents = content.into_documents(yaml::documents, &origin)?;
-            objects.extend(objects::from_manifest(documents, &origin, &mut rendered.warnings)?);
+            objects.extend(objects::from_manifest(documents, &origin, rendered)?);
         }
     }
     if !templates.is_empty() {

@@ -1,6 +1,7 @@
 //! How one BundleDeployment stands, whether our deployer or a stock Fleet agent wrote its status.
 
 use super::Standing;
+use crate::api::deletion::{Clearance, Departure, Hold, Leaving};
 use crate::api::{
     BundleDeployment, BundleDeploymentDisplay, BundleDeploymentSpec, BundleDeploymentStatus, BundleState, Cluster,
     Condition, ConditionType, FailureEntry, Reason, Truth, WaitReason,
@@ -56,8 +57,8 @@ pub fn deployment_standing(deployment: &BundleDeployment, wanted_id: &str, clust
     let mut standing = if is_from_us { from_ours(deployment) } else { from_stock_agent(deployment) };
     let BundleDeployment { spec, status, .. } = deployment;
     let is_behind = status.applied_deployment_id != wanted_id || spec.deployment_id != wanted_id;
-    if deployment.is_deleting() && standing.failures.is_empty() {
-        standing = Standing::new(BundleState::WaitApplied, "uninstalling");
+    if let Some(leaving) = Leaving::of(deployment) {
+        standing = of_leaving(deployment, leaving, standing);
     } else if is_behind && standing.state != BundleState::ErrApplied {
         standing.state = BundleState::WaitApplied;
         if spec.paused || spec.off_schedule {
@@ -70,6 +71,32 @@ pub fn deployment_standing(deployment: &BundleDeployment, wanted_id: &str, clust
         standing.on_cluster(cluster);
     }
     standing
+}
+
+/// `reported` is what its status comes to. A held removal is tolerated, unless it waits for the cluster to thaw or is
+/// all that keeps a deleted object there.
+fn of_leaving(deployment: &BundleDeployment, leaving: Leaving, reported: Standing) -> Standing {
+    let clearance = Clearance::of(deployment).unwrap_or_default();
+    let has_begun = deployment.status.intent.as_ref().is_some_and(|said| said.leaving == leaving.mark);
+    let uninstalling = |words: &str| Standing::new(BundleState::WaitApplied, words);
+    let failures = match &clearance.held {
+        Some(held) if held.is_reported => {
+            let (reason, message) = (Reason::DeletionHeld, held.message.clone());
+            vec![FailureEntry { reason, message, tolerated: true, since: held.since, ..FailureEntry::default() }]
+        }
+        Some(held) => return uninstalling(&held.message),
+        None if !has_begun => return uninstalling("uninstalling"),
+        None if reported.failures.iter().any(|failure| !failure.tolerated) => return reported,
+        None if reported.wait == WaitReason::Paused => reported.failures,
+        None if reported.message.is_empty() => return uninstalling("uninstalling"),
+        None => return Standing { failures: reported.failures, ..uninstalling(&reported.message) },
+    };
+    let standing = match (&clearance.hold, leaving.departure) {
+        (Some(Hold::Frozen(why)), _) => Standing::new(BundleState::OutOfSync, why),
+        (_, Departure::Deleted) => Standing::new(BundleState::OutOfSync, "its deletion is held"),
+        _ => Standing::new(BundleState::Ready, ""),
+    };
+    Standing { wait: WaitReason::Paused, failures, ..standing }
 }
 
 fn from_ours(deployment: &BundleDeployment) -> Standing {

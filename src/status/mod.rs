@@ -17,3 +17,4 @@ pub use source::SourceRollUp;
 
 #[cfg(test)]
 mod tests;
+pub(crate) use self::dependencies::depends_on;

@@ -1,6 +1,7 @@
 //! A Bundle and the clusters, turned into deployments: matching, options, templates and rollouts. No I/O.
 
 mod deployment;
+pub(crate) mod leaving;
 mod matching;
 mod merge;
 pub mod options_secret;

@@ -1,6 +1,6 @@
 //! `plimsoll apply`.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -10,14 +10,14 @@ use tokio::task::JoinSet;
 
 use super::flags::SourceFlags;
 use super::{Findings, blame};
-use crate::api::keys::label;
+use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, Reason};
-use crate::bundle::content;
+use crate::bundle::{content, sync};
 use crate::cli::connection::{self, Connection};
 use crate::cli::{Exit, output};
 use crate::controllers::bundle_writer::{Attachments, BundleWriter};
 use crate::error_handling::{Failure, Result};
-use crate::k8s::{Key, Lookup, Meta, Selection, client_for};
+use crate::k8s::{Cache, Key, Lookup, Meta, Selection, client_for, found};
 
 /// Turn folders into Bundles, and store or print them
 #[derive(Debug, Args)]
@@ -45,13 +45,13 @@ pub struct Apply {
 impl Apply {
     pub async fn run(self) -> Result<Exit> {
         let checkout = self.source.checkout(self.source.blank(&self.name), None)?;
-        let namespace = checkout.settings.namespace.clone();
+        let (namespace, root) = (checkout.settings.namespace.clone(), checkout.root.clone());
         let owns_set = checkout.settings.labels.get(label::REPO_NAME) == Some(&self.name);
         let (bundles, mut findings) = checkout.scan().await?;
         match &self.output {
             Some(path) => write(path, &bundles, &mut findings)?,
             None => {
-                let stored = self.store(&namespace, bundles, owns_set, &mut findings).await;
+                let stored = self.store(&namespace, &root, bundles, owns_set, &mut findings).await;
                 findings.note(stored);
             }
         }
@@ -61,6 +61,7 @@ impl Apply {
     async fn store(
         &self,
         namespace: &str,
+        root: &Path,
         bundles: Vec<Bundle>,
         owns_set: bool,
         findings: &mut Findings,
@@ -72,30 +73,71 @@ impl Apply {
             BundleWriter::new(stored.clone(), Lookup::over(connection::watch(&client, selection, &mut watches).await?));
         let storage = writer.storage(&Key::new(namespace, &self.oci_registry_secret)).await?;
 
-        let wanted: HashSet<String> = bundles.iter().map(ResourceExt::name_any).collect();
-        for bundle in bundles {
-            let before = stored.get(&Key::of(&bundle)).map(|before| before.revision());
-            let written = async {
-                let mut detached = bundle.clone();
-                let attachments = Attachments::detach(&mut detached, storage.as_ref())?;
-                writer.write(detached, attachments).await
-            };
-            let effect = match (findings.note(written.await.map_err(|failure| blame(&bundle, failure))), before) {
+        let mut own = stored.list();
+        own.retain(|bundle| owns_set && bundle.label(label::REPO_NAME) == Some(&self.name));
+        let plan = sync::plan(
+            &own,
+            &sync::Findings {
+                built: bundles.iter().map(Meta::name_str).collect(),
+                unchanged: BTreeSet::new(),
+                failed: Vec::new(),
+                // A folder that fails may be any of those that seem to be gone.
+                unsearched: Vec::from_iter((!findings.failures.is_empty()).then_some(".")),
+                unmatched: &findings.unmatched,
+                exists: &|path| root.join(path).is_dir(),
+            },
+        );
+        let mut drafts = Vec::new();
+        for mut bundle in bundles {
+            let whole = bundle.clone();
+            let attachments = Attachments::detach(&mut bundle, storage.as_ref()).map_err(|it| blame(&whole, it));
+            drafts.extend(findings.note(attachments).map(|attachments| (bundle, attachments)));
+        }
+        let differs = |bundle: &Bundle| stored.get(&Key::of(bundle)).is_some_and(|old| old.spec != bundle.spec);
+        drafts.sort_by_cached_key(|(it, _)| (plan.create.binary_search(&it.name_any()).is_err(), !differs(it)));
+
+        // Until all are stored, what one drops may be on its way to another. Each write takes its own mark off.
+        let changed: Vec<_> =
+            drafts.iter().map(|(bundle, _)| bundle).filter(|bundle| owns_set && differs(bundle)).collect();
+        for bundle in changed.iter().filter(|_| changed.len() > 1) {
+            annotate(&stored, bundle, annotation::INCOMPLETE, "").await?;
+        }
+        for (mut bundle, attachments) in drafts {
+            // One that an earlier run has marked stays so, or a second failing run would lift the hold.
+            let is_marked =
+                stored.get(&Key::of(&bundle)).is_some_and(|it| it.annotation(annotation::INCOMPLETE).is_some());
+            if let Some(failure) = findings.failures.first().filter(|_| owns_set && (is_marked || differs(&bundle))) {
+                bundle.annotations_mut().insert(annotation::INCOMPLETE.into(), failure.to_string());
+            }
+            let (named, before) =
+                (Bundle { metadata: bundle.metadata.clone(), ..Bundle::default() }, stored.get(&Key::of(&bundle)));
+            let written = writer.write(bundle, attachments).await.map_err(|failure| blame(&named, failure));
+            let effect = match (findings.note(written), before) {
                 (None, _) => continue,
                 (Some(_), None) => "created",
-                (Some(after), Some(before)) if after.revision() == before => "unchanged",
+                (Some(after), Some(before)) if after.revision() == before.revision() => "unchanged",
                 (Some(_), Some(_)) => "configured",
             };
-            output::print(&format!("bundle/{} {effect}\n", bundle.name_str()))?;
+            output::print(&format!("bundle/{} {effect}\n", named.name_str()))?;
         }
-        for bundle in stored.list().into_iter().filter(|_| owns_set && findings.failures.is_empty()) {
-            if bundle.label(label::REPO_NAME) == Some(&self.name) && !wanted.contains(bundle.name_str()) {
-                stored.delete(&bundle).await?;
-                output::print(&format!("bundle/{} deleted\n", bundle.name_str()))?;
+        for (name, slip) in plan.delete.iter().filter(|_| findings.failures.is_empty()) {
+            let Some(bundle) = stored.get(&Key::new(namespace, name)) else { continue };
+            if let Some(slip) = slip {
+                findings.warnings.push(format!("bundle {name} is not deleted, because {slip}"));
+                continue;
             }
+            // So that its objects pass the gate as after a push, and not as if a person had deleted it.
+            annotate(&stored, &bundle, annotation::REMOVED, "").await?;
+            stored.delete(&bundle).await?;
+            output::print(&format!("bundle/{name} deleted\n"))?;
         }
         Ok(())
     }
+}
+
+async fn annotate(stored: &Cache<Bundle>, bundle: &Bundle, key: &str, value: &str) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {key: value}}});
+    Ok(found(stored.merge_patch(&Key::of(bundle), &patch).await).map(drop)?)
 }
 
 fn write(path: &Path, bundles: &[Bundle], findings: &mut Findings) -> Result<()> {

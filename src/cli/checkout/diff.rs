@@ -10,12 +10,14 @@ use tokio::task::JoinSet;
 
 use super::flags::{SourceFlags, everywhere};
 use super::{Findings, blame, deployment_for, path_of};
+use crate::api::deletion::Hold;
 use crate::api::keys::{LOCAL_CLUSTER, LOCAL_NAMESPACE, label};
 use crate::api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, Reason};
 use crate::bundle::Settings;
 use crate::cli::Exit;
 use crate::cli::connection::{Connection, namespace_of, watch};
 use crate::cli::output::{self, BAD, BOLD, BUSY, Format, GOOD, styled};
+use crate::controllers::deletions::plan::freeze;
 use crate::controllers::settings_of;
 use crate::deploy::{Change, Effect, Identities, Preview};
 use crate::error_handling::{Failure, Result};
@@ -68,6 +70,7 @@ impl Diff {
             let there = Selection { namespace: Some(cluster.status.namespace.clone()), ..Selection::default() };
             deployed = watch::<BundleDeployment>(&client, there, &mut watches).await?.list();
         }
+        let all = deployed.clone();
         deployed.retain(|it| {
             (it.label(label::BUNDLE_NAMESPACE), it.label(label::REPO_NAME)) == (Some(&namespace), Some(&self.name))
         });
@@ -77,7 +80,7 @@ impl Diff {
             None => Settings { namespace, ..self.source.blank(&self.name) }.targeting(vec![everywhere()]),
         };
         let (bundles, mut findings) = self.source.checkout(settings, repo.as_ref().map(|it| &it.spec))?.scan().await?;
-        let mut preview = Preview::new(Identities::new(self.target(config, &key).await?, false)?);
+        let mut preview = Preview::new(Identities::new(self.target(config, &key).await?, false)?).among(&all);
         for candidate in &target::candidates([&*cluster], groups.iter().map(|group| &**group)) {
             for bundle in &bundles {
                 let is_targeted = compare(&mut preview, bundle, candidate, &mut findings).await;
@@ -86,8 +89,16 @@ impl Diff {
                 }
             }
         }
-        // The controller removes no Bundle while a folder fails.
+        // A folder that fails may be any of those that seem to be gone.
         let is_complete = findings.failures.iter().all(|failure| failure.place.bundle.is_some());
+        let unknown = findings
+            .failures
+            .first()
+            .map(|it| Hold::Unknown(format!("{} fails", it.place.path.as_deref().unwrap_or("a bundle"))));
+        let spec = repo.as_ref().map(|repo| repo.spec.clone()).unwrap_or_default();
+        let clearance = &mut preview.clearance;
+        clearance.hold = clearance.hold.take().max(unknown).max(freeze(spec.paused, &cluster));
+        (clearance.confirm, clearance.keep_resources) = (spec.confirm_deletion, spec.keep_resources);
         for removed in deployed.iter().filter(|_| is_complete) {
             findings.note(preview.uninstall(removed.name_str(), &removed.spec.options).await);
         }

@@ -44,6 +44,8 @@ struct Checkout {
 struct Findings {
     failures: Vec<Failure>,
     warnings: Vec<String>,
+    /// The paths and globs under which there is nothing to deploy.
+    unmatched: Vec<String>,
 }
 
 impl Findings {
@@ -60,7 +62,7 @@ impl Findings {
     }
 
     fn print(self) -> Exit {
-        let Self { failures, warnings } = self.without_repeats();
+        let Self { failures, warnings, .. } = self.without_repeats();
         warnings.iter().for_each(|warning| output::print_warning(warning));
         failures.iter().for_each(output::print_failure);
         Exit::after(&failures)
@@ -91,7 +93,7 @@ impl Checkout {
     fn build(&self, charts: &Charts) -> (Vec<Bundle>, Findings) {
         let (tree, downloads) = (DirectoryTree::new(&self.root), charts.downloads());
         let found = discover(&tree, &self.paths, &self.listed);
-        let mut findings = Findings { failures: found.failures, warnings: found.warnings };
+        let mut findings = Findings { failures: found.failures, warnings: found.warnings, unmatched: found.unmatched };
         let builder = Builder { tree: &tree, settings: &self.settings, downloads: &downloads, access: &self.access };
         let (mut bundles, mut may_be_empty) = (Vec::new(), false);
         for folder in &found.folders {

@@ -1,5 +1,6 @@
-//! The commands that read a running system: `status`, `why` and `wait`.
+//! The commands that work on a running system: `status`, `why`, `wait` and `approve`.
 
+mod approve;
 mod causes;
 mod rows;
 mod status;
@@ -9,6 +10,7 @@ mod why;
 
 use clap::Args;
 
+pub use self::approve::Approve;
 pub use self::status::Status;
 use self::survey::{Kind, Scope, Survey};
 pub use self::wait::Wait;

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
+use serde_json::json;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::Reference;
-use crate::api::keys::label;
+use crate::api::deletion::approval_of;
+use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, HelmOp, Reason, Report};
 use crate::cli::connection::watch;
 use crate::cli::output;
@@ -51,6 +53,8 @@ pub struct Subject {
     /// `ready/desired`.
     pub progress: String,
     pub poll_every: Option<Duration>,
+    /// What an approval of it as it now is says.
+    approval: String,
 }
 
 impl Subject {
@@ -63,6 +67,7 @@ impl Subject {
             version: version.into(),
             progress: progress.into(),
             poll_every: None,
+            approval: approval_of(version, object),
         }
     }
 
@@ -224,6 +229,17 @@ impl Survey {
             }
         };
         Err(Failure::new(Reason::SpecInvalid, problem))
+    }
+
+    pub async fn approve_deletions(&self, subject: &Subject) -> Result<()> {
+        let (key, patch) =
+            (&subject.key, json!({"metadata": {"annotations": {annotation::APPROVAL: subject.approval}}}));
+        Ok(match subject.kind {
+            Kind::GitRepo => drop(self.git_repos.merge_patch(key, &patch).await?),
+            Kind::HelmOp => drop(self.helm_ops.merge_patch(key, &patch).await?),
+            Kind::Bundle => drop(self.bundles.merge_patch(key, &patch).await?),
+            Kind::Cluster => return Err(Failure::new(Reason::SpecInvalid, "a cluster has no deletions of its own")),
+        })
     }
 
     pub fn bundles_of(&self, subject: &Subject) -> Vec<Arc<Bundle>> {

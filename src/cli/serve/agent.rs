@@ -11,7 +11,7 @@ use super::{Process, Vitals, keep_leading};
 use crate::cli::{Exit, parse_duration};
 use crate::controllers::deployment::{self, Setup};
 use crate::controllers::report::Reporter;
-use crate::deploy::{Identities, Target, Upstream};
+use crate::deploy::{Destination, Identities, Upstream};
 use crate::error_handling::Result;
 use crate::k8s::{Cache, Selection, client_for};
 use crate::source::chart::Charts;
@@ -66,7 +66,7 @@ impl Agent {
         deployments.synced().await;
         let charts = Charts::new(&cache_dir, GitCache::new(cache_dir.join("git")));
         deployment::run(Setup {
-            target: Target {
+            target: Destination {
                 identities: Identities::new(config.clone(), false)?,
                 deployer: upstream.identity.clone(),
                 account_namespace: self.process.namespace.clone(),

@@ -8,14 +8,14 @@ use kube::{Api, ResourceExt};
 
 use super::prepare::Prepared;
 use super::{copies, values};
-use crate::api::keys::{annotation, finalizer};
+use crate::api::keys::finalizer;
 use crate::api::{Bundle, BundleDeployment, Bytes, Content, Reason};
 use crate::bundle::content::Manifest;
 use crate::controllers::context::{Context, bundle_of};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, call, unless_exists};
-use crate::target::Target;
 use crate::target::rollout::Action;
+use crate::target::{Target, leaving};
 use crate::together::together;
 
 const CONCURRENT_WRITES: usize = 8;
@@ -37,10 +37,12 @@ pub fn current_deployments(
     targets.iter().map(|target| stored(target).filter(|deployment| bundle_of(deployment) == owner)).collect()
 }
 
+/// `stamp` says which version of the Bundle a deployment was written from.
 pub async fn write(
     context: &Context,
     bundle: &Bundle,
     prepared: &Prepared,
+    stamp: &str,
     targets: &[Target<'_>],
     current: &[Option<Arc<BundleDeployment>>],
     actions: &[Action],
@@ -51,8 +53,9 @@ pub async fn write(
         store_content(context, bundle, &prepared.content_id).await?;
     }
     let each = targets.iter().zip(current).zip(actions);
-    let writes = each
-        .map(|((target, current), action)| write_one(context, bundle, prepared, target, current.as_deref(), *action));
+    let writes = each.map(|((target, current), action)| {
+        write_one(context, bundle, prepared, stamp, target, current.as_deref(), *action)
+    });
     let results = together(CONCURRENT_WRITES, writes).await;
     let changed_any = results.contains(&Ok(true));
     let failure = |(target, result): (&Target, Result<bool>)| {
@@ -85,6 +88,7 @@ async fn write_one(
     context: &Context,
     bundle: &Bundle,
     prepared: &Prepared,
+    stamp: &str,
     target: &Target<'_>,
     current: Option<&BundleDeployment>,
     action: Action,
@@ -97,6 +101,7 @@ async fn write_one(
         return Ok(false);
     };
     wanted.spec.downstream_resources_generation = copies::write(context, bundle, prepared, &wanted, current).await?;
+    leaving::annotate_as_targeted(&mut wanted, current, target, stamp);
     let Some(current) = current else {
         wanted.finalizers_mut().push(finalizer::BUNDLE_DEPLOYMENT.to_owned());
         let created = context.deployments.create(wanted).await?;
@@ -104,8 +109,8 @@ async fn write_one(
         return Ok(true);
     };
 
-    let is_same = (&wanted.spec, wanted.labels(), wanted.annotation(annotation::PATH))
-        == (&current.spec, current.labels(), current.annotation(annotation::PATH));
+    let is_same = (&wanted.spec, wanted.labels(), wanted.annotations())
+        == (&current.spec, current.labels(), current.annotations());
     // A promotion's values can always be worked out again, so they go first and the deployer never waits for them.
     // Held-back values exist only in the Secret, which must stay as it is until the new hash is stored.
     let values_go_first = is_same || action == Action::Promote;
@@ -113,9 +118,8 @@ async fn write_one(
         values.store(context, current).await?;
     }
     if !is_same {
-        let mut metadata = ObjectMeta { labels: wanted.metadata.labels.take(), ..current.metadata.clone() };
-        metadata.annotations.get_or_insert_default().remove(annotation::PATH);
-        metadata.annotations.get_or_insert_default().append(wanted.annotations_mut());
+        let (labels, annotations) = (wanted.metadata.labels.take(), wanted.metadata.annotations.take());
+        let metadata = ObjectMeta { labels, annotations, ..current.metadata.clone() };
         context.deployments.replace(BundleDeployment { metadata, ..wanted }).await?;
     }
     if !values_go_first {

@@ -10,22 +10,25 @@ mod values;
 mod wake;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use self::prepare::Preparer;
 use self::scope::Scope;
+pub(super) use self::scope::is_in_scope;
 use super::context::Context;
+use super::driver::{self, Reconciler, StatusOf};
 use super::metrics::METRICS;
+use crate::api::deletion::Annotation;
 use crate::api::keys::finalizer;
 use crate::api::{Bundle, BundleDeployment, BundleStatus, ConditionType};
+use crate::bundle::sync;
 use crate::error_handling::{Outcome, Result};
-use crate::k8s::{Key, Meta, Queue};
+use crate::k8s::{Cache, Key, Queue};
 use crate::status::bundle_display;
-use crate::target::{self, rollout};
+use crate::target::{self, leaving, rollout};
 
 const WORKERS: usize = 8;
 /// True once this generation's BundleDeployments are written, as far as the rollout allows.
-pub const FANNED_OUT: ConditionType = ConditionType::Accepted;
+const FANNED_OUT: ConditionType = ConditionType::Accepted;
 
 struct Controller {
     context: Arc<Context>,
@@ -36,40 +39,54 @@ struct Controller {
 pub async fn run(context: Arc<Context>) {
     let controller = Arc::new(Controller { context, queue: METRICS.queue("Bundle"), preparer: Preparer::default() });
     let _subscriptions = wake::subscribe(&controller.context, &controller.queue);
-    controller.queue.run(WORKERS, |key| controller.clone().pass(key)).await;
+    driver::run(&controller.context, controller.clone(), &controller.queue, WORKERS).await;
 }
 
-impl Controller {
-    async fn pass(self: Arc<Self>, key: Key) -> Option<Duration> {
-        let context = &*self.context;
-        let Some(mut bundle) = context.ours(&context.bundles, &key) else {
-            self.preparer.forget(&key);
-            return context.reporter.retry::<Bundle>(&key, removal::remove_orphans(context, &key).await);
-        };
-        let mut outcome = Outcome::default();
-        let result = if bundle.is_deleting() {
-            match removal::finalize(context, &bundle, &mut outcome).await.transpose() {
-                None => return None,
-                Some(result) => result,
-            }
-        } else {
-            self.converge(&mut bundle, &mut outcome).await
-        };
-        let status = outcome.check(FANNED_OUT, result).unwrap_or_else(|| bundle.status.clone());
-        let status = |report| BundleStatus { display: bundle_display(&report, &status.summary), report, ..status };
-        context.reporter.report(&context.bundles, &bundle, outcome, status).await.soonest()
+impl Reconciler for Controller {
+    type Object = Bundle;
+    /// The status, but for its report and display.
+    type Found = BundleStatus;
+    const CONDITION: ConditionType = FANNED_OUT;
+    const FINALIZER: Option<&str> = Some(finalizer::BUNDLE);
+
+    fn cache(&self) -> &Cache<Bundle> {
+        &self.context.bundles
     }
 
-    async fn converge(&self, bundle: &mut Arc<Bundle>, outcome: &mut Outcome) -> Result<BundleStatus> {
-        let (context, key) = (&*self.context, Key::of(&**bundle));
-        // Until a pass knows better, what the deployments last reported stands.
-        roll_up::keep_inherited(bundle, outcome);
-        context.bundles.check_decoded(&key)?;
-        *bundle = context.bundles.add_finalizer(bundle.clone(), finalizer::BUNDLE).await?;
-        let bundle = &**bundle;
+    async fn finalize(&self, bundle: &Bundle, outcome: &mut Outcome) -> Result<Option<BundleStatus>> {
+        removal::retire(&self.context, bundle, outcome).await
+    }
 
+    async fn forget(&self, key: &Key) -> Result<()> {
+        self.preparer.forget(key);
+        removal::remove_orphans(&self.context, key).await
+    }
+
+    fn sum_up<'a>(
+        &'a self,
+        bundle: &'a Bundle,
+        found: Option<BundleStatus>,
+        outcome: &mut Outcome,
+    ) -> StatusOf<'a, Bundle> {
+        let status = found.unwrap_or_else(|| {
+            // Until a pass knows better, what the deployments last reported stands.
+            roll_up::keep_inherited(bundle, outcome);
+            bundle.status.clone()
+        });
+        Box::new(move |report| BundleStatus { display: bundle_display(&report, &status.summary), report, ..status })
+    }
+
+    async fn converge(&self, bundle: &Bundle, outcome: &mut Outcome) -> Result<BundleStatus> {
+        let (context, key) = (&*self.context, Key::of(bundle));
+        if sync::removal(bundle).is_some() {
+            return match removal::retire(context, bundle, outcome).await? {
+                Some(status) => Ok(status),
+                None => Ok(context.bundles.delete_unchanged(bundle).await.map(|()| bundle.status.clone())?),
+            };
+        }
         let scope = Scope::of(context, bundle);
-        let candidates = target::candidates(scope.clusters.iter().map(|it| &**it), scope.groups.iter().map(|it| &**it));
+        let groups: Vec<_> = scope.groups.iter().map(|group| &**group).collect();
+        let candidates = target::candidates(scope.clusters.iter().map(|it| &**it), groups.iter().copied());
         let prepared = self.preparer.prepare(context, bundle, &scope, &candidates).await?;
         let targets = prepared.targets(context, &candidates);
         let plan = || {
@@ -79,8 +96,11 @@ impl Controller {
         };
 
         let (mut planned, mut current) = plan()?;
-        let written = fan_out::write(context, bundle, &prepared, &targets, &current, &planned.actions).await?;
-        let removed = removal::remove_unwanted(context, bundle, &targets, scope.is_complete).await;
+        let stamp = leaving::fanned_out(bundle, &groups).text();
+        let written = fan_out::write(context, bundle, &prepared, &stamp, &targets, &current, &planned.actions).await?;
+        let unwanted = if scope.is_complete { removal::unwanted(context, bundle, &targets) } else { Vec::new() };
+        let why = |it: &BundleDeployment| leaving::departure(&bundle.spec, it, &candidates, &groups);
+        let removed = removal::mark_all(context, unwanted, why).await;
         if planned.more_to_create && written.changed_any {
             outcome.pending(FANNED_OUT);
             self.queue.add(key);

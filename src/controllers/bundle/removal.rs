@@ -1,21 +1,22 @@
-//! Deletes the BundleDeployments that are no longer wanted.
+//! Marks the BundleDeployments that are no longer wanted as leaving. The deletions controller does the rest.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde_json::json;
 
-use crate::api::keys::finalizer;
+use crate::api::deletion::{Departure, Leaving};
+use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, BundleStatus};
-use crate::controllers::context::{Context, cluster_of};
+use crate::bundle::sync;
+use crate::controllers::context::{Context, cluster_of, git_repo_of};
 use crate::error_handling::{Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, found};
-use crate::status::{ChildKind, Reach, RollUp, deployment_standing, reach};
+use crate::status::{ChildKind, RollUp, deployment_standing};
 use crate::target::Target;
 use crate::together::together;
 
-const CONCURRENT_DELETES: usize = 8;
+const CONCURRENT_WRITES: usize = 8;
 
 /// The deployments on clusters that are not targeted.
 pub fn unwanted(context: &Context, bundle: &Bundle, targets: &[Target]) -> Vec<Arc<BundleDeployment>> {
@@ -25,34 +26,29 @@ pub fn unwanted(context: &Context, bundle: &Bundle, targets: &[Target]) -> Vec<A
     deployments
 }
 
-pub async fn remove_unwanted(context: &Context, bundle: &Bundle, targets: &[Target<'_>], is_sure: bool) -> Result<()> {
-    let mut going = context.deployments_of_bundle.get(&Key::of(bundle));
-    going.retain(|deployment| deployment.is_deleting());
-    if is_sure {
-        going.extend(unwanted(context, bundle, targets).into_iter().filter(|deployment| !deployment.is_deleting()));
-    }
-    remove_all(context, going, bundle.spec.options.keep_resources).await
-}
-
-/// `None` once the Bundle is free to go.
-pub async fn finalize(context: &Context, bundle: &Bundle, outcome: &mut Outcome) -> Result<Option<BundleStatus>> {
+/// For a Bundle that is removed or deleted. `None` once it is free to go.
+pub async fn retire(context: &Context, bundle: &Bundle, outcome: &mut Outcome) -> Result<Option<BundleStatus>> {
     let deployments = context.deployments_of_bundle.get(&Key::of(bundle));
     if deployments.is_empty() {
-        return context.bundles.remove_finalizer(bundle, finalizer::BUNDLE).await.map(|()| None);
+        return Ok(None);
     }
-    remove_all(context, deployments, bundle.spec.options.keep_resources).await?;
+    let is_source_deleted =
+        git_repo_of(bundle).and_then(|key| context.git_repos.get(&key)).is_some_and(|it| it.is_deleting());
+    let departure =
+        if sync::removal(bundle).is_some() && !is_source_deleted { Departure::Removed } else { Departure::Deleted };
+    mark_all(context, deployments, |_| (departure, String::new())).await?;
     let mut roll_up = RollUp::new(ChildKind::Cluster);
     add_leaving(context, &mut roll_up, context.deployments_of_bundle.get(&Key::of(bundle)));
     roll_up.pass_up(outcome);
-    if roll_up.is_ready() {
+    if roll_up.is_ready() && outcome.inherited.is_empty() {
         outcome.progress = Progress::Working("uninstalling".into());
     }
     Ok(Some(BundleStatus { summary: roll_up.summary(), ..bundle.status.clone() }))
 }
 
-/// A deployment counts until it is uninstalled, so that a refused deletion is seen.
+/// A deployment counts until it is uninstalled, so that a refused or held deletion is seen.
 pub fn add_leaving(context: &Context, roll_up: &mut RollUp, deployments: Vec<Arc<BundleDeployment>>) {
-    for deployment in deployments.iter().filter(|deployment| deployment.is_deleting()) {
+    for deployment in deployments.iter().filter(|deployment| Leaving::of(deployment).is_some()) {
         if let Some(key) = cluster_of(deployment) {
             let cluster = context.clusters.get(&key);
             roll_up.add(&key.to_string(), deployment_standing(deployment, "", cluster.as_deref()));
@@ -63,38 +59,30 @@ pub fn add_leaving(context: &Context, roll_up: &mut RollUp, deployments: Vec<Arc
 /// For a Bundle that went without its finalizer being run.
 pub async fn remove_orphans(context: &Context, bundle: &Key) -> Result<()> {
     let mut orphans = context.deployments_of_bundle.get(bundle);
-    orphans.retain(|deployment| context.settings.shard.owns(&**deployment));
+    orphans.retain(|deployment| context.settings.shard.owns(&**deployment) && Leaving::of(deployment).is_none());
     if orphans.is_empty() || context.bundles.get_live(bundle).await?.is_some() {
         return Ok(());
     }
-    remove_all(context, orphans, false).await
+    mark_all(context, orphans, |_| (Departure::Deleted, String::new())).await
 }
 
-async fn remove_all(context: &Context, deployments: Vec<Arc<BundleDeployment>>, keeps_resources: bool) -> Result<()> {
-    let removals = deployments.into_iter().map(|deployment| remove(context, deployment, keeps_resources));
-    together(CONCURRENT_DELETES, removals).await.into_iter().collect()
-}
-
-/// The built-in deployer drops the finalizer once it has uninstalled. An agent cannot, and needs none.
-async fn remove(context: &Context, deployment: Arc<BundleDeployment>, keeps_resources: bool) -> Result<()> {
-    let cluster = cluster_of(&deployment).and_then(|key| context.clusters.get(&key));
-    if !deployment.is_deleting() {
+/// `why` gives each one's departure, with the words for a suspected slip.
+pub async fn mark_all(
+    context: &Context,
+    deployments: Vec<Arc<BundleDeployment>>,
+    why: impl Fn(&BundleDeployment) -> (Departure, String) + Sync,
+) -> Result<()> {
+    let mark = async |deployment: Arc<BundleDeployment>| {
         // A Cluster that is being deleted keeps its workloads: its deployments go once nobody is left to uninstall.
-        if cluster.as_ref().is_some_and(|cluster| cluster.is_deleting()) {
+        let cluster = cluster_of(&deployment).and_then(|key| context.clusters.get(&key));
+        let (departure, slip) = why(&deployment);
+        let Some(mark) =
+            Leaving::new_mark(&deployment, departure, &slip).filter(|_| cluster.is_none_or(|it| !it.is_deleting()))
+        else {
             return Ok(());
-        }
-        if keeps_resources && !deployment.spec.staged_options.keep_resources {
-            let last_word = json!({"spec": {"stagedOptions": {"keepResources": true}}});
-            found(context.deployments.merge_patch(&Key::of(&*deployment), &last_word).await)?;
-        }
-        context.deployments.delete(&deployment).await?;
-    }
-    let is_built_in = cluster.is_some_and(|cluster| {
-        cluster.status.namespace == deployment.namespace_str()
-            && matches!(reach(&cluster, Timestamp::now()), Reach::Local | Reach::Direct)
-    });
-    match context.deployments.get(&Key::of(&*deployment)).filter(|it| it.is_deleting() && !is_built_in) {
-        Some(deleting) => context.deployments.remove_finalizer(&deleting, finalizer::BUNDLE_DEPLOYMENT).await,
-        None => Ok(()),
-    }
+        };
+        let patch = json!({"metadata": {"uid": deployment.metadata.uid, "annotations": {annotation::LEAVING: mark}}});
+        Ok(found(context.deployments.merge_patch(&Key::of(&*deployment), &patch).await).map(drop)?)
+    };
+    together(CONCURRENT_WRITES, deployments.into_iter().map(mark)).await.into_iter().collect()
 }

@@ -49,7 +49,6 @@ pub fn status(
         roll_up.add(&target.candidate.to_string(), standing);
     }
     removal::add_leaving(context, &mut roll_up, removal::unwanted(context, bundle, targets));
-    (outcome.inherited, outcome.inherited_unlisted) = (Vec::new(), 0);
     roll_up.pass_up(outcome);
     if let (Some(hold), Progress::Working(text) | Progress::Waiting(text) | Progress::Paused(text)) =
         (hold, &mut outcome.progress)

@@ -42,6 +42,14 @@ impl Scope {
     }
 }
 
+/// Whether a Bundle may target the clusters of a namespace. Under a mapping that cannot be read, it may.
+pub fn is_in_scope(context: &Context, bundle: &Bundle, namespace: &str) -> bool {
+    let maps_it = |mapping: &Arc<BundleNamespaceMapping>| {
+        mapped_namespaces(context, mapping, bundle).map_or(true, |mapped| mapped.iter().any(|it| it == namespace))
+    };
+    bundle.namespace_str() == namespace || context.mappings.in_namespace(bundle.namespace_str()).iter().any(maps_it)
+}
+
 fn mapped_namespaces(context: &Context, mapping: &BundleNamespaceMapping, bundle: &Bundle) -> Result<Vec<String>> {
     context.mappings.check_decoded(&Key::of(mapping))?;
     let (Some(bundles), Some(namespaces)) = (&mapping.bundle_selector, &mapping.namespace_selector) else {

@@ -13,7 +13,7 @@ use crate::api::Cluster;
 use crate::controllers::context::Context;
 use crate::controllers::deployment::{self, Setup};
 use crate::controllers::secrets;
-use crate::deploy::{Identities, Target, Upstream};
+use crate::deploy::{Destination, Identities, Upstream};
 use crate::error_handling::Result;
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta, Queue, config_of, inline_kubeconfig};
@@ -119,7 +119,7 @@ impl Deployers {
         }
         let settings = &context.settings;
         let agent_namespace = Some(&cluster.spec.agent_namespace).filter(|name| !name.is_empty());
-        let target = Target {
+        let target = Destination {
             identities,
             // A namespace that is made anew starts out empty, which says nothing about what its predecessor deployed.
             deployer: names::key_hash(&format!("{uid}/{}", settings.shard.0)),

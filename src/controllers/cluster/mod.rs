@@ -17,7 +17,7 @@ pub use self::bootstrap::local_cluster;
 use self::deployers::Deployers;
 use super::context::{Context, cluster_of, coalescing_delay};
 use super::metrics::METRICS;
-use super::schedule;
+use super::{driver, schedule};
 use crate::api::keys::{finalizer, label};
 use crate::api::{Cluster, ClusterStatus, ConditionType, Reason, StringMap};
 use crate::error_handling::{Failure, Outcome, Progress, Result};
@@ -124,8 +124,7 @@ impl Controller {
 
     async fn prepare(&self, cluster: &mut Arc<Cluster>, namespace: &str) -> Result<()> {
         let (context, key) = (&*self.context, Key::of(&**cluster));
-        context.clusters.check_decoded(&key)?;
-        *cluster = context.clusters.add_finalizer(cluster.clone(), finalizer::CLUSTER).await?;
+        driver::admit(&context.clusters, cluster, Some(finalizer::CLUSTER)).await?;
         match context.namespaces.get(&Key::new("", namespace)) {
             Some(existing) if existing.is_deleting() => {
                 self.release_deployments(namespace).await?;

@@ -6,18 +6,19 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use crate::api::{BundleDeployment, BundleRef, BundleState, Reason};
-use crate::deploy::{Deployer, Finding};
+use crate::deploy::Deployer;
+use crate::deploy::model::steps::StepResult;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, Queue};
 use crate::status::{dependencies_of, deployment_standing};
 
 /// `None` if it depends on nothing.
-pub fn check(deployer: &Deployer, deployment: &BundleDeployment, queue: &Queue) -> Option<Finding> {
+pub fn check(deployer: &Deployer, deployment: &BundleDeployment, queue: &Queue) -> Option<StepResult> {
     let graph = Graph { deployer, own: deployment, queue };
     let references = &deployment.spec.depends_on;
     (!references.is_empty()).then(|| match graph.find_cycle() {
         Err(failure) => failure.into(),
-        Ok(()) => references.iter().map(|reference| Finding::from(graph.check(reference))).collect(),
+        Ok(()) => references.iter().map(|reference| StepResult::from(graph.check(reference))).collect(),
     })
 }
 
@@ -40,18 +41,18 @@ impl Graph<'_> {
         dependencies_of(from, reference, candidates)
     }
 
-    fn check(&self, reference: &BundleRef) -> Result<Finding> {
+    fn check(&self, reference: &BundleRef) -> Result<StepResult> {
         let accepted: Vec<BundleState> =
             reference.accepted_states.iter().filter_map(|state| state.parse().ok()).collect();
         let accepted = if accepted.is_empty() { vec![BundleState::Ready] } else { accepted };
         let matches = self.resolve(self.own, reference)?;
         if matches.is_empty() && !reference.name.is_empty() {
-            return Ok(Finding::waiting(format!(
+            return Ok(StepResult::waiting(format!(
                 "waiting for bundle {}, which is not deployed to this cluster",
                 reference.name
             )));
         } else if matches.is_empty() && reference.selector.is_some() {
-            return Ok(Finding::waiting("waiting for a bundle that matches the selector in dependsOn"));
+            return Ok(StepResult::waiting("waiting for a bundle that matches the selector in dependsOn"));
         }
         let wait = |other: &Arc<BundleDeployment>| {
             let standing = deployment_standing(other, &other.spec.staged_deployment_id, None);
@@ -63,7 +64,7 @@ impl Graph<'_> {
                 .inspect(|left| self.queue.add_after(Key::of(self.own), *left));
             let state = if lag.is_some() { BundleState::WaitApplied } else { standing.state };
             let is_met = lag.is_none() && accepted.contains(&state);
-            (!is_met).then(|| Finding::waiting(format!("waiting for bundle {}, which is {state}", other.name_str())))
+            (!is_met).then(|| StepResult::waiting(format!("waiting for bundle {}, which is {state}", other.name_str())))
         };
         Ok(matches.iter().filter_map(wait).collect())
     }

@@ -1,7 +1,7 @@
 //! The BundleDeployment controller of one cluster, in the controller and in the agent alike.
 
 mod dependencies;
-mod status;
+pub(crate) mod status;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,14 +10,18 @@ use super::context::Context;
 use super::metrics::METRICS;
 use super::report::Reporter;
 use crate::api::BundleDeployment;
-use crate::api::keys::finalizer;
-use crate::deploy::{Account, Deployer, StepName, Target, Trail, Upstream};
+use crate::api::deletion::Leaving;
+use crate::api::keys::annotation;
+use crate::deploy::model::pass_result::PassResult;
+use crate::deploy::model::steps::{StepName, Steps};
+use crate::deploy::plan::facts::Goal;
+use crate::deploy::{Deployer, Destination, Upstream};
 use crate::k8s::{Key, Meta, Queue, Subscription};
 
 const WORKERS: usize = 16;
 
 pub struct Setup {
-    pub target: Target,
+    pub target: Destination,
     pub upstream: Upstream,
     pub reporter: Arc<Reporter>,
     /// An agent has none: it may not watch Secrets and Contents upstream, so it looks at them again from time to time.
@@ -86,8 +90,10 @@ impl Controller {
         if upstream.serves(deployment) {
             self.deployer.note_version(deployment);
         }
-        let work =
-            |it: &BundleDeployment| (it.metadata.uid.clone(), it.generation(), it.is_deleting(), upstream.serves(it));
+        let work = |it: &BundleDeployment| {
+            let orders = [annotation::LEAVING, annotation::CLEARANCE].map(|key| it.annotation(key).map(str::to_owned));
+            (it.metadata.uid.clone(), it.generation(), it.is_deleting(), upstream.serves(it), orders)
+        };
         let is_waiting = !deployment.status.report.is(crate::api::ConditionType::Ready)
             && old.map(|it| &it.metadata.labels) != new.map(|it| &it.metadata.labels);
         if upstream.serves(deployment) && (old.map(work) != new.map(work) || is_waiting) {
@@ -120,46 +126,34 @@ impl Controller {
             deployer.forget(&key.name);
             return None;
         }
-        let account = match &deployment {
-            Some(deployment) if !deployment.is_deleting() => match cache.check_decoded(&key) {
-                Ok(()) => deployer.converge(deployment, dependencies::check(deployer, deployment, &self.queue)).await,
-                Err(failure) => Account { trail: Trail::of(StepName::Render, failure), ..Account::default() },
-            },
-            Some(_) | None => deployer.uninstall(&key.name, deployment.as_ref()).await,
+        let Some(deployment) = deployment else { return self.uninstall_gone(&key).await };
+        let result = match (cache.check_decoded(&key), Leaving::of(&deployment)) {
+            (_, Some(_)) => deployer.pass(deployment.clone(), Goal::Uninstall).await,
+            (Ok(()), None) => {
+                let dependencies = dependencies::check(deployer, &deployment, &self.queue);
+                deployer.pass(deployment.clone(), Goal::Deploy { dependencies }).await
+            }
+            (Err(failure), None) => PassResult { steps: Steps::of(StepName::Render, failure), ..PassResult::default() },
         };
-        // Only the status may have changed since, or a write would be refused and the pass made again.
-        let newer = |old: &Arc<BundleDeployment>| {
-            cache.get(&key).filter(|new| new.metadata.uid == old.metadata.uid && new.generation() == old.generation())
+        // Only the status and the clearance may have changed since, or a write would be refused and the pass made again.
+        let is_same_work = |new: &Arc<BundleDeployment>| {
+            (&new.metadata.uid, new.generation(), Leaving::of(new))
+                == (&deployment.metadata.uid, deployment.generation(), Leaving::of(&deployment))
         };
-        let deployment = deployment.map(|old| newer(&old).unwrap_or(old));
-        let is_uninstalled = deployment.as_ref().is_none_or(|it| it.is_deleting()) && account.trail.is_clear();
-        let Some(deployment) = deployment.as_ref().filter(|_| !is_uninstalled) else {
-            return self.end_uninstall(&key, deployment.as_deref(), &account).await;
-        };
-        let outcome = status::outcome(deployment, &account);
-        let status = |report| status::status(deployment, &account, report);
+        let deployment = &cache.get(&key).filter(is_same_work).unwrap_or(deployment.clone());
+        let outcome = status::outcome(deployment, &result);
+        let status = |report| status::status(deployment, &result, report);
         self.reporter.report(cache, deployment, outcome, status).await.soonest()
     }
 
-    /// There is no status to write, or none is needed.
-    async fn end_uninstall(
-        &self,
-        key: &Key,
-        deployment: Option<&BundleDeployment>,
-        account: &Account,
-    ) -> Option<Duration> {
-        let mut result = account.trail.stop().and_then(|(_, finding)| finding.blocker()).cloned().map_or(Ok(()), Err);
-        if account.trail.is_clear() {
+    /// There is no status to write.
+    async fn uninstall_gone(&self, key: &Key) -> Option<Duration> {
+        let result = self.deployer.uninstall_gone(&key.name).await;
+        if result.is_uninstalled() {
             self.deployer.forget(&key.name);
-            if let Some(deployment) = deployment {
-                result =
-                    self.deployer.upstream.deployments.remove_finalizer(deployment, finalizer::BUNDLE_DEPLOYMENT).await;
-            }
         }
-        self.reporter
-            .retry::<BundleDeployment>(key, result)
-            .into_iter()
-            .chain(account.expires_in.filter(|_| !account.trail.is_clear()))
-            .min()
+        let failure = result.steps.stop().and_then(|(_, found)| found.blocker());
+        let retry = self.reporter.retry::<BundleDeployment>(key, failure.cloned().map_or(Ok(()), Err));
+        retry.into_iter().chain(result.expires_in.filter(|_| !result.is_uninstalled())).min()
     }
 }

@@ -41,7 +41,6 @@ pub fn polling_interval(spec: &GitRepoSpec) -> Option<Duration> {
 
 pub async fn accept(context: &Context, repo: &GitRepo) -> Result<Accepted> {
     let key = Key::of(repo);
-    context.git_repos.check_decoded(&key)?;
     let mut spec = repo.spec.clone();
     Rules::of(context, &key.namespace)?.admit_git_repo(&mut spec)?;
     Address::parse(&spec.repo)?;

@@ -9,7 +9,7 @@ use super::accept::Accepted;
 use crate::api::Bundle;
 use crate::api::keys::{annotation, label};
 use crate::bundle::provenance::Inputs;
-use crate::bundle::{Builder, Built, Discovery, Folder, discover};
+use crate::bundle::{Builder, Built, Discovery, Folder, discover, sync};
 use crate::controllers::bundle_writer::Attachments;
 use crate::error_handling::Result;
 use crate::k8s::Meta;
@@ -36,7 +36,7 @@ impl Commit {
     pub fn discover(&self, stored: &[Arc<Bundle>]) -> (Discovery, HashMap<Folder, Arc<Bundle>>) {
         let found = discover(&self.snapshot, &self.accepted.spec.paths, &self.accepted.spec.bundles);
         let mut by_path: HashMap<&str, Vec<&Arc<Bundle>>> = HashMap::new();
-        for bundle in stored.iter().filter(|bundle| !bundle.is_deleting()) {
+        for bundle in stored.iter().filter(|bundle| !bundle.is_deleting() && sync::removal(bundle).is_none()) {
             by_path.entry(bundle.annotation(annotation::PATH).unwrap_or_default()).or_default().push(bundle);
         }
         let inputs = self.inputs();

@@ -15,7 +15,9 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 pub use self::accept::{polling_interval, settings_of};
+pub(super) use self::store::unbuilt;
 use super::context::Context;
+use super::deletions::board::Board;
 use super::metrics::METRICS;
 use crate::api::Time;
 use crate::error_handling::{Failure, Outcome};
@@ -41,6 +43,7 @@ impl Prompts {
 
 struct Controller {
     context: Arc<Context>,
+    board: Arc<Board>,
     syncs: Queue,
     roll_ups: Queue,
     states: Mutex<HashMap<Key, State>>,
@@ -89,14 +92,12 @@ struct Scan {
     due: HashSet<String>,
     failures: Vec<Failure>,
     warnings: Vec<String>,
-    /// A Bundle that the commit no longer has is kept, because of a pause or a submodule that cannot be searched.
-    holds_deletion: bool,
     is_finished: bool,
 }
 
-pub async fn run(context: Arc<Context>, prompts: Prompts) {
+pub async fn run(context: Arc<Context>, prompts: Prompts, board: Arc<Board>) {
     let (syncs, roll_ups) = (METRICS.queue("GitRepo"), METRICS.queue("GitRepoStatus"));
-    let controller = Arc::new(Controller { context, syncs, roll_ups, states: Mutex::default() });
+    let controller = Arc::new(Controller { context, board, syncs, roll_ups, states: Mutex::default() });
     let _subscriptions = wake::subscribe(&controller);
     *prompts.0.lock() = Arc::downgrade(&controller);
     tokio::join!(

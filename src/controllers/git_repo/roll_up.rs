@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::store::condition_of;
+use super::store::input_hash;
 use super::{Controller, Scan, State};
-use crate::api::{ConditionType, GitRepo, GitRepoStatus, Report};
+use crate::api::{Bundle, ConditionType, GitRepo, GitRepoStatus, Reason, Report};
+use crate::bundle::sync;
 use crate::controllers::metrics::METRICS;
 use crate::controllers::report::PROGRESS_DELAY;
 use crate::controllers::source;
@@ -68,11 +69,12 @@ impl Controller {
         };
 
         let damaged = if state.is_syncing { Vec::new() } else { self.damaged(&key, scan) };
-        if !damaged.is_empty() {
+        if !damaged.is_empty() || (!state.is_syncing && self.has_let_go_of_emptied(&key, scan)) {
             self.syncs.add(key.clone());
         }
         let is_due = |name: &str| scan.due.contains(name) || damaged.contains(&name);
-        let mut roll_up = source::roll_up(&self.context, &bundles, |bundle| is_due(bundle.name_str()));
+        let mut roll_up =
+            source::roll_up(&self.context, &bundles, |bundle| is_due(bundle.name_str()) || has_yet_to_report(bundle));
         let mut missing: Vec<&str> = scan.due.iter().map(String::as_str).chain(damaged.iter().copied()).collect();
         missing.retain(|name| self.context.bundles.get(&key.sibling(name)).is_none());
         missing.sort_unstable();
@@ -87,14 +89,16 @@ impl Controller {
         outcome.warnings = Some(scan.warnings.clone());
         if !scan.is_finished || scan.failures.iter().any(|failure| !failure.tolerated) {
             source::limit_progress(&mut outcome, Progress::Working("the commit is being read".into()));
-        } else if scan.holds_deletion {
-            let why = if repo.spec.paused { "paused" } else { "a submodule cannot be searched" };
-            source::limit_progress(
-                &mut outcome,
-                Progress::Paused(format!("{why}, so a removed bundle stays deployed")),
-            );
         }
         (outcome, roll_up)
+    }
+
+    /// A folder without files fails only for as long as its Bundle is there.
+    pub(super) fn has_let_go_of_emptied(&self, repo: &Key, scan: &Scan) -> bool {
+        let emptied = scan.failures.iter().filter(|failure| failure.reason == Reason::EmptyRender);
+        emptied
+            .filter_map(|failure| failure.place.bundle.as_ref())
+            .any(|it| self.context.bundles.get(&repo.sibling(it)).is_none())
     }
 
     /// The Bundles that somebody has deleted or edited since the scan.
@@ -103,10 +107,18 @@ impl Controller {
         let can_be_opened = |id: &str| id.is_empty() || self.context.secrets.version_of(&repo.sibling(id)).is_some();
         let now = |name: &str| {
             let bundle = self.context.bundles.get(&repo.sibling(name))?;
-            can_be_opened(&bundle.spec.contents_id).then(|| condition_of(&self.context, &bundle))
+            can_be_opened(&bundle.spec.contents_id).then(|| input_hash(&self.context, &bundle))
         };
         scan.stored.iter().filter(|(name, left)| now(name) != Some(**left)).map(|(name, _)| name.as_str()).collect()
     }
+}
+
+/// Marking a Bundle as removed leaves its generation alone, so its status may still be about what it deployed.
+fn has_yet_to_report(bundle: &Bundle) -> bool {
+    let report = &bundle.status.report;
+    sync::removal(bundle).is_some()
+        && report.is_ready()
+        && report.failures.iter().all(|it| it.reason != Reason::DeletionHeld)
 }
 
 fn status(repo: &GitRepo, state: &State, roll_up: &SourceRollUp, report: Report) -> GitRepoStatus {

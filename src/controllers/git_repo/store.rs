@@ -1,7 +1,6 @@
-//! Makes a GitRepo's Bundles equal one commit. The order keeps an object alive when it moves between bundles:
-//! new Bundles, then changed ones, then the commit label of the rest, and deletions last.
+//! Makes a GitRepo's Bundles equal one commit, as `bundle::sync` plans it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,23 +12,24 @@ use tokio::sync::Notify;
 use super::accept::Accepted;
 use super::build::{Commit, Draft};
 use super::{Controller, Scan};
+use crate::api::deletion::{Annotation, Changed, Fetch, Hold};
 use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, Reason, Truth};
+use crate::api::{Bundle, Class, GitRepo, Reason, Time};
 use crate::blocking;
+use crate::bundle::sync::{self, Findings, SyncPlan};
 use crate::bundle::{Discovery, Folder, name_conflicts, nothing_found, provenance};
-use crate::controllers::bundle::FANNED_OUT;
 use crate::controllers::context::Context;
-use crate::controllers::source::{self, CONCURRENT_WRITES};
+use crate::controllers::deletions::board::{SyncState, Unbuilt};
+use crate::controllers::source::CONCURRENT_WRITES;
 use crate::error_handling::{Failure, Result};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta, found};
 use crate::source::git::Snapshot;
 use crate::source::path::below;
+use crate::source::tree::FileTree;
 use crate::together::together;
 
 const CONCURRENT_BUILDS: usize = 8;
-/// After this the sync ends and is retried, so that a newer commit need not wait.
-const FAN_OUT_PATIENCE: Duration = Duration::from_secs(10);
 /// How long changed Bundles have the API server to themselves, before it is kept busy with the labels of the rest.
 const HEAD_START: Duration = Duration::from_millis(250);
 
@@ -39,23 +39,48 @@ pub struct Store<'a> {
     key: Key,
     commit: Arc<Commit>,
     scan: Scan,
+    /// What the deletions controller is told.
+    state: SyncState,
+    /// The fetch before this one, and this one.
+    fetches: (Fetch, Fetch),
+    /// The folders that gave no Bundle because they failed.
+    failed: Vec<Folder>,
+    /// The git IDs of those that could not be built.
+    failed_ids: Vec<Option<String>>,
     /// Some folder gives a Bundle, or says that it means to give none.
     found_any: bool,
 }
 
 /// Tells whether anybody has touched a Bundle or its values since.
-pub fn condition_of(context: &Context, bundle: &Bundle) -> u64 {
+pub fn input_hash(context: &Context, bundle: &Bundle) -> u64 {
     let key = Key::of(bundle);
     let values = (!bundle.spec.values_hash.is_empty()).then(|| context.secrets.version_of(&key));
     fingerprint((&bundle.metadata.uid, bundle.generation(), bundle.label(label::COMMIT), values))
 }
 
 impl<'a> Store<'a> {
-    pub fn new(controller: &'a Controller, key: Key, mut accepted: Accepted, snapshot: Snapshot) -> Self {
-        let context = &*controller.context;
-        accepted.settings.labels.insert(label::COMMIT.into(), snapshot.commit.clone());
+    pub fn new(controller: &'a Controller, repo: &GitRepo, mut accepted: Accepted, snapshot: Snapshot) -> Self {
+        let (context, key, head) = (&*controller.context, Key::of(repo), snapshot.commit.clone());
+        accepted.settings.labels.insert(label::COMMIT.into(), head.clone());
         let commit = Arc::new(Commit { accepted, snapshot, downloads: context.charts.downloads() });
-        Self { controller, context, key, commit, scan: Scan::default(), found_any: false }
+        let before =
+            Fetch { commit: repo.status.commit.clone(), time: repo.status.last_polling_triggered.unwrap_or_default() };
+        let fetches = (before, Fetch { commit: head.clone(), time: Time::now() });
+        let unbuilt = controller.board.sync_state(&key).and_then(|last| last.unbuilt);
+        let state =
+            SyncState { uid: repo.uid(), generation: repo.generation(), commit: head, is_writing: true, unbuilt };
+        Self {
+            controller,
+            context,
+            key,
+            commit,
+            state,
+            fetches,
+            scan: Scan::default(),
+            failed: Vec::new(),
+            failed_ids: Vec::new(),
+            found_any: false,
+        }
     }
 
     pub async fn run(mut self) {
@@ -80,31 +105,119 @@ impl<'a> Store<'a> {
                 Some(_) | None => to_build.push(folder.clone()),
             }
         }
-        self.note(found);
+        let is_news = |last: SyncState| (last.generation, &last.commit) != (self.state.generation, &self.state.commit);
+        if self.controller.board.sync_state(&self.key).is_none_or(is_news) && !to_build.is_empty() {
+            self.post();
+        }
+        let Discovery { folders, failures, unsearched, warnings, unmatched } = found;
+        let unreadable = sync::unsearched(&failures, &unsearched);
+        self.note(&folders, failures, unsearched, warnings);
         let mut drafts = self.build(to_build).await;
 
         let drafted = drafts.iter().map(|(folder, draft)| (draft.built.bundle.name_str(), folder));
         let conflicts = name_conflicts(drafted.chain(same.iter().map(|(folder, bundle)| (bundle.name_str(), folder))));
-        drafts.retain(|(_, draft)| !conflicts.contains_key(draft.built.bundle.name_str()));
-        same.retain(|(_, bundle)| !conflicts.contains_key(bundle.name_str()));
+        let clashing = drafts.extract_if(.., |(_, draft)| conflicts.contains_key(draft.built.bundle.name_str()));
+        self.failed.extend(clashing.map(|(folder, _)| folder));
+        self.failed
+            .extend(same.extract_if(.., |(_, it)| conflicts.contains_key(it.name_str())).map(|(folder, _)| folder));
         self.scan.failures.extend(conflicts.into_values());
         self.scan.warnings.extend(same.iter().flat_map(|(_, bundle)| provenance::warnings(bundle)));
         self.scan.due = drafts.iter().map(|(_, draft)| draft.built.bundle.name_any()).collect();
-        self.found_any |= !drafts.is_empty() || !same.is_empty();
+        if drafts.is_empty() && same.is_empty() && !self.found_any && self.scan.failures.is_empty() {
+            self.scan.failures.push(nothing_found(&self.commit.accepted.spec.paths));
+        }
         self.controller.update(&self.key, |state| _ = state.scan.get_or_insert_with(|| Arc::new(self.scan.clone())));
 
-        let (changed, new): (Vec<_>, Vec<_>) = drafts
-            .into_iter()
-            .partition(|(_, draft)| self.context.bundles.get(&Key::of(&draft.built.bundle)).is_some());
+        let (commit, stored) = (self.commit.clone(), self.stored());
+        // Looked up only beside a path that matches nothing, since a submodule on the way may have to be fetched.
+        let paths =
+            stored.iter().filter(|_| !unmatched.is_empty()).filter_map(|bundle| bundle.annotation(annotation::PATH));
+        let mut folders: BTreeSet<String> = paths.map(Into::into).collect();
+        let present = blocking::run(move || {
+            folders.retain(|path| path == "." || !matches!(commit.snapshot.entry(path), Ok(None)));
+            folders
+        });
+        let present = present.await;
+        let is_there = |path: &str| present.contains(path);
+        let plan = sync::plan(
+            &stored,
+            &Findings {
+                built: drafts.iter().map(|(_, draft)| draft.built.bundle.name_str()).collect(),
+                unchanged: same.iter().map(|(_, bundle)| bundle.name_str()).collect(),
+                failed: self.failed.iter().map(Folder::shown).collect(),
+                unsearched: unreadable.iter().map(String::as_str).collect(),
+                unmatched: &unmatched,
+                exists: &is_there,
+            },
+        );
+        self.carry_out(&plan, drafts, &stored).await;
+        Ok(self.relabel(same.into_iter().map(|(_, bundle)| bundle).collect()).await)
+    }
+
+    /// All but the relabelling, on which no deletion rests.
+    async fn carry_out(&mut self, plan: &SyncPlan, drafts: Vec<(Folder, Draft)>, stored: &[Arc<Bundle>]) {
+        let stored: HashMap<&str, &Arc<Bundle>> = stored.iter().map(|bundle| (bundle.name_str(), bundle)).collect();
+        let removals = plan
+            .delete
+            .iter()
+            .filter_map(|(name, slip)| Some((*stored.get(&**name)?, slip.as_deref().unwrap_or_default())));
+        let removals: Vec<_> = removals.filter(|(bundle, slip)| sync::removal(bundle) != Some(slip)).collect();
+        if !drafts.is_empty() || !removals.is_empty() {
+            self.post();
+        }
+        let is_new = |(_, draft): &(Folder, Draft)| plan.create.binary_search(&draft.built.bundle.name_any()).is_ok();
+        let (new, changed): (Vec<_>, Vec<_>) = drafts.into_iter().partition(is_new);
         self.write(new).await;
-        if !changed.is_empty() {
-            self.wait_for_fan_out(|bundle| bundle.status.report.observed_generation <= 0).await?;
-            self.write(changed).await;
-        }
-        if !self.relabel(same.into_iter().map(|(_, bundle)| bundle).collect()).await {
-            return Ok(false);
-        }
-        self.prune().await.map(|()| true)
+        self.write(changed).await;
+        self.mark_as_removed(removals).await;
+
+        let commit = self.state.commit.clone();
+        let held = plan.hold.iter().filter_map(|name| stored.get(&**name).copied().cloned());
+        let is_behind =
+            |bundle: &Arc<Bundle>| [label::KEPT_AT, label::COMMIT].iter().all(|key| bundle.label(key) != Some(&commit));
+        self.set_labels(&Vec::from_iter(held.filter(is_behind)), &json!({label::KEPT_AT: commit})).await;
+        self.state.unbuilt = self.unbuilt();
+        self.state.is_writing = false;
+        self.post();
+    }
+
+    fn post(&self) {
+        self.controller.board.post(&self.key, Some(self.state.clone()));
+    }
+
+    fn unbuilt(&self) -> Option<Unbuilt> {
+        let first = self
+            .scan
+            .failures
+            .iter()
+            .min_by_key(|failure| (failure.is_retryable(), failure.tolerated, &failure.place))?;
+        let messages = self.scan.failures.iter().filter(|it| !it.is_retryable()).map(Failure::message);
+        let folders = fingerprint((&self.failed_ids, Vec::from_iter(messages)));
+        let same = self.state.unbuilt.as_ref().filter(|last| last.folders == folders);
+        let at = same.map_or(&self.fetches.1, |last| &last.at).clone();
+        Some(Unbuilt {
+            hold: unbuilt(&self.key.name, first.reason, first.class(), first.place.path.as_deref()),
+            folders,
+            at,
+        })
+    }
+
+    fn changed(&self, stored: Option<&Bundle>) -> String {
+        sync::changed(stored, &self.fetches.0, &self.fetches.1).text()
+    }
+
+    /// Their deployments are then uninstalled as far as the gate allows, and until then they can come back.
+    async fn mark_as_removed(&mut self, removals: Vec<(&Arc<Bundle>, &str)>) {
+        let (cache, this) = (&self.context.bundles, &*self);
+        let mark = async |(bundle, slip): (&Arc<Bundle>, &str)| {
+            let annotations = json!({annotation::REMOVED: slip, Changed::KEY: this.changed(Some(bundle))});
+            let patch = json!({"metadata": {"uid": bundle.metadata.uid, "annotations": annotations}});
+            let marked = found(cache.merge_patch(&Key::of(&**bundle), &patch).await);
+            marked.err().map(|error| Failure::from(error).in_bundle(bundle.name_str()))
+        };
+        let marks: Vec<_> = removals.into_iter().map(mark).collect();
+        let failures = together(CONCURRENT_WRITES, marks.into_iter()).await;
+        self.scan.failures.extend(failures.into_iter().flatten());
     }
 
     fn stored(&self) -> Vec<Arc<Bundle>> {
@@ -112,8 +225,13 @@ impl<'a> Store<'a> {
     }
 
     /// A submodule that cannot be searched holds nothing up unless a Bundle came from it.
-    fn note(&mut self, found: Discovery) {
-        let Discovery { folders, failures, unsearched, warnings } = found;
+    fn note(
+        &mut self,
+        folders: &BTreeSet<Folder>,
+        failures: Vec<Failure>,
+        unsearched: Vec<Failure>,
+        warnings: Vec<String>,
+    ) {
         let stored = self.stored();
         let unsearched = unsearched.into_iter().map(|failure| {
             let submodule = failure.place.path.as_deref().unwrap_or_default();
@@ -132,7 +250,10 @@ impl<'a> Store<'a> {
         let commit = self.commit.clone();
         let builds = folders.into_iter().map(move |folder| {
             let commit = commit.clone();
-            blocking::run(move || (commit.build(&folder), folder))
+            blocking::run(move || {
+                let id = || commit.snapshot.entry(&folder.real).ok().flatten().and_then(|entry| entry.id);
+                (commit.build(&folder).map_err(|failure| (failure, id())), folder)
+            })
         });
         let mut drafts = Vec::new();
         for (result, folder) in together(CONCURRENT_BUILDS, builds).await {
@@ -145,7 +266,11 @@ impl<'a> Store<'a> {
                         self.scan.failures.push(failure);
                     }
                 }
-                Err(failure) => self.scan.failures.push(failure),
+                Err((failure, id)) => {
+                    self.scan.failures.push(failure);
+                    self.failed_ids.push(id);
+                    self.failed.push(folder);
+                }
             }
         }
         drafts
@@ -165,32 +290,24 @@ impl<'a> Store<'a> {
     }
 
     async fn write(&mut self, drafts: Vec<(Folder, Draft)>) {
-        let context = self.context;
-        let write = |(folder, Draft { built, attachments }): (Folder, Draft)| {
+        let (context, this) = (self.context, &*self);
+        let write = |(folder, Draft { mut built, attachments }): (Folder, Draft)| {
             let name = built.bundle.name_any();
+            let changed = this.changed(context.bundles.get(&Key::of(&built.bundle)).as_deref());
+            built.bundle.annotations_mut().insert(Changed::KEY.into(), changed);
             let written = context.writer.write(built.bundle, attachments?);
             Some(written.map(move |result| (folder, name, result)))
         };
-        for (folder, name, result) in together(CONCURRENT_WRITES, drafts.into_iter().filter_map(write)).await {
+        let results = together(CONCURRENT_WRITES, drafts.into_iter().filter_map(write)).await;
+        for (folder, name, result) in results {
             if !result.as_ref().is_err_and(Failure::is_retryable) {
                 self.scan.due.remove(&name);
             }
             match result {
-                Ok(bundle) => drop(self.scan.stored.insert(name, condition_of(context, &bundle))),
+                Ok(bundle) => drop(self.scan.stored.insert(name, input_hash(context, &bundle))),
                 Err(failure) => self.scan.failures.push(failure.in_file(folder.shown(), None).in_bundle(&name)),
             }
         }
-    }
-
-    /// Until a Bundle's deployments exist, no deployer can know that it wants an object.
-    async fn wait_for_fan_out(&self, is_awaited: impl Fn(&Bundle) -> bool) -> Result<()> {
-        let outstanding = || Failure::new(Reason::Conflict, "waiting for new Bundles to reach their clusters");
-        let is_in_the_way =
-            |failure: &Failure| failure.reason == Reason::ApiUnavailable || failure.reason == Reason::RateLimited;
-        if self.scan.failures.iter().any(|failure| failure.place.bundle.is_some() && is_in_the_way(failure)) {
-            return Err(outstanding());
-        }
-        tokio::time::timeout(FAN_OUT_PATIENCE, self.until_none(is_awaited)).await.map_err(|_| outstanding())
     }
 
     async fn until_none(&self, is_awaited: impl Fn(&Bundle) -> bool) {
@@ -211,10 +328,10 @@ impl<'a> Store<'a> {
             .into_iter()
             .partition(|bundle| bundle.label(label::COMMIT) == Some(&commit) && bundle.label(label::KEPT_AT).is_none());
         let context = self.context;
-        let conditions = |bundles: &[Arc<Bundle>]| -> BTreeMap<_, _> {
-            bundles.iter().map(|bundle| (bundle.name_any(), condition_of(context, bundle))).collect()
+        let hashes = |bundles: &[Arc<Bundle>]| -> BTreeMap<_, _> {
+            bundles.iter().map(|bundle| (bundle.name_any(), input_hash(context, bundle))).collect()
         };
-        self.scan.stored.extend(conditions(&current));
+        self.scan.stored.extend(hashes(&current));
         if behind.len() > CONCURRENT_WRITES {
             let is_on_its_way = |bundle: &Bundle| bundle.status.report.observed_generation != bundle.generation();
             let _ = tokio::time::timeout(HEAD_START, self.until_none(is_on_its_way)).await;
@@ -224,7 +341,7 @@ impl<'a> Store<'a> {
                 return false;
             }
             let relabelled = self.set_labels(batch, &labels).await;
-            self.scan.stored.extend(conditions(&relabelled));
+            self.scan.stored.extend(hashes(&relabelled));
         }
         true
     }
@@ -244,37 +361,16 @@ impl<'a> Store<'a> {
         }
         patched
     }
-
-    /// Deletes the Bundles that the commit no longer has, or else marks them as staying behind.
-    async fn prune(&mut self) -> Result<()> {
-        if !self.found_any && self.scan.failures.is_empty() {
-            self.scan.failures.push(nothing_found(&self.commit.accepted.spec.paths));
-        }
-        let mut others = self.stored();
-        let is_current = |name: &str| self.scan.stored.contains_key(name) || self.scan.due.contains(name);
-        others.retain(|bundle| !bundle.is_deleting() && !is_current(bundle.name_str()));
-        if others.is_empty() {
-            return Ok(());
-        }
-        let is_paused = self.commit.accepted.spec.paused;
-        if self.scan.failures.is_empty() && !is_paused {
-            self.wait_for_fan_out(|bundle| is_current(bundle.name_str()) && !has_fanned_out(bundle)).await?;
-            return source::delete_all(self.context, &others, self.commit.accepted.spec.keep_resources).await;
-        }
-        if self.scan.failures.iter().all(|failure| failure.tolerated) {
-            self.scan.holds_deletion = true;
-        }
-        let commit = self.commit.snapshot.commit.clone();
-        others.retain(|bundle| {
-            bundle.label(label::KEPT_AT) != Some(&commit) && bundle.label(label::COMMIT) != Some(&commit)
-        });
-        self.set_labels(&others, &json!({label::KEPT_AT: commit})).await;
-        Ok(())
-    }
 }
 
-fn has_fanned_out(bundle: &Bundle) -> bool {
-    let report = &bundle.status.report;
-    report.observed_generation == bundle.generation()
-        && report.condition(FANNED_OUT).is_some_and(|it| it.status != Truth::Unknown)
+/// The hold on a GitRepo's deletions while something in it fails like this.
+pub fn unbuilt(repo: &str, reason: Reason, class: Class, path: Option<&str>) -> Hold {
+    let what = format!("{} of GitRepo {repo}", path.unwrap_or("a folder"));
+    match (reason, class) {
+        (_, Class::Retryable) => Hold::Pending(format!("{what} has not been stored yet")),
+        (Reason::PathNotFound | Reason::EmptyRender, _) => {
+            Hold::Typo(format!("{what} has nothing to deploy ({reason})"))
+        }
+        (_, Class::Terminal) => Hold::Unknown(format!("{what} cannot be built ({reason})")),
+    }
 }

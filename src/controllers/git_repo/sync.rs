@@ -10,7 +10,7 @@ use crate::api::keys::finalizer;
 use crate::api::{ConditionType, GitRepo, Time};
 use crate::blocking;
 use crate::controllers::metrics::METRICS;
-use crate::controllers::source;
+use crate::controllers::{driver, source};
 use crate::error_handling::{Outcome, Recovery, Result, describe};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta};
@@ -25,6 +25,7 @@ impl Controller {
         let context = &*self.context;
         let Some(repo) = context.ours(&context.git_repos, &key) else {
             self.states.lock().remove(&key);
+            self.board.post(&key, None);
             context.reporter.forget::<GitRepo>(&key);
             METRICS.forget_git_repo(&key);
             return None;
@@ -49,11 +50,11 @@ impl Controller {
         None
     }
 
-    async fn converge(&self, repo: Arc<GitRepo>) -> Option<Duration> {
+    async fn converge(&self, mut repo: Arc<GitRepo>) -> Option<Duration> {
         let mut outcome = Outcome::default();
         outcome.poll_every = polling_interval(&repo.spec);
         let accepted = async {
-            self.context.git_repos.add_finalizer(repo.clone(), finalizer::GIT_REPO).await?;
+            driver::admit(&self.context.git_repos, &mut repo, Some(finalizer::GIT_REPO)).await?;
             accept(&self.context, &repo).await
         };
         let Some(accepted) = outcome.check(ConditionType::Accepted, accepted.await) else {
@@ -97,7 +98,7 @@ impl Controller {
             let pinned = Wanted { branch: None, revision: Some(commit) };
             let snapshot = if is_reachable { snapshot } else { self.fetch(&accepted, pinned).await.ok() };
             if let Some(snapshot) = snapshot {
-                Store::new(self, key, accepted, snapshot).run().await;
+                Store::new(self, &repo, accepted, snapshot).run().await;
             }
         }
         awaits_hook.then_some(HOOK_RETRY)
@@ -111,7 +112,10 @@ impl Controller {
     fn needs_scan(&self, key: &Key, state: &State) -> bool {
         state.scan.as_ref().is_none_or(|scan| {
             let may_have_healed = scan.failures.iter().any(|it| describe(it.reason).recovery != Recovery::OnChange);
-            !scan.is_finished || may_have_healed || !self.damaged(key, scan).is_empty()
+            !scan.is_finished
+                || may_have_healed
+                || !self.damaged(key, scan).is_empty()
+                || self.has_let_go_of_emptied(key, scan)
         })
     }
 

@@ -130,7 +130,7 @@ fn crd_objects(chart: &Chart, output: &[u8]) -> Result<Vec<Object>> {
         let source = chart.source(name);
         let documents =
             yaml::documents(text.as_bytes()).map_err(|error| error.in_file(Reason::ManifestInvalid, &source))?;
-        crds.extend(objects::from_manifest(documents, &source, &mut Vec::new())?);
+        crds.extend(objects::from_manifest(documents, &source, &mut Rendered::default())?);
     }
     Ok(crds)
 }

@@ -38,6 +38,15 @@ impl Address {
         })
     }
 
+    /// The same for every way of reaching one repository.
+    pub(crate) fn repository(&self) -> String {
+        let (host, path) = match self {
+            Self::Http { url, .. } => (url.host_str().unwrap_or_default(), url.path()),
+            Self::Ssh { server, path, .. } | Self::Daemon { server, path } => (server.host.as_str(), path.as_str()),
+        };
+        format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git"))
+    }
+
     fn from_url(text: &str) -> Option<Self> {
         let mut url = Url::parse(text).ok()?;
         let path = percent_decode_str(url.path()).decode_utf8().ok()?.into_owned();

@@ -1,0 +1,151 @@
+//! What has to happen for the stored Bundles of a source to equal its files. No I/O.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::api::deletion::{Annotation, Changed, Fetch};
+use crate::api::keys::annotation;
+use crate::api::{Bundle, ConditionType, Reason};
+use crate::error_handling::Failure;
+use crate::k8s::Meta;
+use crate::source::path::below;
+
+/// What a search of the files came to.
+pub struct Findings<'a> {
+    /// The names of the Bundles that were built, and of those that need not be.
+    pub built: BTreeSet<&'a str>,
+    pub unchanged: BTreeSet<&'a str>,
+    /// The folders that gave no Bundle because they failed.
+    pub failed: Vec<&'a str>,
+    /// The folders that could not be searched, with all that is below them.
+    pub unsearched: Vec<&'a str>,
+    /// The paths and globs under which there is nothing to deploy.
+    pub unmatched: &'a [String],
+    /// Whether a folder is among the files at all.
+    pub exists: &'a (dyn Fn(&str) -> bool + Sync),
+}
+
+/// Each list holds Bundles' names. They are carried out in this order.
+#[derive(Debug, Default, PartialEq)]
+pub struct SyncPlan {
+    pub create: Vec<String>,
+    pub update: Vec<String>,
+    /// No longer wanted. Each goes once its deployments have passed the gate, which a suspected slip keeps shut.
+    pub delete: Vec<(String, Option<String>)>,
+    /// They stay as they are, because it is not known what has become of their folders.
+    pub hold: Vec<String>,
+    /// They only get the new commit's label.
+    pub relabel: Vec<String>,
+}
+
+pub fn plan(stored: &[Arc<Bundle>], findings: &Findings) -> SyncPlan {
+    let names: BTreeSet<&str> = stored.iter().map(|bundle| bundle.name_str()).collect();
+    let (update, create) =
+        findings.built.iter().map(|name| (*name).to_owned()).partition(|name| names.contains(&**name));
+    let relabel = findings.unchanged.iter().map(|name| (*name).to_owned()).collect();
+    let mut plan = SyncPlan { create, update, relabel, ..SyncPlan::default() };
+    let is_found =
+        |bundle: &Bundle| findings.built.contains(bundle.name_str()) || findings.unchanged.contains(bundle.name_str());
+    for bundle in stored.iter().filter(|bundle| !bundle.is_deleting() && !is_found(bundle)) {
+        let (name, path) = (bundle.name_str().to_owned(), bundle.annotation(annotation::PATH));
+        let is_unknown = |path: &str| {
+            findings.failed.contains(&path)
+                || findings.unsearched.iter().any(|above| *above == "." || below(above, path).is_some())
+        };
+        // Fleet notes no folder, so any failure may be this Bundle's.
+        if path.map_or(!findings.failed.is_empty() || !findings.unsearched.is_empty(), is_unknown) {
+            plan.hold.push(name);
+            continue;
+        }
+        // Removing a folder is meant. A path that no longer finds one that is still there may not be.
+        let slip = findings.unmatched.first().filter(|_| path.is_none_or(findings.exists));
+        plan.delete.push((name, slip.map(|pattern| format!("the path {pattern:?} matches nothing to deploy"))));
+    }
+    plan
+}
+
+/// The paths below which a search has not looked. One that is simply not there hides nothing.
+pub fn unsearched(failures: &[Failure], submodules: &[Failure]) -> Vec<String> {
+    let hides_something = |failure: &&Failure| failure.reason != Reason::PathNotFound;
+    let globs = failures.iter().filter(hides_something).map(|_| ".".to_owned());
+    submodules.iter().map(|failure| failure.place.path.clone().unwrap_or_else(|| ".".into())).chain(globs).collect()
+}
+
+/// Whether its source no longer has it, and then the suspected slip or an empty text.
+pub fn removal(bundle: &Bundle) -> Option<&str> {
+    bundle.annotation(annotation::REMOVED)
+}
+
+/// The note for a Bundle that is changed `at` one fetch, which followed the fetch `after`. While the stored one may
+/// still have something to delete, the pushes before this one count too.
+pub fn changed(stored: Option<&Bundle>, after: &Fetch, at: &Fetch) -> Changed {
+    let is_at_rest = |bundle: &&Bundle| {
+        let report = &bundle.status.report;
+        report.observed_generation == bundle.generation()
+            && report.is_ready()
+            && !report.is(ConditionType::Degraded)
+            && removal(bundle).is_none()
+    };
+    let earlier = stored.filter(|bundle| !is_at_rest(bundle)).and_then(Changed::on);
+    Changed { after: earlier.map_or_else(|| after.clone(), |earlier| earlier.after), at: at.clone() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn stored(name: &str, path: Option<&str>) -> Arc<Bundle> {
+        let annotations = path.map(|path| json!({annotation::PATH: path}));
+        Arc::new(serde_json::from_value(json!({"metadata": {"name": name, "annotations": annotations}})).unwrap())
+    }
+
+    fn findings<'a>() -> Findings<'a> {
+        let (built, unchanged, failed, unsearched) = Default::default();
+        Findings { built, unchanged, failed, unsearched, unmatched: &[], exists: &|path| path == "apps/web" }
+    }
+
+    #[test]
+    fn each_bundle_is_created_updated_relabelled_or_deleted() {
+        let stored = ["changed", "same", "gone"].map(|name| stored(name, Some(name)));
+        let found = Findings { built: ["new", "changed"].into(), unchanged: ["same"].into(), ..findings() };
+        let expected = SyncPlan {
+            create: vec!["new".into()],
+            update: vec!["changed".into()],
+            relabel: vec!["same".into()],
+            delete: vec![("gone".into(), None)],
+            hold: Vec::new(),
+        };
+        assert_eq!(plan(&stored, &found), expected);
+    }
+
+    #[rstest::rstest]
+    #[case::its_folder_failed(Some("apps/web"), &["apps/web"], &[], &[], "hold")]
+    #[case::another_folder_failed(Some("apps/db"), &["apps/web"], &[], &[], "delete")]
+    #[case::below_a_submodule(Some("apps/db"), &[], &["apps"], &[], "hold")]
+    #[case::beside_a_submodule(Some("apps/db"), &[], &["vendor"], &[], "delete")]
+    #[case::nothing_was_searched(Some("apps/db"), &[], &["."], &[], "hold")]
+    #[case::made_by_fleet(None, &["apps/web"], &[], &[], "hold")]
+    #[case::a_glob_lost_it(Some("apps/web"), &[], &[], &["apsp*"], "slip")]
+    #[case::the_last_folder_of_a_glob(Some("apps/db"), &[], &[], &["apps/d*"], "delete")]
+    #[case::its_path_was_taken_out(Some("apps/web"), &[], &[], &[], "delete")]
+    fn a_bundle_that_was_not_found_again(
+        #[case] path: Option<&str>,
+        #[case] failed: &[&str],
+        #[case] unsearched: &[&str],
+        #[case] unmatched: &[&str],
+        #[case] expected: &str,
+    ) {
+        let unmatched: Vec<String> = unmatched.iter().map(ToString::to_string).collect();
+        let found =
+            Findings { failed: failed.into(), unsearched: unsearched.into(), unmatched: &unmatched, ..findings() };
+        let planned = plan(&[stored("it", path)], &found);
+        let verdict = match planned.delete.first() {
+            Some((_, None)) => "delete",
+            Some((_, Some(_))) => "slip",
+            None => "hold",
+        };
+        assert_eq!((verdict, planned.hold.len() + planned.delete.len()), (expected, 1));
+    }
+}

@@ -1,0 +1,172 @@
+//! Reads from the caches all that a source's clearances are made from.
+
+use std::sync::Arc;
+
+use super::board::{Board, SyncState};
+use super::plan::{Neighbour, Source, incomplete};
+use crate::api::deletion::{Annotation, Changed, Fetch, Hold, SourceKind, SourceRef, approval_of};
+use crate::api::keys::{annotation, label};
+use crate::api::{Bundle, ConditionType, GitRepo, Time};
+use crate::bundle::sync::removal;
+use crate::controllers::context::{Context, git_repo_of, helm_op_of};
+use crate::controllers::git_repo::unbuilt;
+use crate::fingerprint::stable_hash;
+use crate::k8s::{Key, Meta};
+use crate::source::git::Address;
+
+/// The same for every GitRepo of a branch that asks, and another once any of them has moved. So two that ask do not
+/// prompt each other for ever.
+pub fn prompt_for(context: &Context, repo: &GitRepo) -> String {
+    let all = context.git_repos.in_namespace(repo.namespace_str());
+    let hashes =
+        all.iter().filter(|it| follow_the_same(repo, it, |_| true)).map(|it| stable_hash(&[&it.status.commit]));
+    format!("{:x}", hashes.fold(0, u64::wrapping_add))
+}
+
+pub struct Observed {
+    pub source: Source,
+    /// The GitRepos that are to fetch, since a neighbour is at another commit.
+    pub to_prompt: Vec<Arc<GitRepo>>,
+}
+
+pub fn source(context: &Context, board: &Board, of: SourceRef) -> Observed {
+    let (key, mut to_prompt) = (Key::new(of.namespace, of.name), Vec::new());
+    let one_bundle =
+        |is_its: &dyn Fn(&Bundle) -> bool| Vec::from_iter(context.bundles.get(&key).filter(|it| is_its(it)));
+    let mut source = match (of.kind, context.git_repos.get(&key), context.helm_ops.get(&key)) {
+        (SourceKind::GitRepo, Some(repo), _) => of_git_repo(context, board, &repo, &mut to_prompt),
+        (SourceKind::GitRepo, None, _) => of_bundles(context.bundles_of_git_repo.get(&key)),
+        (SourceKind::HelmOp, _, Some(op)) => {
+            let version = approval_of(&op.status.version, &*op);
+            Source {
+                is_deleting: op.is_deleting(),
+                is_paused: op.spec.bundle.paused,
+                keep_resources: op.spec.bundle.options.keep_resources,
+                confirm: op.spec.confirm_deletion.clone(),
+                hold: context.helm_ops.check_decoded(&key).err().map(|failure| Hold::Unknown(failure.to_string())),
+                bundles: one_bundle(&|bundle| helm_op_of(bundle).as_ref() == Some(&key)),
+                approval: op.annotation(annotation::APPROVAL).map(Into::into),
+                version,
+                ..Source::default()
+            }
+        }
+        (SourceKind::HelmOp | SourceKind::Bundle, ..) => {
+            of_bundles(one_bundle(&|bundle| git_repo_of(bundle).is_none()))
+        }
+    };
+    let unreadable = source.bundles.iter().find_map(|bundle| context.bundles.check_decoded(&Key::of(&**bundle)).err());
+    source.hold = source.hold.take().max(unreadable.map(|failure| Hold::Unknown(failure.to_string())));
+    let is_approved = |bundle: &&Arc<Bundle>| {
+        let commit = bundle.label(label::COMMIT).unwrap_or_default();
+        bundle.annotation(annotation::APPROVAL).is_some_and(|given| given == approval_of(commit, &***bundle))
+    };
+    source.approved_bundles = source.bundles.iter().filter(is_approved).map(|it| it.name_str().to_owned()).collect();
+    to_prompt.sort_by(|one, other| one.name_str().cmp(other.name_str()));
+    to_prompt.dedup_by(|one, other| one.name_str() == other.name_str());
+    Observed { source, to_prompt }
+}
+
+fn of_bundles(bundles: Vec<Arc<Bundle>>) -> Source {
+    let hash = |bundle: &Arc<Bundle>| stable_hash(&[bundle.name_str(), &bundle.generation().to_string()]);
+    let version = bundles.iter().filter(|bundle| removal(bundle).is_none()).map(hash).fold(0, u64::wrapping_add);
+    Source {
+        version: format!("{version:x}"),
+        is_absent: true,
+        hold: incomplete(&bundles),
+        bundles,
+        ..Source::default()
+    }
+}
+
+fn of_git_repo(context: &Context, board: &Board, repo: &Arc<GitRepo>, to_prompt: &mut Vec<Arc<GitRepo>>) -> Source {
+    let Synced { commit, bundles, hold, unbuilt } = synced(context, board, repo);
+    let changes: Vec<Changed> = bundles.iter().filter_map(|bundle| Changed::on(&**bundle)).collect();
+    let mut same_branch = Vec::new();
+    for other in context.git_repos.in_namespace(repo.namespace_str()) {
+        // An unset branch is whichever the server calls its default, so only a commit in common tells.
+        let has_met = |theirs: &str| theirs == commit || changes.iter().any(|it| it.after.commit == theirs);
+        if other.name_str() == repo.name_str() || other.is_deleting() || !follow_the_same(repo, &other, has_met) {
+            continue;
+        }
+        let theirs = synced(context, board, &other);
+        let behind = (theirs.commit != commit).then(|| {
+            // Either may be the one that is behind.
+            to_prompt.extend([other.clone(), repo.clone()]);
+            not_read(&other)
+        });
+        let (name, hold) = (other.name_str().to_owned(), behind.max(theirs.hold));
+        same_branch.push(Neighbour { name, hold, unbuilt: theirs.unbuilt, bundles: theirs.bundles });
+    }
+    let version = approval_of(&commit, &**repo);
+    Source {
+        is_deleting: repo.is_deleting(),
+        is_paused: repo.spec.paused,
+        keep_resources: repo.spec.keep_resources,
+        confirm: repo.spec.confirm_deletion.clone(),
+        hold: hold.max(unbuilt.map(|(hold, _)| hold)),
+        approval: repo.annotation(annotation::APPROVAL).map(Into::into),
+        version,
+        bundles,
+        same_branch,
+        ..Source::default()
+    }
+}
+
+fn follow_the_same(one: &GitRepo, other: &GitRepo, has_met: impl Fn(&str) -> bool) -> bool {
+    let (ours, theirs) = (&one.spec, &other.spec);
+    let is_same_ref = match (ours.revision.is_empty(), ours.branch.is_empty() || theirs.branch.is_empty()) {
+        _ if ours.revision != theirs.revision => false,
+        (false, _) => true,
+        (true, is_default) => ours.branch == theirs.branch || (is_default && has_met(&other.status.commit)),
+    };
+    let place = |url: &str| Address::parse(url).ok().map(|address| address.repository());
+    is_same_ref && (ours.repo == theirs.repo || place(&ours.repo).is_some_and(|ours| Some(ours) == place(&theirs.repo)))
+}
+
+struct Synced {
+    commit: String,
+    bundles: Vec<Arc<Bundle>>,
+    /// Why the Bundles may not be those of `commit`.
+    hold: Option<Hold>,
+    unbuilt: Option<(Hold, Fetch)>,
+}
+
+fn synced(context: &Context, board: &Board, repo: &GitRepo) -> Synced {
+    let key = Key::of(repo);
+    // A sync may begin or end while its Bundles are being listed.
+    let (before, bundles) = (board.sync_state(&key), context.bundles_of_git_repo.get(&key));
+    let state = board.sync_state(&key);
+    let is_steady = before == state;
+    match state.filter(|state| state.uid == repo.metadata.uid) {
+        Some(SyncState { generation, commit, is_writing, unbuilt, .. }) => {
+            let hold = (is_writing || !is_steady || generation != repo.generation()).then(|| not_read(repo));
+            Synced { commit, bundles, hold, unbuilt: unbuilt.map(|it| (it.hold, it.at)) }
+        }
+        None => from_status(repo, bundles, is_steady),
+    }
+}
+
+/// For another shard's GitRepo, and for ours until its first sync.
+fn from_status(repo: &GitRepo, bundles: Vec<Arc<Bundle>>, is_steady: bool) -> Synced {
+    let (commit, report) = (repo.status.commit.clone(), &repo.status.source.report);
+    let failure = report.failures.iter().find(|failure| failure.condition == Some(ConditionType::Ready));
+    let is_at_commit = |bundle: &Arc<Bundle>| {
+        removal(bundle).is_some() || bundle.label(label::KEPT_AT).or(bundle.label(label::COMMIT)) == Some(&commit)
+    };
+    let is_stored = is_steady
+        && report.observed_generation == repo.generation()
+        && (failure.is_some() || (repo.status.git_job_status == "Current" && bundles.iter().all(is_at_commit)));
+    let at = Fetch { commit: commit.clone(), time: Time::now() };
+    let unbuilt = failure.map(|it| (unbuilt(repo.name_str(), it.reason, it.class, it.place.path.as_deref()), at));
+    Synced { hold: (!is_stored).then(|| not_read(repo)), commit, bundles, unbuilt }
+}
+
+fn not_read(repo: &GitRepo) -> Hold {
+    let (name, report) = (repo.name_str(), &repo.status.source.report);
+    let stages = [Some(ConditionType::Accepted), Some(ConditionType::GitPolling)];
+    let mut failures = report.failures.iter().filter(|_| report.observed_generation == repo.generation());
+    match failures.find(|failure| !failure.tolerated && stages.contains(&failure.condition)) {
+        Some(failure) => Hold::Unknown(format!("GitRepo {name} cannot be read ({})", failure.reason)),
+        None => Hold::Pending(format!("GitRepo {name} is still reading the commit")),
+    }
+}

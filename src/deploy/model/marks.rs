@@ -1,0 +1,134 @@
+//! The marks that say whose an object is. They are Fleet's and Helm's, so either can take a release back.
+
+use serde_json::Value;
+
+use super::object::{Fields, put, take};
+use crate::k8s::Key;
+use crate::names;
+
+pub const SET_HASH_LABEL: &str = "objectset.rio.cattle.io/hash";
+const SET_ID: &str = "objectset.rio.cattle.io/id";
+const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+/// The label by which Fleet knows the copies of `downstreamResources`.
+pub const COPY_LABEL: &str = "fleet.cattle.io/bundledeployment";
+/// Fleet's way to exempt a live object.
+const PRUNE_LABEL: &str = "objectset.rio.cattle.io/prune";
+/// Keeps a Job that expires until its result is stored.
+pub const RESULT_FINALIZER: &str = "plimsoll.dev/job-result";
+/// Which run of a Job or hook an object is.
+pub const RUN_ANNOTATION: &str = "plimsoll.dev/run";
+/// On a hook: the digest of its manifest.
+pub const DIGEST_ANNOTATION: &str = "plimsoll.dev/manifest";
+
+pub fn has_keep_policy(object: &Value) -> bool {
+    object.annotation("helm.sh/resource-policy").is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+}
+
+/// Whether a live object asks to be left alone.
+pub fn is_kept(live: &Value) -> bool {
+    has_keep_policy(live) || live.label(PRUNE_LABEL) == Some("false")
+}
+
+/// The marks on a live object.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub set_id: Option<String>,
+    pub release: Option<Key>,
+}
+
+impl Marks {
+    pub fn of(object: &Value) -> Self {
+        let release = object.annotation(RELEASE_NAMESPACE).zip(object.annotation(RELEASE_NAME));
+        Self {
+            set_id: object.annotation(SET_ID).map(str::to_owned),
+            release: release.map(|(namespace, name)| Key::new(namespace, name)),
+        }
+    }
+
+    /// The set of the bundle that deployed it, if a bundle did.
+    pub fn bundle_set(&self) -> Option<&str> {
+        self.set_id.as_deref().filter(|set_id| set_id.starts_with("default-"))
+    }
+}
+
+/// The other names under which a release's objects were deployed.
+#[derive(Clone, Debug, Default)]
+pub struct Lineage {
+    /// The sets of the bundles that had the release before.
+    pub sets: Vec<String>,
+    pub releases: Vec<Key>,
+}
+
+/// A deployment, as the owner of objects.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// The BundleDeployment's name.
+    pub bundle: String,
+    pub set_id: String,
+    pub release: Key,
+}
+
+impl Owner {
+    pub fn new(bundle: &str, release: Key) -> Self {
+        Self { bundle: bundle.to_owned(), set_id: names::set_id(bundle), release }
+    }
+
+    /// Helm alone marks an object with no set.
+    pub fn owns(&self, marks: &Marks, lineage: &Lineage) -> bool {
+        let in_release =
+            marks.release.as_ref().is_some_and(|key| *key == self.release || lineage.releases.contains(key));
+        match &marks.set_id {
+            Some(set_id) => *set_id == self.set_id || (in_release && lineage.sets.contains(set_id)),
+            None => in_release,
+        }
+    }
+
+    /// The marks that the release record holds, and the only ones that a hook gets.
+    pub fn mark_set(&self, object: &mut Value) {
+        put(object, &["metadata", "annotations", SET_ID], self.set_id.as_str());
+        put(object, &["metadata", "labels", SET_HASH_LABEL], names::set_hash(&self.set_id));
+    }
+
+    /// Whether it has this owner's set, but has not been applied as part of its release. Version 1 handed over so.
+    pub fn has_not_applied(&self, marks: &Marks) -> bool {
+        marks.set_id.as_ref() == Some(&self.set_id) && marks.release.is_none()
+    }
+
+    /// The marks that Helm adds as it applies.
+    pub fn mark_release(&self, object: &mut Value) {
+        put(object, &["metadata", "labels", MANAGED_BY_LABEL], "Helm");
+        put(object, &["metadata", "annotations", RELEASE_NAME], &*self.release.name);
+        put(object, &["metadata", "annotations", RELEASE_NAMESPACE], &*self.release.namespace);
+    }
+}
+
+/// For an object that another bundle owns and shares with us.
+pub fn unmark(object: &mut Value) {
+    let annotations = [SET_ID, RELEASE_NAME, RELEASE_NAMESPACE].map(|key| ("annotations", key));
+    for (section, key) in annotations.into_iter().chain([("labels", SET_HASH_LABEL), ("labels", MANAGED_BY_LABEL)]) {
+        take(object, &["metadata", section, key]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[rstest::rstest]
+    #[case::ours(Some("default-web"), Some("web"), true)]
+    #[case::ours_under_an_earlier_release_name(Some("default-web"), Some("old"), true)]
+    #[case::installed_by_helm(None, Some("web"), true)]
+    #[case::from_the_bundle_that_had_this_release(Some("default-before"), Some("web"), true)]
+    #[case::installed_by_helm_under_a_former_name(None, Some("former"), true)]
+    #[case::taken_by_another_bundle(Some("default-db"), Some("web"), false)]
+    #[case::another_release(None, Some("db"), false)]
+    #[case::nobodys(None, None, false)]
+    fn marks_decide_ownership(#[case] set_id: Option<&str>, #[case] release: Option<&str>, #[case] owned: bool) {
+        let owner = Owner::new("web", Key::new("shop", "web"));
+        let marks = Marks { set_id: set_id.map(str::to_owned), release: release.map(|name| Key::new("shop", name)) };
+        let lineage = Lineage { sets: vec!["default-before".into()], releases: vec![Key::new("shop", "former")] };
+        assert_eq!(owner.owns(&marks, &lineage), owned);
+    }
+}

@@ -1,0 +1,97 @@
+//! The BundleDeployments of one cluster.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::signals::{Interests, Signals};
+use crate::api::BundleDeployment;
+use crate::api::deletion::Leaving;
+use crate::api::keys::label;
+use crate::deploy::model::peers::Peers;
+use crate::k8s::{Cache, Key, Meta, Shard};
+use crate::source::chart::Charts;
+
+/// A deployment that is still at another commit this long after the last of its repository moved is left behind,
+/// as when its Bundle cannot be targeted. No deletion rests on this.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The management cluster's side.
+#[derive(Clone)]
+pub struct Upstream {
+    pub deployments: Cache<BundleDeployment>,
+    /// Where this cluster's BundleDeployments are.
+    pub namespace: String,
+    /// `None` for an agent, which serves every shard.
+    pub shard: Option<Shard>,
+    pub charts: Charts,
+}
+
+impl Upstream {
+    pub fn serves(&self, deployment: &BundleDeployment) -> bool {
+        self.shard.as_ref().is_none_or(|shard| shard.owns(deployment))
+    }
+
+    pub(crate) fn key(&self, name: &str) -> Key {
+        Key::new(&self.namespace, name)
+    }
+}
+
+/// One deployment, or with `None` any.
+#[derive(Hash)]
+struct Topic<'a>(Option<&'a str>);
+
+pub fn follow(interests: &Interests, other: Option<&str>) {
+    interests.listen(Topic(other));
+}
+
+fn repository_of(deployment: &BundleDeployment) -> Option<Key> {
+    Some(Key::new(deployment.label(label::BUNDLE_NAMESPACE)?, deployment.label(label::REPO_NAME)?))
+}
+
+fn commit_of(deployment: &BundleDeployment) -> Option<&str> {
+    deployment.label(label::KEPT_AT).or_else(|| deployment.label(label::COMMIT))
+}
+
+/// Tells the deployments of a cluster of each other's changes.
+#[derive(Clone)]
+pub struct Siblings {
+    signals: Arc<Signals>,
+    /// When a deployment of each repository last got another commit.
+    moved: Arc<Mutex<HashMap<Key, Instant>>>,
+}
+
+impl Siblings {
+    pub(crate) fn new(signals: Arc<Signals>) -> Self {
+        Self { signals, moved: Arc::default() }
+    }
+
+    /// For every change to a deployment of this cluster.
+    pub fn observe(&self, old: Option<&BundleDeployment>, new: Option<&BundleDeployment>) {
+        let Some(deployment) = new.or(old) else { return };
+        if let Some(repository) = new.filter(|new| old.map(commit_of) != Some(commit_of(new))).and_then(repository_of) {
+            self.moved.lock().insert(repository, Instant::now());
+        }
+        self.signals.raise(Topic(Some(deployment.name_str())));
+        self.signals.raise(Topic(None));
+    }
+
+    /// If `other` is from the same repository and has yet to get the same commit: how long it is waited for.
+    pub fn lag(&self, own: &BundleDeployment, other: &BundleDeployment) -> Option<Duration> {
+        if commit_of(own) == commit_of(other) || Leaving::of(own).is_some() {
+            return None;
+        }
+        let repository = repository_of(own).filter(|own| Some(own) == repository_of(other).as_ref())?;
+        COMMIT_PATIENCE.checked_sub(self.moved.lock().get(&repository)?.elapsed())
+    }
+
+    pub(crate) fn peers_of(&self, own: &BundleDeployment, upstream: &Upstream) -> Peers {
+        let mut all = upstream.deployments.in_namespace(&upstream.namespace);
+        all.retain(|other| other.name_str() != own.name_str());
+        let lagging = all.iter().filter_map(|other| Some((self.lag(own, other)?, other.name_str().to_owned())));
+        let lagging = lagging.map(|(left, name)| (name, left)).collect();
+        Peers::new(all, lagging)
+    }
+}

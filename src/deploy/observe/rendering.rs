@@ -1,0 +1,128 @@
+//! Renders a deployment for its cluster, once for each set of inputs.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::discovery::Discovery;
+use super::inputs::{self, content_id, options_with_values, values_from};
+use super::observer::{KeptRendering, Observer, ValuesFrom};
+use crate::api::DeploymentOptions;
+use crate::api::keys::{annotation, label};
+use crate::bundle::Files;
+use crate::deploy::client::identities::Identities;
+use crate::deploy::model::item::Item;
+use crate::deploy::model::manifest;
+use crate::deploy::model::marks::Owner;
+use crate::deploy::model::rendering::Rendering;
+use crate::deploy::plan::facts::Rendered;
+use crate::deploy::plan::step::Crds;
+use crate::error_handling::{Failure, Result, mask};
+use crate::k8s::Meta;
+use crate::render::{self, Request};
+
+/// Just under the time after which a terminal failure is checked again.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(55);
+/// Shorter values are too common to be secrets, and masking them would garble a message.
+const SHORTEST_MASKED_VALUE: usize = 6;
+
+/// What to render, and for whom.
+pub struct Order<'a> {
+    pub owner: &'a Owner,
+    pub path: &'a str,
+    pub files: &'a Files,
+    /// With all values merged in.
+    pub options: &'a DeploymentOptions,
+    pub chart_version: &'a str,
+    pub revision: u32,
+    pub is_upgrade: bool,
+    /// Whom `lookup` impersonates.
+    pub user: Option<&'a str>,
+    pub crds: Crds,
+}
+
+/// The one place between fetched files and objects, for a deployment and for `plimsoll diff`. Whatever has to be done
+/// to the files first belongs here.
+pub async fn render(identities: &Identities, discovery: &Discovery, order: Order<'_>) -> Result<Rendered> {
+    let Order { owner, path, files, options, chart_version, revision, is_upgrade, user, crds } = order;
+    let needs = render::inspect(files, options)?;
+    let kube_version = if needs.kube_version { discovery.kube_version().await? } else { String::new() };
+    let kubeconfig = needs.live.then(|| identities.kubeconfig(user));
+    let request = Request {
+        name: &owner.bundle,
+        path,
+        files,
+        options,
+        chart_version,
+        revision,
+        is_upgrade,
+        kube_version: &kube_version,
+        kubeconfig: kubeconfig.as_deref(),
+    };
+    let first = if needs.live { render::crds(&request).await? } else { Vec::new() };
+    if crds == Crds::Unchecked && !first.is_empty() {
+        let mut first: Vec<_> = first.into_iter().map(|it| (Item::of(&it, &owner.release.namespace), it)).collect();
+        discovery.place(first.iter_mut().map(|(item, _)| item).collect()).await?;
+        return Ok(Rendered::AfterCrds(first));
+    }
+    let mut rendered = render::render(&request).await?;
+    rendered.crds.extend(first);
+    let mut rendering = Rendering::of(rendered, options, owner, fastrand::u64(..))?;
+    discovery.place(rendering.all_items_mut().collect()).await?;
+    rendering.finish(options)?;
+    Ok(Rendered::Done(Arc::new(rendering)))
+}
+
+pub async fn rendering(
+    observer: &Observer<'_>,
+    inputs: &str,
+    revision: u32,
+    is_upgrade: bool,
+    crds: Crds,
+) -> Result<Rendered> {
+    let is_usable =
+        |kept: &&KeptRendering| kept.inputs == inputs && (kept.result.is_ok() || kept.at.elapsed() < FAILURE_LIFETIME);
+    if let Some(kept) = observer.kept().rendering.as_ref().filter(is_usable) {
+        return kept.result.clone().map(Rendered::Done);
+    }
+    let (from, deployment, destination) =
+        (values_from(observer).await?, &observer.deployment, &observer.sources.destination);
+    let files = observer.files.get_or_try_init(|| inputs::files(observer));
+    let (options, files) = tokio::try_join!(options_with_values(observer, &from), files)?;
+    let user = destination.user(observer.service_account.as_deref());
+    let order = Order {
+        owner: &observer.owner,
+        path: deployment.annotation(annotation::PATH).filter(|path| *path != ".").unwrap_or_default(),
+        files,
+        options: &options,
+        chart_version: &render::chart_version(deployment.label(label::COMMIT), content_id(observer)),
+        revision,
+        is_upgrade,
+        user: user.as_deref(),
+        crds,
+    };
+    let is_live = render::inspect(files, &options)?.live;
+    let result = match render(&destination.identities, &observer.sources.discovery, order).await {
+        Ok(Rendered::Done(rendering)) => Ok(rendering),
+        Ok(after_crds) => return Ok(after_crds),
+        Err(failure) => Err(without_values(failure, &from)),
+    };
+    // What a chart found on the cluster may be different at the next try.
+    let is_repeatable = match &result {
+        Ok(_) => crds != Crds::Ignored || !is_live,
+        Err(failure) => !failure.is_retryable() && !is_live,
+    };
+    if is_repeatable {
+        let kept = KeptRendering { inputs: inputs.to_owned(), result: result.clone(), at: Instant::now() };
+        observer.kept().rendering = Some(kept);
+    }
+    result.map(Rendered::Done)
+}
+
+/// A template's or a schema's complaint may quote a value that came from a Secret.
+fn without_values(failure: Failure, from: &ValuesFrom) -> Failure {
+    let mut texts = Vec::new();
+    from.values.values().for_each(|value| manifest::leaves(value, &mut texts));
+    let masked =
+        mask(failure.message(), texts.iter().map(String::as_str).filter(|text| text.len() >= SHORTEST_MASKED_VALUE));
+    failure.reworded(masked)
+}

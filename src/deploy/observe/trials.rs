@@ -1,0 +1,90 @@
+//! Asks the server what a write would do.
+
+use serde_json::Value;
+
+use super::autoscalers::leave_replicas_to_autoscaler;
+use super::observer::Observer;
+use super::records;
+use crate::api::Reason;
+use crate::deploy::client::api::Mode;
+use crate::deploy::client::refusal::explain;
+use crate::deploy::model::comparison::{Allowance, Comparison};
+use crate::deploy::model::live::LiveObject;
+use crate::deploy::model::manifest::undoing;
+use crate::deploy::model::object::Fields;
+use crate::deploy::model::placement::Placement;
+use crate::deploy::model::release::Release;
+use crate::deploy::plan::facts::Compared;
+use crate::deploy::plan::step::Trial;
+use crate::error_handling::{Failure, Result};
+use crate::fingerprint::fingerprint;
+use crate::k8s::FIELD_MANAGER;
+
+/// The server is asked only if the manifest is not found in the object letter for letter.
+pub async fn compare(
+    observer: &Observer<'_>,
+    release: Option<&Release>,
+    placement: &Placement,
+) -> Result<Option<Compared>> {
+    let (item, id) = (&placement.item, &placement.item.id);
+    let kind = observer.kind_of(item).await?;
+    let Some(found) = observer.api.get(kind, id).await? else { return Ok(None) };
+    let (live, mut manifest) = (LiveObject::of(&found), records::manifest(observer, release, placement).await?);
+    leave_replicas_to_autoscaler(observer.own_api(), id, &mut manifest, live.replicas).await?;
+    let allowance = Allowance::under(&observer.deployment.spec.options, id);
+    let ignored: Vec<&str> = allowance.pointers.iter().copied().collect();
+    let mut comparison = Comparison::new(id, &manifest, found.clone(), manifest.clone(), &ignored);
+    if !comparison.is_equal() {
+        let expected = match observer.api.dry_run(kind, id, &manifest, FIELD_MANAGER).await {
+            Ok(expected) => expected,
+            // If the server will not say, the manifest must do.
+            Err(refusal) if matches!(refusal.reason(), Reason::ApplyRejected | Reason::ImmutableField) => {
+                manifest.clone()
+            }
+            Err(refusal) => return Err(explain(refusal, id, &manifest)),
+        };
+        check_is_same_version(placement, &found, &expected)?;
+        comparison = Comparison::new(id, &manifest, found, expected, &ignored);
+    }
+    let drift = comparison.drift(item).map(|drift| (drift, comparison.correction()));
+    Ok(Some(Compared { live, drift, rules: fingerprint(&allowance) }))
+}
+
+fn check_is_same_version(placement: &Placement, live: &Value, expected: &Value) -> Result<()> {
+    let version = "metadata.resourceVersion";
+    match expected.has(version) && expected.at(version) != live.at(version) {
+        true => {
+            Err(Failure::new(Reason::Conflict, format!("{} changed while it was being compared", placement.item.id)))
+        }
+        false => Ok(()),
+    }
+}
+
+pub async fn trial(
+    observer: &Observer<'_>,
+    release: Option<&Release>,
+    trial: Trial,
+    placement: &Placement,
+    source: Option<Value>,
+) -> Result<Value> {
+    let (api, id, owner) = (&observer.api, &placement.item.id, &observer.owner);
+    let kind = observer.kind_of(&placement.item).await?;
+    let mut manifest = match source {
+        Some(source) => placement.manifest(source, owner),
+        None => records::manifest(observer, release, placement).await?,
+    };
+    if trial == Trial::Create {
+        return match api.create(kind, id, &manifest, Mode::DryRun).await {
+            // The name is the last thing that the server checks.
+            Err(refusal) if !refusal.is_already_exists() => Err(explain(refusal, id, &manifest)),
+            Ok(_) | Err(_) => Ok(Value::Null),
+        };
+    }
+    let before = if trial == Trial::Undo { api.get(kind, id).await? } else { None };
+    let replicas = placement.live.as_ref().and_then(|live| live.replicas);
+    leave_replicas_to_autoscaler(observer.own_api(), id, &mut manifest, replicas).await?;
+    let after = api.dry_run(kind, id, &manifest, &placement.manager(owner)).await;
+    let after = after.map_err(|refusal| explain(refusal, id, &manifest))?;
+    let Some(before) = before else { return Ok(serde_json::json!({})) };
+    check_is_same_version(placement, &before, &after).map(|()| undoing(before, after))
+}

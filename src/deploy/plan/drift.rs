@@ -1,0 +1,126 @@
+//! Notices changes to fields that we set, and undoes them if asked to.
+
+use std::time::Duration;
+
+use super::memory::input_hash;
+use super::object::{is_inherited, placement, put_in_place, recreate};
+use super::ownership::owns;
+use super::planning::Planning;
+use super::step::{Attempt, Freshness, Planned, Stop, Write};
+use crate::api::{CorrectDrift, ModifiedStatus};
+use crate::deploy::model::comparison::{Allowance, modified};
+use crate::deploy::model::item::Item;
+use crate::deploy::model::live::LiveObject;
+use crate::deploy::model::peers::is_held;
+use crate::deploy::model::placement::Placement;
+use crate::deploy::model::release::Release;
+use crate::error_handling::{Failure, RECHECK_INTERVAL};
+use crate::fingerprint::fingerprint;
+
+/// An object that never stops changing is compared no more often than this.
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How the object differs, and what failed in finding that out or in correcting it.
+pub fn check<'a>(
+    cx: &mut Planning<'a>,
+    release: &'a Release,
+    item: &Item,
+) -> Planned<(Option<ModifiedStatus>, Vec<Failure>)> {
+    let corrected = cx.facts.attempted(Attempt::correction(&item.id));
+    if item.kind.is_none() || (corrected.is_some_and(Result::is_ok) && is_there(cx, item)) {
+        return Ok((None, Vec::new()));
+    }
+    let mut drift = match drift_of(cx, release, item) {
+        Ok(None) => return Ok((None, Vec::new())),
+        Ok(Some(drift)) => drift,
+        Err(Stop::Early(result)) => return Ok((None, result.failures)),
+        Err(todo) => return Err(todo),
+    };
+    let spec = &cx.deployment().spec;
+    let options = spec.correct_drift.as_ref().or(spec.options.correct_drift.as_ref());
+    let Some(options) = options.filter(|it| it.enabled && !is_held(cx.deployment())) else {
+        return Ok((Some(drift), Vec::new()));
+    };
+    let recent = cx.facts.memory.corrections.get(&item.id).filter(|_| corrected.is_none());
+    if let Some(left) = recent.and_then(|recent| recent.backoff(cx.now)) {
+        cx.expire_in(left);
+        drift.changes.push("correction is backing off, because the change keeps coming back".into());
+        return Ok((Some(drift), Vec::new()));
+    }
+    match correct(cx, release, item, options) {
+        Ok(is_corrected) => Ok(((!is_corrected).then_some(drift), Vec::new())),
+        Err(Stop::Early(result)) => Ok((Some(drift), result.failures)),
+        Err(todo) => Err(todo),
+    }
+}
+
+fn is_there(cx: &Planning, item: &Item) -> bool {
+    matches!(cx.facts.seen(&item.id, Freshness::Cached), Some(Ok(Some(_))))
+}
+
+fn drift_of<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Planned<Option<ModifiedStatus>> {
+    let (facts, id) = (cx.facts, &item.id);
+    if item.expires && facts.results(&release.key)?.get(&release.run_of(item), id).is_some() {
+        return Ok(None);
+    }
+    let allowance = Allowance::under(cx.options(), id);
+    let Some(live) = facts.object(item, Freshness::Confirmed)? else {
+        return Ok((!allowance.may_be_missing).then(|| ModifiedStatus { missing: true, ..modified(item) }));
+    };
+    let is_own = owns(cx, release, live);
+    let is_left_to_us =
+        if is_own { cx.owner().has_not_applied(&live.marks) } else { is_inherited(cx, release, item, live)? };
+    if is_left_to_us && !is_held(cx.deployment()) && !live.is_deleting {
+        return put_in_place(cx, release, placement(release, item)).map(|_| None);
+    }
+    if !is_own {
+        // A Namespace or CRD is shared. Anything else has been taken from us.
+        return Ok((!id.is_foundation()).then(|| ModifiedStatus { missing: true, exist: true, ..modified(item) }));
+    }
+    if item.expires {
+        return Ok(None);
+    }
+    if !facts.has_compared(id)
+        && let Some(drift) = remembered(cx, release, item, live, fingerprint(&allowance))
+    {
+        return Ok(drift);
+    }
+    let drift = facts.comparison(&placement(release, item))?.and_then(|compared| compared.drift.as_ref());
+    drift.iter().for_each(|_| cx.expire_in(RECHECK_INTERVAL));
+    Ok(drift.map(|(drift, _)| drift.clone()))
+}
+
+/// The last comparison's result, if it still holds or is too fresh to repeat.
+fn remembered(
+    cx: &mut Planning,
+    release: &Release,
+    item: &Item,
+    live: &LiveObject,
+    rules: u64,
+) -> Option<Option<ModifiedStatus>> {
+    let known = cx.facts.memory.known.get(&item.id);
+    let known = known.filter(|known| known.input_hash == input_hash(release, item.digest) && known.uid == live.uid)?;
+    let (age, has_same_rules) =
+        known.compared.map_or((Duration::MAX, true), |(at, old)| (cx.now.duration_since(at), old == rules));
+    // What excuses a change, such as an autoscaler, may come later than the change.
+    let is_valid = known.content == live.content && has_same_rules && (known.drift.is_none() || age < RECHECK_INTERVAL);
+    (is_valid || age < SHORTEST_INTERVAL).then(|| {
+        let next = if is_valid { known.drift.as_ref().map(|_| RECHECK_INTERVAL) } else { Some(SHORTEST_INTERVAL) };
+        next.into_iter().for_each(|next| cx.expire_in(next.saturating_sub(age)));
+        known.drift.as_deref().cloned()
+    })
+}
+
+/// False if it has only begun.
+fn correct<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item, options: &CorrectDrift) -> Planned<bool> {
+    let placement = Placement { is_correction: true, ..placement(release, item) };
+    let is_own = cx.facts.object(item, Freshness::Confirmed)?.is_some_and(|live| owns(cx, release, live));
+    let compared = if is_own { cx.facts.comparison(&placement)? } else { None };
+    let Some(compared) = compared else { return Ok(put_in_place(cx, release, placement)?.is_clear()) };
+    let Some((_, patch)) = &compared.drift else { return Ok(true) };
+    match cx.facts.attempt(Write::Correct(item.clone(), patch.clone()))? {
+        Ok(()) => Ok(true),
+        Err(refusal) if options.force => Err(Stop::Early(recreate(cx, release, &placement, &compared.live, refusal)?)),
+        Err(refusal) => Err(refusal.into()),
+    }
+}

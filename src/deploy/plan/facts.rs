@@ -1,0 +1,415 @@
+//! All that a plan is made from. It grows during a pass, by the answers to the plan's reads and writes.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::Value;
+
+use super::memory::{Known, Memory, input_hash};
+use super::step::{Attempt, Crds, Freshness, Planned, Read, Stop, Trial, Write};
+use crate::api::deletion::Clearance;
+use crate::api::{BundleDeployment, ModifiedStatus};
+use crate::deploy::model::health::PodTrouble;
+use crate::deploy::model::item::Item;
+use crate::deploy::model::live::{LiveObject, NamespaceState, Occupants};
+use crate::deploy::model::marks::Owner;
+use crate::deploy::model::object::ObjectId;
+use crate::deploy::model::peers::Peers;
+use crate::deploy::model::placement::Placement;
+use crate::deploy::model::release::{RecordLabels, Release};
+use crate::deploy::model::rendering::Rendering;
+use crate::deploy::model::results::Results;
+use crate::deploy::model::steps::StepResult;
+use crate::error_handling::Result;
+use crate::fingerprint::fingerprint;
+use crate::k8s::Key;
+use crate::render::Object;
+
+/// What a pass is for.
+#[derive(Clone)]
+pub enum Goal {
+    /// `dependencies` is how `dependsOn` stands, if there is one. It holds up only a revision that has not begun.
+    Deploy {
+        dependencies: Option<StepResult>,
+    },
+    Uninstall,
+}
+
+/// What every pass reads before it plans.
+pub struct Start {
+    pub deployment: Arc<BundleDeployment>,
+    pub goal: Goal,
+    pub owner: Owner,
+    pub clearance: Option<Clearance>,
+    pub service_account: Option<String>,
+    pub agent_namespace: String,
+    /// A hash of all that rendering depends on.
+    pub inputs: Result<String>,
+    /// The newest revision of the owner's release, whoever wrote it.
+    pub latest: Option<Arc<Release>>,
+    /// The newest revision of each release that this bundle has under another name or namespace.
+    pub others: Vec<Arc<Release>>,
+    /// Our Jobs that expire or have our finalizer, and our hooks that are Jobs.
+    pub jobs: Result<Vec<(ObjectId, Arc<LiveObject>)>>,
+}
+
+#[derive(Clone)]
+pub enum Rendered {
+    Done(Arc<Rendering>),
+    /// The chart looks at the cluster, so these come first.
+    AfterCrds(Vec<(Item, Object)>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Compared {
+    pub live: Arc<LiveObject>,
+    /// How it has drifted, and the merge patch that corrects that.
+    pub drift: Option<(ModifiedStatus, Value)>,
+    /// A hash of the ignore rules.
+    pub rules: u64,
+}
+
+/// The answer to a [`Read`].
+pub enum Fact {
+    Object(ObjectId, Freshness, Result<Option<Arc<LiveObject>>>),
+    Pods(ObjectId, Vec<PodTrouble>),
+    Occupants(ObjectId, Result<Occupants>),
+    Namespace(Result<Option<NamespaceState>>),
+    Peers(Peers),
+    History(Key, Result<Vec<RecordLabels>>),
+    Release(Key, u32, Result<Option<Arc<Release>>>),
+    Results(Key, Result<Results>),
+    Rendering(Crds, Result<Rendered>),
+    Recorded(u32, Result<Arc<Rendering>>),
+    Comparison(Item, Result<Option<Compared>>),
+    Trial(Trial, ObjectId, Result<Value>),
+    Assertions(StepResult),
+}
+
+/// The answer to a [`Write`] that went through.
+#[derive(Default)]
+pub struct Reply {
+    /// The object as it now is. `None` if it is gone, or if a create found it there.
+    pub object: Option<Arc<LiveObject>>,
+    /// Of a record.
+    pub resource_version: u64,
+    pub warning: Option<String>,
+}
+
+type Seen = (Freshness, Result<Option<Arc<LiveObject>>>);
+
+pub struct Facts {
+    pub start: Start,
+    pub memory: Memory,
+    pub began_revision: bool,
+    /// Whether this pass has written a record.
+    pub has_recorded: bool,
+    objects: HashMap<ObjectId, Seen>,
+    pods: HashMap<ObjectId, Vec<PodTrouble>>,
+    occupants: HashMap<ObjectId, Result<Occupants>>,
+    namespace: Option<Result<Option<NamespaceState>>>,
+    peers: Option<Peers>,
+    histories: HashMap<Key, Result<Vec<RecordLabels>>>,
+    releases: HashMap<(Key, u32), Result<Option<Arc<Release>>>>,
+    results: HashMap<Key, Result<Results>>,
+    recorded: HashMap<u32, Result<Arc<Rendering>>>,
+    revision: RevisionFacts,
+}
+
+/// What is void once another revision begins.
+#[derive(Default)]
+struct RevisionFacts {
+    renderings: HashMap<Crds, Result<Rendered>>,
+    comparisons: HashMap<ObjectId, Result<Option<Compared>>>,
+    trials: HashMap<(Trial, ObjectId), Result<Value>>,
+    assertions: Option<StepResult>,
+    attempts: HashMap<Attempt, Result<()>>,
+    applied: HashSet<ObjectId>,
+}
+
+fn ask<'a, K: Eq + Hash, V>(known: &'a HashMap<K, Result<V>>, key: &K, read: impl FnOnce() -> Read) -> Planned<&'a V> {
+    Ok(known.get(key).ok_or_else(read)?.as_ref().map_err(Clone::clone)?)
+}
+
+impl Facts {
+    pub fn new(start: Start, memory: Memory) -> Self {
+        let jobs = start.jobs.iter().flatten();
+        Self {
+            objects: jobs.map(|(id, job)| (id.clone(), (Freshness::Confirmed, Ok(Some(job.clone()))))).collect(),
+            start,
+            memory,
+            began_revision: false,
+            has_recorded: false,
+            pods: HashMap::new(),
+            occupants: HashMap::new(),
+            namespace: None,
+            peers: None,
+            histories: HashMap::new(),
+            releases: HashMap::new(),
+            results: HashMap::new(),
+            recorded: HashMap::new(),
+            revision: RevisionFacts::default(),
+        }
+    }
+
+    pub fn object(&self, item: &Item, freshness: Freshness) -> Planned<Option<&Arc<LiveObject>>> {
+        self.seen(&item.id, freshness).unwrap_or_else(|| Err(Read::Object(item.clone(), freshness).into()))
+    }
+
+    pub fn leftover(&self, item: &Item, freshness: Freshness) -> Planned<Option<&Arc<LiveObject>>> {
+        self.seen(&item.id, freshness).unwrap_or_else(|| Err(Read::Leftover(item.clone(), freshness).into()))
+    }
+
+    /// `None` unless it has been looked at that closely.
+    pub fn seen(&self, id: &ObjectId, freshness: Freshness) -> Option<Planned<Option<&Arc<LiveObject>>>> {
+        let (had, seen) = self.objects.get(id)?;
+        match seen {
+            Ok(Some(live)) if freshness <= Freshness::Confirmed.max(*had) => Some(Ok(Some(live))),
+            Ok(None) if freshness <= *had => Some(Ok(None)),
+            Ok(_) => None,
+            Err(failure) => Some(Err(failure.clone().into())),
+        }
+    }
+
+    pub fn pods(&self, workload: &ObjectId) -> Planned<&[PodTrouble]> {
+        Ok(self.pods.get(workload).ok_or_else(|| Read::Pods(workload.clone()))?)
+    }
+
+    pub fn occupants(&self, id: &ObjectId) -> Planned<&Occupants> {
+        ask(&self.occupants, id, || Read::Occupants(id.clone()))
+    }
+
+    pub fn namespace(&self) -> Planned<Option<&NamespaceState>> {
+        Ok(self.namespace.as_ref().ok_or(Read::Namespace)?.as_ref().map_err(Clone::clone)?.as_ref())
+    }
+
+    pub fn peers(&self) -> Planned<&Peers> {
+        Ok(self.peers.as_ref().ok_or(Read::Peers)?)
+    }
+
+    /// Oldest first, as the watch shows them.
+    pub fn history(&self, release: &Key) -> Planned<&[RecordLabels]> {
+        Ok(ask(&self.histories, release, || Read::History(release.clone()))?)
+    }
+
+    pub fn release(&self, key: &Key, revision: u32) -> Planned<Option<&Arc<Release>>> {
+        Ok(ask(&self.releases, &(key.clone(), revision), || Read::Release(key.clone(), revision))?.as_ref())
+    }
+
+    pub fn results(&self, release: &Key) -> Planned<&Results> {
+        match &self.memory.results {
+            Some((key, results)) if key == release => Ok(results),
+            Some(_) | None => ask(&self.results, release, || Read::Results(release.clone())),
+        }
+    }
+
+    pub fn rendering(&self, revision: u32, is_upgrade: bool, crds: Crds) -> Planned<&Rendered> {
+        ask(&self.revision.renderings, &crds, || Read::Rendering { revision, is_upgrade, crds })
+    }
+
+    pub fn recorded(&self, revision: u32) -> Planned<&Arc<Rendering>> {
+        ask(&self.recorded, &revision, || Read::Recorded(revision))
+    }
+
+    /// `None` if the object is gone.
+    pub fn comparison(&self, placement: &Placement) -> Planned<Option<&Compared>> {
+        Ok(ask(&self.revision.comparisons, &placement.item.id, || Read::Comparison(placement.clone()))?.as_ref())
+    }
+
+    pub fn has_compared(&self, id: &ObjectId) -> bool {
+        self.revision.comparisons.contains_key(id)
+    }
+
+    pub fn trial(&self, trial: Trial, placement: &Placement, manifest: Option<&Value>) -> Planned<&Result<Value>> {
+        let known = self.revision.trials.get(&(trial, placement.item.id.clone()));
+        Ok(known.ok_or_else(|| Read::Trial(trial, placement.clone(), manifest.cloned()))?)
+    }
+
+    pub fn assertions(&self) -> Planned<&StepResult> {
+        Ok(self.revision.assertions.as_ref().ok_or(Read::Assertions)?)
+    }
+
+    /// Whether this pass has put the object in place.
+    pub fn has_applied(&self, id: &ObjectId) -> bool {
+        self.revision.applied.contains(id)
+    }
+
+    pub fn attempted(&self, attempt: Attempt) -> Option<&Result<()>> {
+        self.revision.attempts.get(&attempt)
+    }
+
+    /// How a write ended. A pass makes each only once.
+    pub fn attempt(&self, write: Write) -> Planned<Result<()>> {
+        self.attempted(write.attempt()).cloned().ok_or_else(|| Stop::Write(vec![write]))
+    }
+
+    /// As `attempt`, where a refusal ends the step.
+    pub fn once(&self, write: Write) -> Planned<()> {
+        Ok(self.attempt(write)??)
+    }
+
+    /// For a write that is not planned again once it has gone through: the write itself, or its refusal.
+    pub fn write(&self, write: Write) -> Stop {
+        match self.attempted(write.attempt()) {
+            Some(Err(failure)) => failure.clone().into(),
+            Some(Ok(())) | None => Stop::Write(vec![write]),
+        }
+    }
+
+    pub fn learn(&mut self, fact: Fact, now: Instant) {
+        match fact {
+            Fact::Object(id, freshness, seen) => {
+                let is_ours =
+                    |live: &Arc<_>| self.memory.written.get(&id).is_some_and(|(ours, _)| Arc::ptr_eq(ours, live));
+                if seen.as_ref().is_ok_and(|live| !live.as_ref().is_some_and(is_ours)) {
+                    self.memory.written.remove(&id);
+                }
+                self.objects.insert(id, (freshness, seen));
+            }
+            Fact::Pods(id, troubles) => drop(self.pods.insert(id, troubles)),
+            Fact::Occupants(id, occupants) => drop(self.occupants.insert(id, occupants)),
+            Fact::Namespace(state) => self.namespace = Some(state),
+            Fact::Peers(peers) => self.peers = Some(peers),
+            Fact::History(key, history) => drop(self.histories.insert(key, history)),
+            Fact::Release(key, revision, release) => drop(self.releases.insert((key, revision), release)),
+            Fact::Results(key, Ok(results)) if key == self.start.owner.release => {
+                self.memory.results = Some((key, results));
+            }
+            Fact::Results(key, results) => drop(self.results.insert(key, results)),
+            Fact::Rendering(crds, rendered) => drop(self.revision.renderings.insert(crds, rendered)),
+            Fact::Recorded(revision, rendering) => drop(self.recorded.insert(revision, rendering)),
+            Fact::Comparison(item, compared) => self.note_compared(item, compared, now),
+            Fact::Trial(trial, id, result) => drop(self.revision.trials.insert((trial, id), result)),
+            Fact::Assertions(result) => self.revision.assertions = Some(result),
+        }
+    }
+
+    fn note_compared(&mut self, item: Item, compared: Result<Option<Compared>>, now: Instant) {
+        if let (Ok(Some(Compared { live, drift, rules })), Some(release)) = (&compared, &self.start.latest) {
+            let earlier = self.memory.known.get(&item.id).filter(|known| known.uid == live.uid);
+            let known = Known {
+                input_hash: input_hash(release, item.digest),
+                uid: live.uid.clone(),
+                content: live.content,
+                applied_by: earlier.and_then(|known| known.applied_by),
+                compared: Some((now, *rules)),
+                drift: drift.as_ref().map(|(drift, _)| Box::new(drift.clone())),
+            };
+            self.memory.known.insert(item.id.clone(), known);
+        }
+        if let Ok(compared) = &compared {
+            let live = compared.as_ref().map(|compared| compared.live.clone());
+            self.objects.insert(item.id.clone(), (Freshness::Live, Ok(live)));
+        }
+        self.revision.comparisons.insert(item.id, compared);
+    }
+
+    pub fn learn_from(&mut self, write: Write, reply: Result<Reply>, now: Instant) {
+        self.revision.attempts.insert(write.attempt(), reply.as_ref().map(drop).map_err(Clone::clone));
+        let Reply { object, resource_version, warning } = match (reply, &write) {
+            (Ok(reply), _) => reply,
+            // Losing a race to the other writer is part of the fight.
+            (Err(failure), Write::Correct(item, _)) if failure.housekeeping => {
+                return self.memory.note_correction(&item.id, now);
+            }
+            // It may have been stored although the answer was lost.
+            (Err(_), Write::StoreResults(..)) => return self.memory.results = None,
+            (Err(_), _) => return,
+        };
+        self.memory.warnings.extend(warning);
+        match write {
+            Write::Create(placement) | Write::Apply(placement) => {
+                object.into_iter().for_each(|live| self.note_applied(&placement, live, now));
+            }
+            Write::Correct(item, _) => {
+                self.memory.known.remove(&item.id);
+                self.memory.note_correction(&item.id, now);
+                self.note_written(item.id, object, now);
+            }
+            Write::Undo(Item { id, .. }, _) | Write::CreateCrd(Item { id, .. }, _) | Write::Guard { job: id, .. } => {
+                self.note_written(id, object, now);
+            }
+            Write::Delete(permit) => {
+                let id = &permit.item().id;
+                if object.is_none() {
+                    self.memory.deleted.insert(id.clone(), permit.uid().to_owned());
+                }
+                // What was refused while the old object stood may work now.
+                self.revision.attempts.retain(|attempt, _| attempt.placing != Some(fingerprint(id)));
+                self.revision.comparisons.remove(id);
+                self.note_written(id.clone(), object, now);
+            }
+            Write::CreateNamespace(_) => self.namespace = None,
+            Write::Decorate(decoration) => {
+                let namespace = self.namespace.iter().flatten().flatten().next();
+                self.memory.decorated = namespace.map(|state| fingerprint((&decoration, &state.uid)));
+            }
+            Write::BeginRecord(release, _) => {
+                self.memory.begin_revision(&release);
+                (self.revision, self.began_revision) = (RevisionFacts::default(), true);
+                self.note_record(Release { resource_version, ..*release }, now);
+            }
+            Write::UpdateRecord(release, _) => self.note_record(Release { resource_version, ..*release }, now),
+            Write::Supersede(labels) => {
+                _ = self.memory.tidied.insert((labels.release, labels.revision, labels.resource_version))
+            }
+            Write::DeleteRecord(key, revision) => self.note_record_deleted(key, revision),
+            Write::StoreResults(key, results) => self.learn(Fact::Results(key, Ok(results)), now),
+        }
+    }
+
+    fn note_applied(&mut self, placement: &Placement, live: Arc<LiveObject>, now: Instant) {
+        let Placement { item, is_correction, .. } = placement;
+        if let Some(release) = self.start.latest.as_ref().filter(|_| item.hook.is_none()) {
+            let known = Known {
+                input_hash: input_hash(release, item.digest),
+                uid: live.uid.clone(),
+                content: live.content,
+                applied_by: Some(release.revision),
+                compared: None,
+                drift: None,
+            };
+            self.memory.known.insert(item.id.clone(), known);
+        }
+        if *is_correction {
+            self.memory.note_correction(&item.id, now);
+        }
+        self.memory.deleted.remove(&item.id);
+        self.memory.waiting_since.remove(&item.id);
+        self.revision.comparisons.remove(&item.id);
+        self.revision.applied.insert(item.id.clone());
+        self.note_written(item.id.clone(), Some(live), now);
+    }
+
+    fn note_written(&mut self, id: ObjectId, live: Option<Arc<LiveObject>>, now: Instant) {
+        match &live {
+            Some(live) => self.memory.written.insert(id.clone(), (live.clone(), now)),
+            None => self.memory.written.remove(&id),
+        };
+        self.objects.insert(id, (Freshness::Live, Ok(live)));
+    }
+
+    fn note_record(&mut self, release: Release, now: Instant) {
+        self.memory.recorded.retain(|(key, _)| *key != release.key);
+        self.memory.recorded.push((release.key.clone(), release.revision));
+        // The watch may not have shown the revision before this one, which a rollback goes by.
+        if let (Some(Ok(history)), Some(last)) = (self.histories.get_mut(&release.key), &self.start.latest)
+            && let Some(labels) = history.iter_mut().find(|labels| labels.revision == last.revision)
+        {
+            labels.status = last.status;
+        }
+        let release = Arc::new(release);
+        self.memory.release = Some((release.clone(), Some(now)));
+        (self.start.latest, self.has_recorded) = (Some(release), true);
+    }
+
+    fn note_record_deleted(&mut self, key: Key, revision: u32) {
+        let history = self.histories.get(&key).into_iter().flatten().flatten();
+        let labels = history.filter(|labels| labels.revision == revision);
+        self.memory.tidied.extend(labels.map(|labels| (key.clone(), revision, labels.resource_version)));
+        self.memory.recorded.retain(|recorded| *recorded != (key.clone(), revision));
+        self.memory.release.take_if(|(release, _)| (&release.key, release.revision) == (&key, revision));
+    }
+}

@@ -1,0 +1,104 @@
+//! Decides what a pass does next. Pure: facts and the time go in, and a value comes out.
+//!
+//! Every call plans from the top, and stops at the first thing that has yet to be read or written.
+
+pub mod atomic;
+pub mod deletion;
+mod drift;
+pub mod facts;
+mod health;
+pub mod history;
+mod hooks;
+pub mod install;
+mod jobs;
+pub mod memory;
+mod monitor;
+mod namespace;
+mod object;
+mod ownership;
+pub mod planning;
+mod removal;
+mod revision;
+pub mod step;
+#[cfg(test)]
+mod tests;
+pub mod uninstall;
+
+use std::time::Instant;
+
+use self::facts::{Facts, Goal};
+use self::planning::{Conclusion, Planning};
+use self::step::{Read, Stop, Write};
+use super::model::intent::last_wanted;
+use super::model::pass_result::{Completion, PassResult};
+use super::model::steps::{StepName, Steps};
+use crate::api::deletion::Leaving;
+use crate::api::{BundleDeployment, IntentStatus, Reason, UninstallPhase};
+use crate::error_handling::Failure;
+
+/// One step of a pass. What it lists may be done at the same time.
+pub enum Plan {
+    Read(Vec<Read>),
+    Write(Vec<Write>),
+    /// Nothing more can be done now.
+    Done(Box<Conclusion>),
+}
+
+pub fn plan(facts: &Facts, now: Instant) -> Plan {
+    let (mut cx, deployment) = (Planning { facts, now, out: Conclusion::default() }, &*facts.start.deployment);
+    let planned = match &facts.start.goal {
+        Goal::Deploy { dependencies } => install::install(&mut cx, dependencies.as_ref()),
+        Goal::Uninstall => uninstall::uninstall(&mut cx).map(|(steps, phase)| {
+            let is_held = steps.stop().is_none() && steps.failures().any(|it| it.reason == Reason::DeletionHeld);
+            let is_held = is_held && phase != UninstallPhase::Done;
+            cx.out.result.completion = if is_held { Completion::Held } else { Completion::Outstanding };
+            cx.out.result.intent = Some(leaving(deployment, phase));
+            steps
+        }),
+    };
+    let mut out = cx.out;
+    out.result.steps = match planned {
+        Ok(steps) => steps,
+        Err(Stop::Read(reads)) => return Plan::Read(reads),
+        Err(Stop::Write(writes)) => return Plan::Write(writes),
+        Err(Stop::Early(result)) => Steps::of(StepName::Render, result),
+    };
+    let latest = facts.start.latest.as_deref().filter(|_| out.speaks_for_latest);
+    let said = deployment.status.intent.as_ref();
+    let intent = latest.map(|release| install::intent_of(deployment, release)).or(out.result.intent.take());
+    // An approval lasts for as long as the request does, so an outage must not withdraw that.
+    let is_still_asking =
+        said.is_some_and(|it| it.needs_clearance) && out.result.all_failures().any(Failure::is_outage);
+    let needs_clearance = out.needs_clearance || is_still_asking;
+    out.result.intent = intent.or_else(|| said.cloned()).map(|intent| IntentStatus { needs_clearance, ..intent });
+    out.result.began_revision = facts.began_revision;
+    Plan::Done(Box::new(out))
+}
+
+/// How a pass ends that could not read what every plan starts from.
+pub fn unobserved(deployment: &BundleDeployment, goal: &Goal, failure: Failure) -> PassResult {
+    match goal {
+        Goal::Deploy { dependencies } => {
+            let intent = install::unrendered(deployment, &failure);
+            let (steps, hidden) = install::unbegun_steps(dependencies.as_ref(), failure.into());
+            let failures = hidden.into_iter().filter(Failure::is_retryable).map(Failure::housekeeping).collect();
+            PassResult { steps, intent, failures, ..PassResult::default() }
+        }
+        Goal::Uninstall => PassResult {
+            steps: Steps::of(StepName::Uninstall, failure),
+            completion: Completion::Outstanding,
+            intent: Some(leaving(deployment, UninstallPhase::Begun)),
+            ..PassResult::default()
+        },
+    }
+}
+
+/// The objects stay listed, so that whoever takes over a Job finds its result.
+fn leaving(deployment: &BundleDeployment, phase: UninstallPhase) -> IntentStatus {
+    IntentStatus {
+        objects: last_wanted(deployment).0.into_owned(),
+        leaving: Leaving::of(deployment).map(|leaving| leaving.mark.to_owned()).unwrap_or_default(),
+        uninstall: Some(phase),
+        ..IntentStatus::default()
+    }
+}

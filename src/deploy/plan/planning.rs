@@ -1,0 +1,128 @@
+//! What every rule of the plan is given, and where it leaves its remarks.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use super::facts::Facts;
+use super::memory::Memory;
+use crate::api::{BundleDeployment, DeploymentOptions, HelmOptions, Reason};
+use crate::deploy::model::item::Item;
+use crate::deploy::model::marks::Owner;
+use crate::deploy::model::object::ObjectId;
+use crate::deploy::model::pass_result::PassResult;
+use crate::deploy::model::steps::StepResult;
+use crate::error_handling::Failure;
+use crate::k8s::Meta;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// How a pass ends.
+#[derive(Default)]
+pub struct Conclusion {
+    pub result: PassResult,
+    /// The peers whose next change calls for another pass.
+    pub follows: Vec<String>,
+    pub waits_for: HashSet<ObjectId>,
+    /// The newest record is of the version that is wanted, so it says what the peers are to be told.
+    pub speaks_for_latest: bool,
+    pub needs_clearance: bool,
+    /// A hold that should end in a moment is being waited out.
+    pub awaits_clearance: bool,
+    pub has_tried_again: bool,
+}
+
+impl Conclusion {
+    /// Starts the clocks of the waits that are new, and stops those that have ended.
+    pub fn update(&self, memory: &mut Memory, now: Instant) {
+        // A pass that an outage cut short has not seen all that it waits for.
+        if !self.result.all_failures().any(Failure::is_outage) {
+            memory.waiting_since.retain(|id, _| self.waits_for.contains(id));
+            memory.awaiting_clearance_since.take_if(|_| !self.awaits_clearance);
+        }
+        for id in &self.waits_for {
+            memory.waiting_since.entry(id.clone()).or_insert(now);
+        }
+        if self.awaits_clearance {
+            memory.awaiting_clearance_since.get_or_insert(now);
+        }
+        if self.has_tried_again {
+            memory.tried_again_at = Some(now);
+        }
+    }
+}
+
+/// Lasts for one call of `plan`. The facts never change under it.
+pub struct Planning<'a> {
+    pub facts: &'a Facts,
+    pub now: Instant,
+    pub out: Conclusion,
+}
+
+impl<'a> Planning<'a> {
+    pub fn deployment(&self) -> &'a BundleDeployment {
+        &self.facts.start.deployment
+    }
+
+    pub fn owner(&self) -> &'a Owner {
+        &self.facts.start.owner
+    }
+
+    pub fn options(&self) -> &'a DeploymentOptions {
+        &self.deployment().spec.options
+    }
+
+    pub fn helm<T: Default>(&self, option: impl FnOnce(&'a HelmOptions) -> T) -> T {
+        self.options().helm.as_ref().map(option).unwrap_or_default()
+    }
+
+    pub fn expire_in(&mut self, wait: Duration) {
+        self.out.result.expire_in(wait);
+    }
+
+    pub fn follow(&mut self, peer: &str) {
+        self.out.follows.push(peer.to_owned());
+    }
+
+    fn timeout(&self) -> Duration {
+        let seconds = u64::try_from(self.helm(|helm| helm.timeout_seconds)).unwrap_or_default();
+        if seconds > 0 { Duration::from_secs(seconds) } else { DEFAULT_TIMEOUT }
+    }
+
+    /// Keeps the clock running for an object, and says whether its time is up.
+    pub fn is_overdue(&mut self, id: &ObjectId) -> bool {
+        self.out.waits_for.insert(id.clone());
+        let waited = self.facts.memory.waiting_since.get(id).map(|since| self.now.duration_since(*since));
+        let left = self.timeout().saturating_sub(waited.unwrap_or_default());
+        let is_overdue = left.is_zero() || self.has_reported(Reason::TimedOut, Some(id));
+        if !is_overdue {
+            self.expire_in(left);
+        }
+        is_overdue
+    }
+
+    /// A wait for one object, which becomes TimedOut and still ends well if the object recovers.
+    pub fn wait_for(&mut self, id: &ObjectId, text: &str) -> StepResult {
+        if !self.is_overdue(id) {
+            return StepResult::waiting(format!("{id} {text}"));
+        }
+        let seconds = self.timeout().as_secs();
+        let message = format!("{id} {text} after {seconds} s; look at it, or raise helm.timeoutSeconds");
+        Failure::new(Reason::TimedOut, message).on_object(id).into()
+    }
+
+    /// The status remembers through a restart what has lasted.
+    pub fn has_reported(&self, reason: Reason, about: Option<&ObjectId>) -> bool {
+        let report = &self.deployment().status.report;
+        let mut same = report.failures.iter().filter(|failure| failure.reason == reason);
+        report.observed_generation == self.deployment().generation()
+            && !self.facts.began_revision
+            && same.any(|failure| about.is_none_or(|id| failure.place.object.as_ref() == Some(&id.to_string())))
+    }
+}
+
+/// Places a result's failures at `item`. Under `fail-ok` one holds nothing up, unless it says nothing about the object.
+pub fn blamed(item: &Item, result: StepResult) -> StepResult {
+    let tolerate = |failure: Failure| if item.fail_ok && !failure.is_outage() { failure.tolerated() } else { failure };
+    let failures = result.failures.into_iter().map(|failure| tolerate(item.blame(failure)));
+    StepResult { failures: failures.collect(), waits: result.waits }
+}

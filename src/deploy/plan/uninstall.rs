@@ -1,0 +1,191 @@
+//! Takes a deployment off the cluster.
+
+use std::sync::Arc;
+
+use super::deletion::{Cause, DeletionRules, Disposal, HoldReason};
+use super::planning::Planning;
+use super::removal::{self, Fate, Removal};
+use super::step::{Freshness, Planned, Stop, Write, all, then};
+use super::{history, hooks, jobs};
+use crate::api::deletion::{Departure, Leaving};
+use crate::api::{BundleDeployment, UninstallPhase};
+use crate::deploy::model::hook::HookEvent;
+use crate::deploy::model::intent::{Intent, ObjectSet, Token};
+use crate::deploy::model::item::{Item, Items};
+use crate::deploy::model::kind::NAMESPACES;
+use crate::deploy::model::marks::Lineage;
+use crate::deploy::model::object::ObjectId;
+use crate::deploy::model::peers::release_key;
+use crate::deploy::model::record::Status;
+use crate::deploy::model::release::Release;
+use crate::deploy::model::steps::{StepName, StepResult, Steps};
+use crate::error_handling::and_more;
+use crate::k8s::Meta;
+
+/// Of a bundle's releases, the one that answers for the others comes first.
+pub fn newest_first(releases: &mut [Arc<Release>]) {
+    let successors = |release: &Release| releases.iter().filter(|other| other.succeeds(release)).count();
+    if let Some(newest) = (0..releases.len()).min_by_key(|position| successors(&releases[*position])) {
+        releases.swap(0, newest);
+    }
+}
+
+/// Whether `keepResources` is set anywhere. Fleet never uninstalls its own agent.
+pub fn keeps_resources(deployment: &BundleDeployment, release: &Release) -> bool {
+    let spec = &deployment.spec;
+    release.keeps_resources
+        || spec.options.keep_resources
+        || spec.staged_options.keep_resources
+        || deployment.name_str().starts_with("fleet-agent")
+}
+
+pub fn uninstall(cx: &mut Planning) -> Planned<(Steps, UninstallPhase)> {
+    let (mut steps, mut phase) = (Steps::default(), UninstallPhase::Begun);
+    let ended = match cx.facts.start.latest.as_deref() {
+        Some(release) => remove_release(cx, release, &mut steps, &mut phase),
+        None => Ok(()),
+    };
+    match ended.and_then(|()| jobs::let_all_go(cx)) {
+        Ok(()) => phase = UninstallPhase::Done,
+        Err(Stop::Early(result)) if steps.names().is_empty() => steps.record(StepName::Uninstall, result),
+        Err(Stop::Early(result)) => steps.amend(result),
+        Err(todo) => return Err(todo),
+    }
+    Ok((steps, phase))
+}
+
+/// Ends early unless nothing is left to do.
+fn remove_release<'a>(
+    cx: &mut Planning<'a>,
+    release: &'a Release,
+    steps: &mut Steps,
+    phase: &mut UninstallPhase,
+) -> Planned<()> {
+    let is_home_there = cx.facts.namespace()?.is_some_and(|home| !home.is_terminating);
+    match jobs::settle(cx, Some(release), false) {
+        Err(Stop::Early(_)) if !is_home_there => {}
+        settled => settled?,
+    }
+    if is_taken_over(cx, release)? {
+        return Ok(());
+    }
+    let earlier = history::earlier(cx)?;
+    let inventory = Items::default().leftovers_of(earlier.iter().map(|release| &release.items));
+    let (foundations, objects): (Vec<&Item>, Vec<&Item>) = inventory.iter().partition(|item| item.id.is_foundation());
+    let rules = rules(cx, release, &earlier)?;
+    // Objects that only move to another bundle are no occasion for hooks.
+    let is_moving = objects.iter().any(|item| rules.peers.wanting(Token::object(&item.id)).is_some());
+
+    let fates = all(objects.iter().map(|item| removal::fate(cx, &rules, item, Cause::Unwanted, Freshness::Confirmed)))?;
+    let deletes = fates.iter().any(|fate| matches!(fate, Fate::Disposed(Disposal::Delete(_), _)));
+    let holds = fates.iter().any(|fate| matches!(fate, Fate::Disposed(Disposal::Hold(HoldReason::Rule(_)), _)));
+    if let Some(hold) = rules.hold.as_ref().filter(|_| !holds && (!is_moving || rules.keeps_all)) {
+        return Err(Stop::Early(removal::report(cx, &[format!("release {}", release.key)], hold)));
+    }
+    if let Some(first) = rules.clearance.and_then(|clearance| clearance.after.as_ref()).filter(|_| deletes) {
+        let id = ObjectId { kind: "Bundle".into(), name: first.clone(), ..ObjectId::default() };
+        return Err(Stop::Early(cx.wait_for(&id, "has to be uninstalled first, and is still there")));
+    }
+    let has_begun = release.status == Status::Uninstalling;
+    let runs_hooks =
+        is_home_there && !is_moving && !rules.keeps_all && rules.hold.is_none() && (deletes || !holds || has_begun);
+    let has_hooks = |event| runs_hooks && !release.items.hooks_for(event).is_empty();
+    if is_home_there && !has_begun && (deletes || has_hooks(HookEvent::PreDelete) || has_hooks(HookEvent::PostDelete)) {
+        let leaving = Release { status: Status::Uninstalling, ..release.clone() };
+        return Err(cx.facts.write(Write::UpdateRecord(Box::new(leaving), Some("Deletion in progress".into()))));
+    }
+
+    if has_hooks(HookEvent::PreDelete) {
+        then(steps, StepName::PreDeleteHooks, || hooks::run(cx, release, HookEvent::PreDelete))?;
+    }
+    let (mut is_emptied, mut is_clear) = (false, false);
+    then(steps, StepName::Uninstall, || {
+        let removal = removal::remove(cx, &rules, &objects, Cause::Unwanted)?;
+        (is_emptied, is_clear) = (removal.remaining.len() == removal.handed.len(), removal.remaining.is_empty());
+        Ok(with_hand_overs(removal))
+    })?;
+    match (has_hooks(HookEvent::PostDelete), is_clear) {
+        (true, true) => then(steps, StepName::PostDeleteHooks, || hooks::run(cx, release, HookEvent::PostDelete))?,
+        (true, false) => steps.unreached([StepName::PostDeleteHooks]),
+        (false, _) => {}
+    }
+    if is_emptied && (is_moving || steps.is_clear()) {
+        *phase = UninstallPhase::Emptied;
+    }
+    if !is_clear || !steps.is_clear() {
+        return Err(Stop::Early(StepResult::default()));
+    }
+    remove_foundations(cx, release, &rules, foundations)?;
+    jobs::let_all_go(cx)?;
+    history::forget(cx, release)
+}
+
+/// A bundle with the same release name goes on with the record, and prunes what it does not want.
+fn is_taken_over(cx: &mut Planning, release: &Release) -> Planned<bool> {
+    let is_heir =
+        |peer: &&BundleDeployment| release_key(peer) == release.key && matches!(Intent::of(peer), Intent::Wants(_));
+    let Some(heir) = cx.facts.peers()?.staying().find(is_heir).map(Meta::name_str) else { return Ok(false) };
+    if Leaving::of(cx.deployment()).is_some_and(|leaving| leaving.departure == Departure::Deleted) {
+        return Ok(true);
+    }
+    cx.follow(heir);
+    Err(Stop::Early(StepResult::waiting(format!("waiting for bundle {heir} to take over release {}", release.key))))
+}
+
+fn rules<'a>(cx: &Planning<'a>, release: &'a Release, earlier: &[&Release]) -> Planned<DeletionRules<'a>> {
+    let (deployment, clearance) = (cx.deployment(), cx.facts.start.clearance.as_ref());
+    Ok(DeletionRules {
+        lineage: lineage_of(earlier),
+        wanted: ObjectSet::default(),
+        keeps_all: keeps_resources(deployment, release) || clearance.is_some_and(|it| it.keep_resources),
+        deletes_crds: if is_known(deployment) { cx.options().delete_crd_resources } else { release.notes.delete_crds },
+        ..removal::rules(cx, release)?
+    })
+}
+
+pub fn lineage_of(releases: &[&Release]) -> Lineage {
+    let mut lineage = Lineage::default();
+    for release in releases {
+        let Lineage { sets, releases } = release.lineage();
+        lineage.sets.extend(sets);
+        lineage.releases.extend(releases.into_iter().chain([release.key.clone()]));
+    }
+    lineage
+}
+
+/// The release namespace.
+pub fn home_of(release: &Release) -> Item {
+    let mut home = Item::named(&NAMESPACES.id("", &release.key.namespace));
+    home.place(Some(Arc::new(NAMESPACES.clone())));
+    home
+}
+
+/// Of a deployment that went while nobody was looking, only the record tells.
+fn is_known(deployment: &BundleDeployment) -> bool {
+    !deployment.spec.deployment_id.is_empty()
+}
+
+fn with_hand_overs(Removal { mut result, handed, .. }: Removal) -> StepResult {
+    if let Some((first, heir)) = handed.first().filter(|_| result.is_clear() && result.failures.is_empty()) {
+        let objects = and_more(&first.to_string(), handed.len() - 1);
+        result.waits.push(format!("waiting for bundle {heir} to take over {objects}"));
+    }
+    result
+}
+
+/// The release namespace goes last, since the record is in it.
+fn remove_foundations(cx: &mut Planning, release: &Release, rules: &DeletionRules, items: Vec<&Item>) -> Planned<()> {
+    let home = home_of(release);
+    let is_asked =
+        if is_known(cx.deployment()) { cx.options().delete_namespace } else { release.notes.delete_namespace };
+    let (own, others): (Vec<&Item>, Vec<&Item>) = items.into_iter().partition(|item| item.id == home.id);
+    let remove = |cx: &mut Planning, items: &[&Item], cause| {
+        let removal = removal::remove(cx, rules, items, cause)?;
+        let is_clear = removal.remaining.is_empty();
+        let result = with_hand_overs(removal);
+        if is_clear { Ok(()) } else { Err(Stop::Early(result)) }
+    };
+    remove(cx, &others, Cause::Unwanted)?;
+    cx.facts.start.others.iter().try_for_each(|former| history::forget(cx, former))?;
+    if is_asked { remove(cx, &[&home], Cause::ReleaseNamespace) } else { remove(cx, &own, Cause::Unwanted) }
+}

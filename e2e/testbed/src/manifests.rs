@@ -7,6 +7,7 @@
 //! | `exit-N` | ends with code N |
 //! | `crash-loop` | waits in CrashLoopBackOff |
 //! | `pull-error` | waits in ImagePullBackOff |
+//! | `missing-secret` | waits in CreateContainerConfigError |
 //! | `unschedulable` | never gets a node |
 //! | `hold` | runs but is not ready, until [`World::release_pods`](crate::World::release_pods) |
 //! | any other | succeeds if it is meant to end, and is otherwise ready |
@@ -40,6 +41,16 @@ pub fn job(name: &str, image: &str) -> Value {
         "kind": "Job",
         "metadata": {"name": name},
         "spec": {"backoffLimit": 0, "template": pod_template(name, image, "Never")},
+    })
+}
+
+/// A claim for one gibibyte. Nothing here binds it.
+pub fn claim(name: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": name},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
     })
 }
 

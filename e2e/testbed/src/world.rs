@@ -213,7 +213,16 @@ impl World {
             pods.retain(|pod| pod["metadata"]["annotations"][RELEASE_ANNOTATION].is_null());
             Ok(Some(pods).filter(|pods| !pods.is_empty()))
         });
-        for pod in held.await? {
+        self.run_as(held.await?, image).await
+    }
+
+    /// Has the `hold` containers of the pods that match behave as `image`, although they were released before.
+    pub async fn release_pods_again(&self, selector: &str, image: &str) -> Result<()> {
+        self.run_as(self.api().list("Pod", &self.name, selector).await?, image).await
+    }
+
+    async fn run_as(&self, pods: Vec<Value>, image: &str) -> Result<()> {
+        for pod in pods {
             let release = json!({"metadata": {"annotations": {RELEASE_ANNOTATION: image}}});
             self.object("Pod", text(&pod["metadata"]["name"])).patch(release).await?;
         }

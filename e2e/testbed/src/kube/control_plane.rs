@@ -27,7 +27,8 @@ const AUDITED_USER: &str = "plimsoll";
 
 /// Those that need no nodes, volumes or cloud.
 const KUBERNETES_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,ttl-after-finished,\
-    garbagecollector,namespace,serviceaccount,serviceaccount-token,resourcequota,clusterrole-aggregation";
+    garbagecollector,namespace,serviceaccount,serviceaccount-token,resourcequota,clusterrole-aggregation,\
+    pvc-protection";
 
 /// A Kubernetes cluster on loopback. It stops when its last clone is dropped.
 #[derive(Clone)]

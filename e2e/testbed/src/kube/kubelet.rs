@@ -15,6 +15,7 @@ pub(crate) const RELEASE_ANNOTATION: &str = "testbed.plimsoll.dev/released-as";
 enum State {
     NotStarted,
     PullError,
+    MissingSecret,
     Held,
     Ready,
     Exited(i64),
@@ -93,6 +94,7 @@ fn state_of(pod: &Value, container: &Value, meant_to_end: bool) -> State {
     match behaviour(pod, container) {
         "hold" => State::Held,
         "pull-error" => State::PullError,
+        "missing-secret" => State::MissingSecret,
         "crash-loop" => State::CrashLoop(1),
         other => match other.strip_prefix("exit-").and_then(|code| code.parse().ok()) {
             None | Some(0) if meant_to_end => State::Exited(0),
@@ -110,7 +112,7 @@ fn phase(init: &[State], main: &[State]) -> &'static str {
         "Failed"
     } else if ended {
         "Succeeded"
-    } else if main.iter().any(|state| matches!(state, State::NotStarted | State::PullError)) {
+    } else if main.iter().any(|state| matches!(state, State::NotStarted | State::PullError | State::MissingSecret)) {
         "Pending"
     } else {
         "Running"
@@ -127,6 +129,7 @@ fn container_status(container: &Value, state: State, time: &Value) -> Value {
     let now = match state {
         State::NotStarted => waiting("PodInitializing", String::new()),
         State::PullError => waiting("ImagePullBackOff", format!("Back-off pulling image \"{image}\"")),
+        State::MissingSecret => waiting("CreateContainerConfigError", "secret \"login\" not found".to_owned()),
         State::CrashLoop(_) => waiting("CrashLoopBackOff", format!("back-off 40s restarting failed container={name}")),
         State::Held | State::Ready => json!({"running": {"startedAt": time}}),
         State::Exited(code) => terminated(code),

@@ -3,16 +3,11 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::manifests::{job, merged};
-use testbed::{History, Launch, World, eventually, failures, is_ready, text};
+use testbed::{Launch, World, eventually, failures, is_ready, text};
 
-use crate::story::{Files, Story, annotated, as_hook, expiring, in_wave, map};
+use crate::story::{Files, Story, annotated, as_hook, expiring, in_wave, map, runs};
 
 const ROUNDS: usize = 20;
-
-fn runs(jobs: &History) -> usize {
-    let uids = jobs.versions().into_iter().map(|job| text(&job["metadata"]["uid"]).to_owned());
-    uids.collect::<std::collections::HashSet<_>>().len()
-}
 
 async fn no_job_is_left(world: &World) -> Result<()> {
     eventually("the Jobs to expire", || async { Ok((world.api().count("Job", &world.name).await? == 0).then_some(())) })

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::manifests::merged;
-use testbed::{Failure, Object, Repo, World, items, package_chart, text};
+use testbed::{Failure, History, Object, Repo, World, items, package_chart, text};
 
 pub type Files = Vec<(String, String)>;
 
@@ -68,6 +68,28 @@ pub async fn is_described_with(object: &Object, reason: &str, words: &str) -> Re
     let described = object.describe().await?;
     assert!(described.contains(reason) && described.contains(words), "{described}");
     Ok(failure)
+}
+
+/// A workspace of its own, whose Clusters have these names and labels. Each is the shared API server.
+pub async fn fleet(clusters: &[(&str, Value)]) -> Result<World> {
+    let world = World::start().await?.in_own_workspace().await?;
+    for (name, labels) in clusters {
+        world.add_cluster(name, labels.clone(), &world.plane.kubeconfig_at(world.api().url())).await?;
+    }
+    Ok(world)
+}
+
+/// The spec of a Schedule for one cluster, whose window opens in so many hours and lasts two.
+pub fn window(cluster: &str, hours: i64) -> Value {
+    let at = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(hours)).to_zoned(jiff::tz::TimeZone::UTC);
+    let targets = json!({"clusters": [{"clusterName": cluster}]});
+    json!({"schedule": format!("0 0 {} * * *", at.hour()), "duration": "2h", "location": "UTC", "targets": targets})
+}
+
+/// How many Jobs there have been.
+pub fn runs(jobs: &History) -> usize {
+    let uids = jobs.versions().into_iter().map(|job| text(&job["metadata"]["uid"]).to_owned());
+    uids.collect::<std::collections::HashSet<_>>().len()
 }
 
 pub fn map(name: &str, value: &str) -> Value {

@@ -4,16 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::{Object, Server, World, condition, failures, folder_with, greeting, items, text};
 
-use crate::story::{CHART, Files, Story, map, noise};
-
-/// Clusters with these names and labels, of which each deploys to a namespace of its own.
-async fn fleet(clusters: &[(&str, Value)]) -> Result<World> {
-    let world = World::start().await?.in_own_workspace().await?;
-    for (name, labels) in clusters {
-        world.add_cluster(name, labels.clone(), &world.plane.kubeconfig_at(world.api().url())).await?;
-    }
-    Ok(world)
-}
+use crate::story::{CHART, Files, Story, fleet, map, noise, window};
 
 fn chart(world: &World, clusters: &[&str], options: Value) -> Files {
     let own = |name: &&str| json!({"name": name, "clusterName": name, "namespace": world.named(name)});
@@ -173,11 +164,7 @@ async fn a_schedule_holds_changes_until_its_window_opens() -> Result<()> {
     let world = fleet(&[("a", json!({}))]).await?;
     let story = Story::on(world, files! {"it.yaml" => greeting("one")}, json!({})).await?;
     story.app.becomes_ready().await?;
-    let opening = |hours: i64| {
-        let at = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(hours)).to_zoned(jiff::tz::TimeZone::UTC);
-        json!({"schedule": format!("0 0 {} * * *", at.hour()), "duration": "2h", "location": "UTC", "targets": {"clusters": [{"clusterName": "a"}]}})
-    };
-    let schedule = story.world.create("Schedule", "nightly", json!({"spec": opening(6)})).await?;
+    let schedule = story.world.create("Schedule", "nightly", json!({"spec": window("a", 6)})).await?;
     story.world.bundle_deployment_on("a", "").await?.has("/spec/offSchedule", true).await?;
 
     let commit = story.repo.push(files! {"it.yaml" => greeting("two")}).await?;
@@ -187,7 +174,7 @@ async fn a_schedule_holds_changes_until_its_window_opens() -> Result<()> {
     story.app.until("be held", is_held).await?;
     assert_eq!(story.world.greeting().await?, "one");
     // This window opened before anyone looked, as it has after a restart.
-    schedule.patch_spec(opening(0)).await?;
+    schedule.patch_spec(window("a", 0)).await?;
     story.app.becomes_ready_at(&commit).await?;
     assert_eq!(story.world.greeting().await?, "two");
     Ok(())

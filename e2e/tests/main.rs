@@ -12,6 +12,7 @@ mod charts;
 mod clusters;
 mod command_line;
 mod content;
+mod deletions;
 mod drift;
 mod every_reason;
 mod explained_failures;

@@ -6,11 +6,45 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-use testbed::{Gitea, History, World, eventually, is_ready, text};
+use testbed::{Gitea, History, Version, World, eventually, failures, is_ready, text};
 
-use super::story::{Objects, PLANTED_SECRET, Story};
+use super::folder::{ATOMIC_ANNOTATION, PLANTED_SECRET, STORY_LABEL};
+use super::story::{Objects, Story};
 
-const DEPLOYED_BY_HELM: &str = "labelSelector=app.kubernetes.io/managed-by%3DHelm";
+/// The Secret in which a release keeps the results of its hooks.
+const RESULTS_TYPE: &str = "plimsoll.dev/results.v1";
+
+/// As `namespace/name`.
+pub fn place(object: &Value) -> String {
+    format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
+}
+
+/// Whether a revision with `helm.atomic` wrote this version of a ConfigMap.
+pub fn is_atomic(config_map: &Value) -> bool {
+    config_map["metadata"]["annotations"][ATOMIC_ANNOTATION].is_string()
+}
+
+/// What [`Witness::inventory`] finds once the last commit is deployed.
+fn expected_inventory(story: &Story) -> BTreeSet<String> {
+    let mut lines: BTreeSet<_> =
+        story.objects().iter().map(|(place, value)| format!("ConfigMap {place} {value}")).collect();
+    for (name, folder) in &story.folders {
+        let bundle = story.site.bundle(name);
+        lines.insert(format!("Bundle {bundle}"));
+        for cluster in story.site.clusters {
+            let namespace = story.site.namespace(cluster, &folder.area);
+            lines.insert(format!("BundleDeployment {bundle} {cluster}"));
+            lines.insert(format!("deployed release {namespace}/{}", folder.release_name.as_ref().unwrap_or(&bundle)));
+            lines.insert(format!("Secret {namespace}/{name}"));
+            lines.extend(folder.forced_selector.iter().map(|app| format!("Deployment {namespace}/{name} {app}")));
+        }
+    }
+    lines
+}
+
+fn line(object: &Value, description: String) -> String {
+    if object["metadata"]["deletionTimestamp"].is_null() { description } else { description + " (being deleted)" }
+}
 
 pub struct Witness {
     world: Rc<World>,
@@ -23,8 +57,9 @@ pub struct Witness {
 impl Witness {
     pub async fn start(world: Rc<World>) -> Result<Self> {
         let children = format!("labelSelector=fleet.cattle.io/repo-name%3D{}", world.name);
+        let ours = format!("labelSelector={STORY_LABEL}%3D{}", world.name);
         Ok(Self {
-            config_maps: world.api().record("ConfigMap", &world.name, DEPLOYED_BY_HELM).await?,
+            config_maps: world.api().record("ConfigMap", "", &ours).await?,
             gitrepo: world.in_workspace("GitRepo", &world.name).record().await?,
             bundles: world.api().record("Bundle", "", &children).await?,
             deployments: world.api().record("BundleDeployment", "", &children).await?,
@@ -33,60 +68,68 @@ impl Witness {
     }
 
     pub async fn check_deployed(&self, story: &Story) -> Result<()> {
-        let folders: Vec<&String> = story.folders.keys().collect();
-        self.only_these_remain(&folders, &story.objects()).await?;
+        self.only_these_remain(story, &expected_inventory(story)).await?;
         eventually("the watch to catch up", || async {
             Ok(self.states().pop().filter(|(_, objects)| *objects == story.objects()))
         })
         .await?;
-        self.no_object_was_replaced()?;
+        self.no_object_was_replaced(story)?;
         self.ready_was_always_true(story)
     }
 
-    pub async fn check_removed(&self) -> Result<()> {
-        self.only_these_remain(&[], &Objects::new()).await?;
+    pub async fn check_removed(&self, story: &Story) -> Result<()> {
+        self.only_these_remain(story, &BTreeSet::new()).await?;
         self.no_secret_leaked().await
     }
 
     /// Finalizers and uninstalls may still be on their way, so this waits.
-    async fn only_these_remain(&self, folders: &[&String], objects: &Objects) -> Result<()> {
-        let mut expected: BTreeSet<String> =
-            objects.iter().map(|(name, value)| format!("ConfigMap {name} {value}")).collect();
-        for folder in folders {
-            let bundle = self.world.named(&format!("apps-{folder}"));
-            expected.extend(["Bundle", "BundleDeployment", "deployed release"].map(|kind| format!("{kind} {bundle}")));
-            expected.insert(format!("Secret {folder}"));
-        }
-        let equal = || async { Ok((self.inventory().await? == expected).then_some(())) };
+    async fn only_these_remain(&self, story: &Story, expected: &BTreeSet<String>) -> Result<()> {
+        let equal = || async { Ok((self.inventory(story).await? == *expected).then_some(())) };
         let result = eventually("the cluster to equal git", equal).await;
-        let found = self.inventory().await?;
-        result.with_context(|| format!("extra: {:?}, missing: {:?}", &found - &expected, &expected - &found))
+        let found = self.inventory(story).await?;
+        result.with_context(|| format!("extra: {:?}, missing: {:?}", &found - expected, expected - &found))
     }
 
-    /// All that the GitRepo has left in the cluster, one line each.
-    async fn inventory(&self) -> Result<BTreeSet<String>> {
-        let (api, namespace) = (self.world.api(), &self.world.name);
-        let name = |object: &Value| {
-            let stuck = if object["metadata"]["deletionTimestamp"].is_null() { "" } else { " (being deleted)" };
-            format!("{}{stuck}", text(&object["metadata"]["name"]))
-        };
-        let mut lines = BTreeSet::new();
-        for kind in ["Bundle", "BundleDeployment"] {
-            let children = api.list(kind, "", &format!("fleet.cattle.io/repo-name={namespace}")).await?;
-            lines.extend(children.iter().map(|child| format!("{kind} {}", name(child))));
+    /// All that the GitRepo has left in the cluster, and every hold, one line each.
+    async fn inventory(&self, story: &Story) -> Result<BTreeSet<String>> {
+        let (api, ours) = (self.world.api(), format!("fleet.cattle.io/repo-name={}", self.world.name));
+        let app = self.world.in_workspace("GitRepo", &self.world.name).find().await?;
+        let bundles = api.list("Bundle", &self.world.workspace, &ours).await?;
+        let deployments = api.list("BundleDeployment", "", &ours).await?;
+
+        let all_failures = app.iter().chain(&bundles).chain(&deployments).flat_map(failures);
+        let holds = all_failures.filter(|failure| failure.reason == "DeletionHeld");
+        let mut lines: BTreeSet<_> = holds.map(|hold| format!("hold: {}", hold.message)).collect();
+        lines.extend(bundles.iter().map(|it| line(it, format!("Bundle {}", text(&it["metadata"]["name"])))));
+        for deployment in &deployments {
+            let metadata = &deployment["metadata"];
+            let (name, cluster) = (text(&metadata["name"]), text(&metadata["labels"]["fleet.cattle.io/cluster"]));
+            lines.insert(line(deployment, format!("BundleDeployment {name} {cluster}")));
         }
-        for object in api.list("ConfigMap", namespace, "").await? {
-            lines.extend(object["data"]["value"].as_str().map(|value| format!("ConfigMap {} {value}", name(&object))));
+        for namespace in &story.namespaces {
+            lines.extend(self.contents_of(namespace).await?);
         }
-        for secret in api.list("Secret", namespace, "").await? {
-            let labels = &secret["metadata"]["labels"];
+        Ok(lines)
+    }
+
+    async fn contents_of(&self, namespace: &str) -> Result<Vec<String>> {
+        let api = self.world.api();
+        let mut lines = Vec::new();
+        for (kind, detail) in [("ConfigMap", "/data/value"), ("Deployment", "/spec/selector/matchLabels/app")] {
+            let describe = |it: &Value| Some(line(it, format!("{kind} {} {}", place(it), text(it.pointer(detail)?))));
+            lines.extend(api.list(kind, namespace, "").await?.iter().filter_map(describe));
+        }
+        let secrets = api.list("Secret", namespace, "").await?;
+        let labels = || secrets.iter().map(|secret| &secret["metadata"]["labels"]);
+        let deployed: Vec<_> = labels().filter(|it| it["status"] == "deployed").map(|it| text(&it["name"])).collect();
+        for (secret, labels) in secrets.iter().zip(labels()) {
             let release = text(&labels["name"]);
-            let line = match labels["status"].as_str() {
-                Some("superseded" | "failed") if lines.contains(&format!("BundleDeployment {release}")) => continue,
-                Some(status) => format!("{status} release {release}"),
-                None => format!("Secret {}", name(&secret)),
-            };
-            lines.insert(line);
+            lines.push(match labels["status"].as_str() {
+                Some("superseded" | "failed") if deployed.contains(&release) => continue,
+                Some(status) => format!("{status} release {namespace}/{release}"),
+                None if secret["type"] == RESULTS_TYPE && !deployed.is_empty() => continue,
+                None => line(secret, format!("Secret {}", place(secret))),
+            });
         }
         Ok(lines)
     }
@@ -94,8 +137,8 @@ impl Witness {
     /// The ConfigMaps after each change to them, with that change's revision.
     fn states(&self) -> Vec<(u64, Objects)> {
         let mut objects = Objects::new();
-        let replay = |change: testbed::Version| {
-            let name = text(&change.object["metadata"]["name"]).to_owned();
+        let replay = |change: Version| {
+            let name = place(&change.object);
             if change.deleted {
                 objects.remove(&name);
             } else {
@@ -106,14 +149,30 @@ impl Witness {
         self.config_maps.changes().into_iter().map(replay).collect()
     }
 
-    fn no_object_was_replaced(&self) -> Result<()> {
-        let mut uids = HashMap::new();
-        for version in self.config_maps.versions() {
-            let (name, uid) = (text(&version["metadata"]["name"]), &version["metadata"]["uid"]);
-            let first = uids.entry(name.to_owned()).or_insert_with(|| uid.clone());
-            ensure!(first == uid, "{name} was deleted and created again");
+    /// Only a rollback has an excuse: it deletes what its revision created, and brings back what that had pruned.
+    fn no_object_was_replaced(&self, story: &Story) -> Result<()> {
+        let (changes, wanted) = (self.config_maps.changes(), story.objects());
+        let mut births: HashMap<String, &Version> = HashMap::new();
+        for (index, change) in changes.iter().enumerate() {
+            let name = place(&change.object);
+            let birth = *births.entry(name.clone()).or_insert(change);
+            if !change.deleted {
+                continue;
+            }
+            births.remove(&name);
+            let comes_back = changes[index + 1..].iter().any(|later| place(&later.object) == name);
+            let was_undone = is_atomic(&birth.object) && !self.was_ready_with(story, &name, change.revision());
+            let was_restored = story.has_used_atomic && !wanted.contains_key(&name);
+            ensure!(!comes_back || was_undone || was_restored, "{name} was deleted and created again");
         }
         Ok(())
+    }
+
+    /// Whether, before a revision, the GitRepo had been Ready at a commit that has this object.
+    fn was_ready_with(&self, story: &Story, name: &str, revision: u64) -> bool {
+        let claims = self.gitrepo.changes().into_iter().filter(|it| it.revision() < revision && is_ready(&it.object));
+        let mut deployed = claims.filter_map(|claim| story.commits.get(text(&claim.object["status"]["commit"])));
+        deployed.any(|objects| objects.contains_key(name))
     }
 
     /// Whenever the GitRepo said Ready at a commit, all of that commit's objects had been there together.

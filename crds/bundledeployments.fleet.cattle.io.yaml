@@ -803,6 +803,32 @@ spec:
               incompleteState:
                 description: One of the lists here was cut short.
                 type: boolean
+              intent:
+                description: What this deployment wants, for the others on its cluster and for the controller.
+                properties:
+                  count:
+                    description: How many objects were rendered.
+                    format: int64
+                    type: integer
+                  deploymentID:
+                    description: The ID that was rendered, or that could not be.
+                    type: string
+                  leaving:
+                    description: The value of the annotation `plimsoll.dev/leaving` that has been acted on.
+                    type: string
+                  needsClearance:
+                    description: There is something to delete, which needs the controller's clearance.
+                    type: boolean
+                  objects:
+                    description: Short hashes of the objects that were last known to be wanted, sorted and joined.
+                    type: string
+                  uninstall:
+                    description: "How far that has come: Begun, Emptied or Done."
+                    type: string
+                  unknown:
+                    description: Why it is not known what that ID wants, if it is not.
+                    type: string
+                type: object
               modifiedStatus:
                 description: The first ten objects that have drifted.
                 items:

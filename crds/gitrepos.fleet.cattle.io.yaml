@@ -62,6 +62,11 @@ spec:
               clientSecretName:
                 description: "A basic-auth, ssh-auth or GitHub App Secret for git. If unset: `gitcredential`, if there is one."
                 type: string
+              confirmDeletion:
+                description: Kinds, such as PersistentVolumeClaim, whose objects are deleted only after `plimsoll approve`.
+                items:
+                  type: string
+                type: array
               correctDrift:
                 description: Whether changes made on the clusters are undone.
                 properties:

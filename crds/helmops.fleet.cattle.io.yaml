@@ -100,6 +100,11 @@ spec:
                       type: string
                   type: object
                 type: array
+              confirmDeletion:
+                description: Kinds, such as PersistentVolumeClaim, whose objects are deleted only after `plimsoll approve`.
+                items:
+                  type: string
+                type: array
               contentsId:
                 description: The OCI artifact that holds the files, in place of `resources`.
                 type: string

@@ -115,7 +115,8 @@ async fn a_registry_that_falters_shows_only_when_it_goes_on() -> Result<()> {
     let (history, mut refusals) = (app.record().await?, 0..1);
     registry.intercept(move |_| refusals.next().map(|_| Answer::status(503).into()));
     app.becomes_ready_at(&story.push("second").await?).await?;
-    assert!(history.versions().iter().all(|version| failures(version).is_empty()));
+    let shown: Vec<_> = history.versions().iter().flat_map(failures).collect();
+    assert!(shown.is_empty(), "{shown:?}");
 
     registry.intercept(|_| Some(Answer::status(429).header("retry-after", "1").into()));
     let commit = story.push("third").await?;

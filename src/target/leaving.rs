@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use super::Target;
 use super::matching::{Candidate, Criteria, Matcher};
-use crate::api::deletion::{Annotation, Departure, FannedOut};
+use crate::api::deletion::{Annotation, Departure, FannedOut, Leaving};
 use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, BundleSpec, ClusterCriteria, ClusterGroup};
 use crate::error_handling::Result;
@@ -64,6 +64,14 @@ pub fn departure(
     match selecting(spec).filter(|criteria| !before.contains(&hash(criteria, groups))).find(matches_none) {
         Some(slip) => (Departure::Mistargeted, format!("the target {} matches no cluster", serde_json::json!(slip))),
         None => (Departure::Untargeted, String::new()),
+    }
+}
+
+/// For a deployment whose Bundle is removed. A slip in a target is not forgiven because the folder was renamed.
+pub fn after_removal(deployment: &BundleDeployment) -> (Departure, String) {
+    match Leaving::of(deployment).filter(|leaving| leaving.departure == Departure::Mistargeted) {
+        Some(leaving) => (leaving.departure, leaving.slip().to_owned()),
+        None => (Departure::Removed, String::new()),
     }
 }
 

@@ -63,7 +63,7 @@ async fn an_approval_lifts_the_hold_on_a_glob_that_matches_nothing() -> Result<(
 
     approve(&story.world, "gitrepo").await?;
     story.world.bundle("infra-db").disappears().await?;
-    settles(&story).await?;
+    story.app.until("hold nothing", holds_nothing).await?;
     assert_eq!(story.world.config_maps().await?, ["web"]);
     Ok(())
 }

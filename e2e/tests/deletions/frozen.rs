@@ -66,7 +66,7 @@ async fn on_two_clusters(spec: Value) -> Result<Story> {
         "shop/fleet.yaml" => gated(&world), "shop/moved.yaml" => map("moved", ""),
         "shop/dropped.yaml" => map("dropped", ""),
     };
-    let story = Story::on(world, files, merged(spec, json!({"targetNamespace": null}))).await?;
+    let story = Story::on(world, files, merged(spec, json!({"targetNamespace": ""}))).await?;
     story.app.has("/status/summary/ready", 2).await?;
     Ok(story)
 }

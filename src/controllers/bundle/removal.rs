@@ -14,6 +14,7 @@ use crate::error_handling::{Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, found};
 use crate::status::{ChildKind, RollUp, deployment_standing};
 use crate::target::Target;
+use crate::target::leaving::after_removal;
 use crate::together::together;
 
 const CONCURRENT_WRITES: usize = 8;
@@ -34,9 +35,9 @@ pub async fn retire(context: &Context, bundle: &Bundle, outcome: &mut Outcome) -
     }
     let is_source_deleted =
         git_repo_of(bundle).and_then(|key| context.git_repos.get(&key)).is_some_and(|it| it.is_deleting());
-    let departure =
-        if sync::removal(bundle).is_some() && !is_source_deleted { Departure::Removed } else { Departure::Deleted };
-    mark_all(context, deployments, |_| (departure, String::new())).await?;
+    let is_removed = sync::removal(bundle).is_some() && !is_source_deleted;
+    let why = |it: &BundleDeployment| if is_removed { after_removal(it) } else { (Departure::Deleted, String::new()) };
+    mark_all(context, deployments, why).await?;
     let mut roll_up = RollUp::new(ChildKind::Cluster);
     add_leaving(context, &mut roll_up, context.deployments_of_bundle.get(&Key::of(bundle)));
     roll_up.pass_up(outcome);

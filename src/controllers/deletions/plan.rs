@@ -13,7 +13,7 @@ use crate::api::deletion::{
 use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, Cluster, ConditionType, Time, Truth, UninstallPhase};
 use crate::bundle::sync::removal;
-use crate::deploy::model::intent::{Intent, Silence, listed};
+use crate::deploy::model::intent::{Intent, Silence, last_wanted, listed};
 use crate::deploy::model::peers::{has_a_say, hash_of_heard, uninstall_phase};
 use crate::deploy::plan::deletion::{PATIENCE, confirmation, held};
 use crate::k8s::Meta;
@@ -104,8 +104,13 @@ struct Survey<'a, 's> {
     hold: Option<Hold>,
     /// The neighbours' silences, each with the fetch at which it began.
     neighbours: Vec<(Hold, Fetch)>,
+    /// The Bundles that may be meant for this cluster and reach none, each with the fetch that changed it.
+    strays: Vec<(Hold, Fetch)>,
+    /// The slip in a target that has taken one of the source's Bundles off this cluster.
+    slip: Option<Hold>,
     same_branch: Vec<String>,
     heard: u64,
+    has_staying: bool,
     has_nothing_left: bool,
 }
 
@@ -124,7 +129,16 @@ impl<'a, 's> Survey<'a, 's> {
         let own: Vec<_> = site.deployments.iter().filter(|it| SourceRef::of(it) == Some(of)).collect();
         let all = || site.deployments.iter().map(|it| &**it);
         let mut staying = own.iter().filter(|it| Leaving::of(it).is_none()).peekable();
+        let bundles: HashMap<_, _> = source.bundles.iter().map(|bundle| (bundle.name_str(), &**bundle)).collect();
+        let is_in_git = |it: &BundleDeployment| bundles.get(it.name_str()).is_some_and(|it| removal(it).is_none());
+        let departures = own.iter().filter(|it| is_in_git(it)).filter_map(|it| Leaving::of(it));
+        let slips = departures.filter(|leaving| leaving.departure == Departure::Mistargeted);
+        let of_branch = source.bundles.iter().chain(source.same_branch.iter().flat_map(|it| &it.bundles));
+        let absent = of_branch.filter(|bundle| !by_name.contains_key(bundle.name_str()));
         Self {
+            strays: absent.filter_map(|bundle| Some((stray(bundle)?, Changed::on(&**bundle)?.at))).collect(),
+            slip: slips.map(|leaving| Hold::Typo(leaving.slip().to_owned())).max(),
+            has_staying: staying.peek().is_some(),
             hold: freeze(source.is_paused, site.candidate.cluster)
                 .into_iter()
                 .chain(source.hold.clone())
@@ -135,7 +149,7 @@ impl<'a, 's> Survey<'a, 's> {
             neighbours: neighbours.collect(),
             heard: hash_of_heard(all().filter(|it| has_a_say(of, &same_branch, it))),
             has_nothing_left: staying.peek().is_some() && staying.all(|it| has_rendered_nothing(it)),
-            bundles: source.bundles.iter().map(|bundle| (bundle.name_str(), &**bundle)).collect(),
+            bundles,
             leaving: all().filter(|it| Leaving::of(it).is_some()).collect(),
             source,
             site,
@@ -155,13 +169,26 @@ pub fn freeze(is_source_paused: bool, cluster: &Cluster) -> Option<Hold> {
     Some(Hold::Frozen(words.into()))
 }
 
+/// What moves into a Bundle whose targets match no cluster is wanted nowhere, which is hardly meant.
+fn stray(bundle: &Bundle) -> Option<Hold> {
+    let (name, status) = (bundle.name_str(), &bundle.status);
+    match status.summary.desired_ready {
+        _ if bundle.is_deleting() || removal(bundle).is_some() => None,
+        _ if status.report.observed_generation != bundle.generation() => {
+            Some(Hold::Pending(format!("bundle {name} has not been matched with the clusters yet")))
+        }
+        0 => Some(Hold::Typo(format!("the targets of bundle {name} match no cluster"))),
+        _ => None,
+    }
+}
+
 fn has_rendered_nothing(deployment: &BundleDeployment) -> bool {
     let (spec, status) = (&deployment.spec, &deployment.status);
     let is_empty = match &status.intent {
         Some(said) => said.count == 0 && said.deployment_id == spec.deployment_id && said.unknown.is_empty(),
         None => status.resources.is_empty() && status.applied_deployment_id == spec.deployment_id,
     };
-    is_empty && !spec.options.allow_empty
+    is_empty && !spec.deployment_id.is_empty() && !spec.options.allow_empty
 }
 
 /// Why it is not known what the newest version of a Bundle wants on this cluster.
@@ -205,14 +232,17 @@ fn hold(survey: &Survey, deployment: &BundleDeployment, leaving: Option<Leaving>
             let is_first = survey.source.is_deleting && survey.own.iter().any(|it| Leaving::of(it).is_none());
             return is_first.then(|| Hold::Pending("the other bundles of its source are about to leave".into()));
         }
-        (Some(Departure::Mistargeted | Departure::Untargeted), Some(bundle)) if bundle.spec.paused => {
+        (Some(Departure::Mistargeted | Departure::Untargeted), Some(bundle))
+            if bundle.spec.paused && removal(bundle).is_none() =>
+        {
             Some(Hold::Frozen("the bundle is paused".into()))
         }
+        // Its folder has gone since, and the source has reached the cluster again.
+        (Some(Departure::Mistargeted), Some(bundle)) if removal(bundle) == Some("") && survey.has_staying => None,
         (Some(Departure::Mistargeted), _) => leaving.map(|leaving| Hold::Typo(leaving.slip().to_owned())),
         (Some(Departure::Removed), bundle) => match bundle.and_then(removal).filter(|slip| !slip.is_empty()) {
             Some(slip) => Some(Hold::Typo(slip.to_owned())),
-            None => survey
-                .has_nothing_left
+            None => (survey.has_nothing_left && !last_wanted(deployment).0.is_empty())
                 .then(|| Hold::Typo("the source now renders no objects, and no fleet.yaml sets allowEmpty".into())),
         },
         (Some(Departure::Untargeted) | None, _) => None,
@@ -223,8 +253,9 @@ fn hold(survey: &Survey, deployment: &BundleDeployment, leaving: Option<Leaving>
             at.commit == own.at.commit || (at.commit != own.after.commit && at.time >= own.after.time)
         })
     };
-    let neighbours = survey.neighbours.iter().filter(|(_, at)| is_same_push(at)).map(|(hold, _)| hold.clone());
-    own.into_iter().chain(survey.hold.clone()).chain(neighbours).max()
+    let others = survey.neighbours.iter().chain(&survey.strays);
+    let others = others.filter(|(_, at)| is_same_push(at)).map(|(hold, _)| hold.clone());
+    own.into_iter().chain(survey.hold.clone()).chain(survey.slip.clone()).chain(others).max()
 }
 
 fn order(survey: &Survey, deployment: &BundleDeployment, now: Timestamp) -> Order {

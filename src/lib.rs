@@ -13,6 +13,8 @@ pub mod go_json;
 pub mod k8s;
 pub mod names;
 pub mod render;
+#[cfg(test)]
+mod simulation;
 pub mod source;
 pub mod status;
 pub mod target;

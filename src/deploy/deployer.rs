@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use kube::ResourceExt;
-use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 
 use super::client::identities::Destination;
@@ -22,8 +20,8 @@ use super::observe::start::Subject;
 use super::pass;
 use super::plan::facts::Goal;
 use super::plan::memory::Memory;
-use crate::api::deletion::{Annotation, Clearance};
-use crate::api::keys::annotation;
+use super::plan::uninstall::as_gone;
+use crate::api::deletion::Clearance;
 use crate::api::{BundleDeployment, UninstallPhase};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, Queue};
@@ -86,7 +84,7 @@ impl Deployer {
         self.run(Subject { clearance: Clearance::of(&deployment), deployment, goal }).await
     }
 
-    /// For a deployment that the cache no longer has. Whoever let it go has had the last word on its deletions.
+    /// For a deployment that the cache no longer has.
     pub(crate) async fn uninstall_gone(&self, name: &str) -> PassResult {
         let stop =
             |result: StepResult| PassResult { steps: Steps::of(StepName::Uninstall, result), ..Default::default() };
@@ -94,21 +92,13 @@ impl Deployer {
         if let Some(done) = last_seen.as_ref().filter(|it| uninstall_phase(it) == Some(UninstallPhase::Done)) {
             return PassResult { intent: done.status.intent.clone(), ..PassResult::default() };
         }
-        let nameless = || {
-            let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
-            BundleDeployment { metadata, ..BundleDeployment::default() }
-        };
         match self.upstream.deployments.get_live(&self.upstream.key(name)).await {
             Ok(None) => {}
             Ok(Some(_)) => return stop(StepResult::waiting("the BundleDeployment exists after all")),
             Err(error) => return stop(Failure::from(error).into()),
         }
-        let mut deployment = last_seen.map_or_else(nameless, Arc::unwrap_or_clone);
-        let keep_resources = Clearance::on(&deployment).is_some_and(|last| last.keep_resources);
-        deployment.annotations_mut().remove(annotation::LEAVING);
-        deployment.metadata.deletion_timestamp.get_or_insert_with(|| jiff::Timestamp::now().into());
-        let clearance = Some(Clearance { keep_resources, ..Clearance::default() });
-        self.run(Subject { deployment: Arc::new(deployment), goal: Goal::Uninstall, clearance }).await
+        let (deployment, clearance) = as_gone(name, last_seen.as_deref(), jiff::Timestamp::now());
+        self.run(Subject { deployment: Arc::new(deployment), goal: Goal::Uninstall, clearance: Some(clearance) }).await
     }
 
     async fn run(&self, subject: Subject) -> PassResult {

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use kube::ResourceExt;
+
 use super::deletion::{Cause, DeletionRules, Disposal, HoldReason};
 use super::planning::Planning;
 use super::removal::{self, Fate, Removal};
 use super::step::{Freshness, Planned, Stop, Write, all, then};
 use super::{history, hooks, jobs};
-use crate::api::deletion::{Departure, Leaving};
+use crate::api::deletion::{Annotation, Clearance, Departure, Leaving};
+use crate::api::keys::annotation;
 use crate::api::{BundleDeployment, UninstallPhase};
 use crate::deploy::model::hook::HookEvent;
 use crate::deploy::model::intent::{Intent, ObjectSet, Token};
@@ -28,6 +32,16 @@ pub fn newest_first(releases: &mut [Arc<Release>]) {
     if let Some(newest) = (0..releases.len()).min_by_key(|position| successors(&releases[*position])) {
         releases.swap(0, newest);
     }
+}
+
+/// What to uninstall a deployment by once it is gone. Whoever let it go has had the last word on its deletions.
+pub fn as_gone(name: &str, last_seen: Option<&BundleDeployment>, now: Timestamp) -> (BundleDeployment, Clearance) {
+    let mut deployment = last_seen.cloned().unwrap_or_default();
+    let keep_resources = Clearance::on(&deployment).is_some_and(|last| last.keep_resources);
+    deployment.annotations_mut().remove(annotation::LEAVING);
+    deployment.metadata.name = Some(name.to_owned());
+    deployment.metadata.deletion_timestamp.get_or_insert_with(|| now.into());
+    (deployment, Clearance { keep_resources, ..Clearance::default() })
 }
 
 /// Whether `keepResources` is set anywhere. Fleet never uninstalls its own agent.

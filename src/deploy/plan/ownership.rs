@@ -2,13 +2,13 @@
 
 use super::planning::Planning;
 use super::step::{Planned, Stop};
-use crate::api::deletion::Leaving;
-use crate::api::{BundleDeployment, Reason};
+use crate::api::deletion::{Leaving, SourceRef};
+use crate::api::{BundleDeployment, Reason, UninstallPhase};
 use crate::deploy::model::intent::{Intent, Silence, Token, last_wanted};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::live::LiveObject;
 use crate::deploy::model::object::ObjectId;
-use crate::deploy::model::peers::release_key;
+use crate::deploy::model::peers::{release_key, uninstall_phase};
 use crate::deploy::model::release::Release;
 use crate::deploy::model::steps::StepResult;
 use crate::error_handling::Failure;
@@ -91,7 +91,18 @@ pub fn check_release_is_free(cx: &mut Planning, latest: Option<&Release>) -> Pla
     };
     cx.follow(name);
     let holder = cx.facts.peers()?.get(name).filter(|holder| release_key(holder) == owner.release);
-    let Some(holder) = holder.filter(|holder| Leaving::of(holder).is_none()) else { return Ok(()) };
+    let Some(holder) = holder else { return Ok(()) };
+    if Leaving::of(holder).is_some() {
+        // What we would prune has to pass the gate of its own source first.
+        if SourceRef::of(holder) == SourceRef::of(cx.deployment())
+            || uninstall_phase(holder) > Some(UninstallPhase::Begun)
+        {
+            return Ok(());
+        }
+        cx.out.result.is_inconclusive = true;
+        let wait = format!("waiting until bundle {name} lets go of release {}", owner.release);
+        return Err(Stop::Early(StepResult::waiting(wait)));
+    }
     if lags(cx, holder)? {
         cx.out.result.is_inconclusive = true;
         return Err(Stop::Early(StepResult::waiting(format!("waiting until bundle {name} has this commit"))));

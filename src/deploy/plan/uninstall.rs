@@ -10,7 +10,7 @@ use super::planning::Planning;
 use super::removal::{self, Fate, Removal};
 use super::step::{Freshness, Planned, Stop, Write, all, then};
 use super::{history, hooks, jobs};
-use crate::api::deletion::{Annotation, Clearance, Departure, Leaving};
+use crate::api::deletion::{Annotation, Clearance, Departure, Leaving, SourceRef};
 use crate::api::keys::annotation;
 use crate::api::{BundleDeployment, UninstallPhase};
 use crate::deploy::model::hook::HookEvent;
@@ -80,7 +80,7 @@ fn remove_release<'a>(
         Err(Stop::Early(_)) if !is_home_there => {}
         settled => settled?,
     }
-    if is_taken_over(cx, release)? {
+    if is_taken_over(cx, release, phase)? {
         return Ok(());
     }
     let earlier = history::earlier(cx)?;
@@ -100,10 +100,11 @@ fn remove_release<'a>(
         let id = ObjectId { kind: "Bundle".into(), name: first.clone(), ..ObjectId::default() };
         return Err(Stop::Early(cx.wait_for(&id, "has to be uninstalled first, and is still there")));
     }
-    let has_begun = release.status == Status::Uninstalling;
+    let is_through = release.status == Status::Uninstalled && release.notes.abandoned.is_none();
+    let has_begun = release.status == Status::Uninstalling || is_through;
     let runs_hooks =
         is_home_there && !is_moving && !rules.keeps_all && rules.hold.is_none() && (deletes || !holds || has_begun);
-    let has_hooks = |event| runs_hooks && !release.items.hooks_for(event).is_empty();
+    let has_hooks = |event| runs_hooks && !is_through && !release.items.hooks_for(event).is_empty();
     if is_home_there && !has_begun && (deletes || has_hooks(HookEvent::PreDelete) || has_hooks(HookEvent::PostDelete)) {
         let leaving = Release { status: Status::Uninstalling, ..release.clone() };
         return Err(cx.facts.write(Write::UpdateRecord(Box::new(leaving), Some("Deletion in progress".into()))));
@@ -129,21 +130,49 @@ fn remove_release<'a>(
     if !is_clear || !steps.is_clear() {
         return Err(Stop::Early(StepResult::default()));
     }
+    if has_hooks(HookEvent::PreDelete) || has_hooks(HookEvent::PostDelete) {
+        // Their results go before the record does, and they must not run again in between.
+        let mut through = Release { status: Status::Uninstalled, ..release.clone() };
+        through.notes.abandoned = None;
+        return Err(cx.facts.write(Write::UpdateRecord(Box::new(through), Some("Uninstallation complete".into()))));
+    }
     remove_foundations(cx, release, &rules, foundations)?;
     jobs::let_all_go(cx)?;
     history::forget(cx, release)
 }
 
 /// A bundle with the same release name goes on with the record, and prunes what it does not want.
-fn is_taken_over(cx: &mut Planning, release: &Release) -> Planned<bool> {
+fn is_taken_over<'a>(cx: &mut Planning<'a>, release: &'a Release, phase: &mut UninstallPhase) -> Planned<bool> {
     let is_heir =
         |peer: &&BundleDeployment| release_key(peer) == release.key && matches!(Intent::of(peer), Intent::Wants(_));
-    let Some(heir) = cx.facts.peers()?.staying().find(is_heir).map(Meta::name_str) else { return Ok(false) };
+    let Some(heir) = cx.facts.peers()?.staying().find(is_heir) else { return Ok(false) };
+    cx.follow(heir.name_str());
+    if SourceRef::of(heir) != SourceRef::of(cx.deployment()) {
+        clear_for_a_stranger(cx, release)?;
+        *phase = UninstallPhase::Emptied;
+    }
     if Leaving::of(cx.deployment()).is_some_and(|leaving| leaving.departure == Departure::Deleted) {
         return Ok(true);
     }
-    cx.follow(heir);
-    Err(Stop::Early(StepResult::waiting(format!("waiting for bundle {heir} to take over release {}", release.key))))
+    let wait = format!("waiting for bundle {} to take over release {}", heir.name_str(), release.key);
+    Err(Stop::Early(StepResult::waiting(wait)))
+}
+
+/// An heir from another source prunes by that source's rules, so ours are asked before it gets the record.
+fn clear_for_a_stranger<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<()> {
+    let rules = rules(cx, release, &[release])?;
+    let objects = Vec::from_iter(release.items.inventory());
+    let fates = all(objects.iter().map(|item| removal::fate(cx, &rules, item, Cause::Unwanted, Freshness::Confirmed)))?;
+    let mut held = Vec::new();
+    for (item, fate) in objects.iter().zip(fates) {
+        match fate {
+            Fate::Unread(unread) => return Err(Stop::Early(unread)),
+            Fate::Disposed(Disposal::Hold(HoldReason::Rule(hold)), _) => held.push((hold, item.id.to_string())),
+            Fate::Disposed(..) | Fate::Deleting(_) | Fate::Gone => {}
+        }
+    }
+    let (holds, subjects): (Vec<_>, Vec<_>) = held.into_iter().unzip();
+    holds.iter().max().map_or(Ok(()), |hold| Err(Stop::Early(removal::report(cx, &subjects, hold))))
 }
 
 fn rules<'a>(cx: &Planning<'a>, release: &'a Release, earlier: &[&Release]) -> Planned<DeletionRules<'a>> {

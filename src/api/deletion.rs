@@ -102,6 +102,8 @@ impl<'a> SourceRef<'a> {
 pub enum Hold {
     /// Something that should be known in a moment.
     Pending(String),
+    /// The same, but only its end lifts it: another bundle has yet to take its objects away.
+    Occupied(String),
     Unconfirmed(String),
     /// Something that will not be known until somebody acts.
     Unknown(String),
@@ -112,11 +114,12 @@ pub enum Hold {
 
 impl Hold {
     pub fn can_be_lifted(&self) -> bool {
-        !matches!(self, Self::Frozen(_))
+        !matches!(self, Self::Frozen(_) | Self::Occupied(_))
     }
 
     pub fn awaited(&self) -> &str {
         let (Self::Pending(text)
+        | Self::Occupied(text)
         | Self::Unconfirmed(text)
         | Self::Unknown(text)
         | Self::Typo(text)
@@ -149,6 +152,9 @@ pub struct Clearance {
     /// The source's version, if a person has approved its deletions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved: Option<String>,
+    /// The approval met no hold that it could lift, so it lifts none that comes later, as when a pause ends.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_confirms: bool,
     /// There is no GitRepo or HelmOp to approve.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub approves_bundle: bool,
@@ -180,7 +186,7 @@ pub fn approval_of(version: &str, object: &impl Resource) -> String {
 
 impl Clearance {
     pub fn lifts(&self, hold: &Hold) -> bool {
-        self.approved.is_some() && hold.can_be_lifted()
+        self.approved.is_some() && !self.only_confirms && hold.can_be_lifted()
     }
 
     pub fn standing_hold(&self) -> Option<&Hold> {
@@ -212,6 +218,17 @@ impl Annotation for FannedOut {
 pub struct Fetch {
     pub commit: String,
     pub time: Time,
+}
+
+/// The folders of a GitRepo that give no Bundle: a hash of them, and the fetch at which that last changed.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Broken {
+    pub folders: u64,
+    pub at: Fetch,
+}
+
+impl Annotation for Broken {
+    const KEY: &str = annotation::BROKEN;
 }
 
 /// The pushes that changed a Bundle since it last had nothing to delete.

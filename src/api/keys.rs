@@ -55,6 +55,8 @@ pub mod annotation {
     pub(crate) const CLEARANCE: &str = "plimsoll.dev/clearance";
     /// On a GitRepo, HelmOp or Bundle, until the controller has passed it on: the version that was approved.
     pub(crate) const APPROVAL: &str = "plimsoll.dev/approve-deletions";
+    /// On a GitRepo: since when its failing folders have been as they are.
+    pub(crate) const BROKEN: &str = "plimsoll.dev/broken";
     /// On a GitRepo: any change to it prompts a fetch.
     pub(crate) const FETCH: &str = "plimsoll.dev/fetch";
 }

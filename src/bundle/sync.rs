@@ -90,6 +90,12 @@ pub fn changed(stored: Option<&Bundle>, after: &Fetch, at: &Fetch) -> Changed {
     Changed { after: earlier.map_or_else(|| after.clone(), |earlier| earlier.after), at: at.clone() }
 }
 
+/// The `after` of a new Bundle. It may take over a removed one's release, with what that still has to delete.
+pub fn inherited<'a>(removed: impl Iterator<Item = &'a Bundle>, after: &Fetch) -> Fetch {
+    let theirs = removed.map(|bundle| changed(Some(bundle), after, after).after);
+    theirs.min_by_key(|fetch| fetch.time).unwrap_or_else(|| after.clone())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -12,6 +12,7 @@ use super::secrets::{self, Data, Payload};
 use crate::api::keys::{finalizer, label, secret_type};
 use crate::api::{Bundle, Reason, StringMap};
 use crate::bundle::content::{self, Manifest};
+use crate::bundle::sync::removal;
 use crate::bundle::values;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Cache, Key, Locks, Lookup, Meta};
@@ -79,7 +80,13 @@ impl BundleWriter {
     /// Writes only what differs.
     pub async fn write(&self, bundle: Bundle, attachments: Attachments) -> Result<Arc<Bundle>> {
         let key = Key::of(&bundle);
-        let stored = self.bundles.get(&key);
+        let mut stored = self.bundles.get(&key);
+        let is_back =
+            |old: &mut Arc<Bundle>| old.is_deleting() && removal(old).is_some() && origin(old) == origin(&bundle);
+        if let Some(held) = stored.take_if(is_back) {
+            // Its deployments are only marked, and the new Bundle takes them back with nothing lost.
+            self.bundles.remove_finalizer(&held, finalizer::BUNDLE).await?;
+        }
         if let Some(stored) = &stored {
             check_may_replace(stored, &bundle)?;
         }

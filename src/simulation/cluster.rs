@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::git::REFUSED;
+use super::git::{FAILS, REFUSED};
 use crate::api::Reason;
 use crate::deploy::model::kind::NAMESPACES;
 use crate::deploy::model::live::LiveObject;
@@ -108,11 +108,11 @@ impl Cluster {
         self.objects.iter().find(|(id, job)| id.is_job() && !job.value.has("status")).map(|(id, _)| id)
     }
 
-    /// Every Job of a story is a hook that fails.
     pub fn end_a_job(&mut self) {
         let Some((id, job)) = self.running_job().and_then(|id| self.objects.get_key_value(id)) else { return };
         let (id, mut job) = (id.clone(), job.value.clone());
-        put(&mut job, &["status"], json!({"conditions": [{"type": "Failed", "status": "True"}]}));
+        let end = if id.name.ends_with(FAILS) { "Failed" } else { "Complete" };
+        put(&mut job, &["status"], json!({"conditions": [{"type": end, "status": "True"}]}));
         self.store(&id, job);
     }
 

@@ -79,6 +79,7 @@ impl Deployer {
             .objects
             .iter()
             .filter(|(id, it)| id.is_job() && it.live.marks.set_id.as_ref() == Some(&owner.set_id));
+        self.interests.extend(jobs.clone().map(|(id, _)| id.clone()));
         let start = Start {
             goal: if is_leaving { Goal::Uninstall } else { Goal::Deploy { dependencies: None } },
             jobs: Ok(jobs.map(|(id, job)| (id.clone(), job.live.clone())).collect()),

@@ -11,6 +11,8 @@ use crate::deploy::model::object::{ObjectId, put};
 pub const SHOP: &str = "shop";
 /// The model server refuses an object with this name.
 pub const REFUSED: &str = "refused";
+/// A Job fails if its name ends in this.
+pub const FAILS: &str = "fails";
 pub const CLUSTERS: [&str; 2] = ["canary", "production"];
 
 /// One of the few objects that stories are about.
@@ -84,6 +86,8 @@ pub struct Folder {
     pub is_atomic: bool,
     pub is_forced: bool,
     pub keeps_resources: bool,
+    /// One that succeeds, before each revision and around the uninstall.
+    pub has_hook: bool,
     pub broken: Option<Break>,
 }
 
@@ -111,8 +115,8 @@ impl Folder {
         let own = |api_version, kind, name: &str| {
             manifest(api_version, &ObjectId::new(api_version, kind, self.namespace(), name))
         };
-        let hook = |events: &str| {
-            let mut job = own("batch/v1", "Job", &format!("{name}-fails"));
+        let hook = |ending: &str, events: &str| {
+            let mut job = own("batch/v1", "Job", &format!("{name}-{ending}"));
             put(&mut job, &["metadata", "annotations", "helm.sh/hook"], events);
             job
         };
@@ -124,9 +128,10 @@ impl Folder {
             }
             objects.push(object);
         }
+        hooks.extend(self.has_hook.then(|| hook("works", "pre-install,pre-upgrade,pre-delete,post-delete")));
         match self.broken {
-            Some(Break::PreHook) => hooks.push(hook("pre-install,pre-upgrade")),
-            Some(Break::PostHook) => hooks.push(hook("post-install,post-upgrade")),
+            Some(Break::PreHook) => hooks.push(hook(FAILS, "pre-install,pre-upgrade")),
+            Some(Break::PostHook) => hooks.push(hook(FAILS, "post-install,post-upgrade")),
             Some(Break::EarlyApply) => objects.push(own("v1", "Secret", REFUSED)),
             Some(Break::LateApply) => objects.push(own("v1", "Service", REFUSED)),
             Some(Break::Health) => {
@@ -145,6 +150,7 @@ impl Display for Folder {
         let flags = [
             (self.is_for_canary_only, " canary-only"),
             (self.is_gated, " gated"),
+            (self.has_hook, " hook"),
             (self.is_atomic, " atomic"),
             (self.is_forced, " force"),
             (self.keeps_resources, " keepResources"),

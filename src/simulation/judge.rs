@@ -74,7 +74,7 @@ impl Judge {
     ) -> Result<(), Violation> {
         let about = || format!("{} deleted {id}", by.owner.bundle);
         let is_leaving = Leaving::of(&by.deployment).is_some();
-        let keeps = is_leaving && by.deployment.spec.options.keep_resources;
+        let keeps = is_leaving && !gone.live.is_hook && by.deployment.spec.options.keep_resources;
         ensure(!gone.live.is_kept && !keeps, Rule::KeptStays, about)?;
         let rollback = by.latest.as_ref().filter(|it| it.notes.operation == Operation::Rollback && !is_leaving);
         let is_undone = rollback.is_some_and(|it| gone.made_by == Some((it.key.clone(), it.revision - 1)));

@@ -32,6 +32,7 @@ pub struct Repo {
     /// The position of the commit that was fetched last, with that fetch and the one before.
     commit: Option<usize>,
     fetches: (Fetch, Fetch),
+    inherited: Fetch,
     pending: VecDeque<Pending>,
     /// False from a restart or a change of the spec until the next sync.
     is_synced: bool,
@@ -87,7 +88,9 @@ impl Repo {
 
     /// Fetches, or makes one write. Returns the name of the Bundle that was written.
     pub fn sync(&mut self, commits: &[Commit], (repos, clusters): (usize, usize), now: Time) -> Option<String> {
-        let changed = |stored: Option<&Bundle>| sync::changed(stored, &self.fetches.0, &self.fetches.1).text();
+        let changed = |stored: Option<&Bundle>| {
+            sync::changed(stored, stored.map_or(&self.inherited, |_| &self.fetches.0), &self.fetches.1).text()
+        };
         match self.pending.pop_front() {
             Some(Pending::Store(number, folder)) => {
                 let name = bundle_name(number);
@@ -144,6 +147,7 @@ impl Repo {
             exists: &|_| false,
         };
         let plan = sync::plan(&self.stored(), &findings);
+        self.inherited = sync::inherited(plan.delete.iter().map(|(name, _)| &*self.bundles[name].0), &self.fetches.0);
         let stores = plan.create.iter().chain(&plan.update).map(|name| sound[name].clone());
         let removals = plan.delete.into_iter().filter(|(name, _)| sync::removal(&self.bundles[name].0).is_none());
         let stores = stores.map(|(number, folder)| Pending::Store(number, folder));

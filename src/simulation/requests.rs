@@ -189,7 +189,7 @@ impl Requests<'_> {
 
     fn apply(&mut self, facts: &Facts, placement: &Placement) -> Result<Arc<LiveObject>> {
         let (id, manifest) = (&placement.item.id, self.manifest(facts, placement, None)?);
-        self.interests.insert(NAMESPACES.id("", &id.namespace));
+        self.interests.extend([NAMESPACES.id("", &id.namespace), id.clone()]);
         self.cluster.check_apply(id, &manifest)?;
         let old = self.cluster.live(id);
         if let Some(theirs) = old.clone().filter(|_| placement.is_shared) {

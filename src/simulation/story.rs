@@ -24,6 +24,7 @@ pub enum Edit {
     Atomic(u8),
     Force(u8),
     KeepResources(u8),
+    Hook(u8),
     Break(u8, Break),
     Mend(u8),
 }
@@ -49,11 +50,12 @@ impl Edit {
 
     fn option(rng: &mut Rng) -> Self {
         let folder = rng.u8(..FOLDERS);
-        match rng.u8(..7) {
+        match rng.u8(..8) {
             0..2 => Self::Gate(folder),
             2..4 => Self::Atomic(folder),
             4 => Self::Force(folder),
             5 => Self::Release(folder, Some(rng.u8(..2))),
+            6 => Self::Hook(folder),
             _ => Self::KeepResources(folder),
         }
     }
@@ -72,6 +74,7 @@ impl Edit {
             Self::Atomic(at) => edit(at, &|it| it.is_atomic ^= true),
             Self::Force(at) => edit(at, &|it| it.is_forced ^= true),
             Self::KeepResources(at) => edit(at, &|it| it.keeps_resources = true),
+            Self::Hook(at) => edit(at, &|it| it.has_hook ^= true),
             Self::Break(at, stage) => edit(at, &|it| it.broken = Some(stage)),
             Self::Mend(at) => edit(at, &|it| it.broken = None),
             Self::Put(thing, to) => {

@@ -1,9 +1,11 @@
 //! Tells a cluster that a Bundle has let go of from one that it has lost by a slip.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
 
-use super::Target;
 use super::matching::{Candidate, Criteria, Matcher};
+use super::{Selector, Target};
 use crate::api::deletion::{Annotation, Departure, FannedOut, Leaving};
 use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, BundleSpec, ClusterCriteria, ClusterGroup};
@@ -22,10 +24,15 @@ fn selecting(spec: &BundleSpec) -> impl Iterator<Item = &ClusterCriteria> {
     spec.target_restrictions.iter().chain(unrestricted.map(|target| &target.criteria))
 }
 
-/// It changes with an edit, and when the group that it names is deleted. It does not when clusters come and go.
+/// It changes with an edit, to the criteria or to the groups that they pick. It does not when clusters come and go.
 fn hash(criteria: &ClusterCriteria, groups: &[&ClusterGroup]) -> u32 {
-    let has_group = groups.iter().any(|group| group.name_str() == criteria.cluster_group);
-    let unnamed = serde_json::json!((ClusterCriteria { name: String::new(), ..criteria.clone() }, has_group));
+    let selector = criteria.cluster_group_selector.as_ref().and_then(|selector| Selector::new(selector).ok());
+    let is_picked = |group: &ClusterGroup| {
+        group.name_str() == criteria.cluster_group || selector.as_ref().is_some_and(|it| it.matches(group.labels()))
+    };
+    let picked = groups.iter().filter(|group| is_picked(group));
+    let selectors: BTreeSet<_> = picked.map(|group| serde_json::json!(group.spec.selector).to_string()).collect();
+    let unnamed = serde_json::json!((ClusterCriteria { name: String::new(), ..criteria.clone() }, selectors));
     (stable_hash(&[&unnamed.to_string()]) >> 32) as u32
 }
 
@@ -46,6 +53,9 @@ pub fn annotate_as_targeted(
     annotations.append(wanted.annotations_mut());
     if target.desired.as_ref().is_ok_and(|desired| desired.deployment_id == wanted.spec.staged_deployment_id) {
         annotations.insert(FannedOut::KEY.into(), stamp.into());
+    } else if let Some(earlier) = current.and_then(FannedOut::on) {
+        // A cluster's labels change what is wanted without changing the Bundle's generation.
+        annotations.insert(FannedOut::KEY.into(), FannedOut { generation: 0, ..earlier }.text());
     }
     wanted.metadata.annotations = Some(annotations);
 }

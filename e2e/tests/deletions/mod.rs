@@ -3,6 +3,7 @@
 mod approval;
 mod atomic;
 mod confirmation;
+mod crossings;
 mod diff;
 mod force;
 mod frozen;

@@ -100,7 +100,8 @@ impl Reconciler for Controller {
         let written = fan_out::write(context, bundle, &prepared, &stamp, &targets, &current, &planned.actions).await?;
         let unwanted = if scope.is_complete { removal::unwanted(context, bundle, &targets) } else { Vec::new() };
         let why = |it: &BundleDeployment| leaving::departure(&bundle.spec, it, &candidates, &groups);
-        let removed = removal::mark_all(context, unwanted, why).await;
+        let removed =
+            removal::mark_all(context, unwanted, why).await.and(removal::let_deleted_go(context, &current).await);
         if planned.more_to_create && written.changed_any {
             outcome.pending(FANNED_OUT);
             self.queue.add(key);

@@ -57,6 +57,12 @@ pub fn add_leaving(context: &Context, roll_up: &mut RollUp, deployments: Vec<Arc
     }
 }
 
+/// Of the targets' deployments. One that a person deleted while it was held must go before it can be made anew.
+pub async fn let_deleted_go(context: &Context, current: &[Option<Arc<BundleDeployment>>]) -> Result<()> {
+    let deleted = current.iter().flatten().filter(|deployment| deployment.is_deleting()).cloned();
+    mark_all(context, deleted.collect(), |_| (Departure::Deleted, String::new())).await
+}
+
 /// For a Bundle that went without its finalizer being run.
 pub async fn remove_orphans(context: &Context, bundle: &Key) -> Result<()> {
     let mut orphans = context.deployments_of_bundle.get(bundle);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use crate::api::deletion::{Fetch, Hold, SourceKind, SourceRef};
+use crate::api::deletion::{Broken, Hold, SourceKind, SourceRef};
 use crate::controllers::context::coalescing_delay;
 use crate::k8s::{Key, Queue};
 
@@ -22,9 +22,7 @@ pub struct SyncState {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unbuilt {
     pub hold: Hold,
-    /// A hash of those folders, and the fetch at which it last changed.
-    pub folders: u64,
-    pub at: Fetch,
+    pub broken: Broken,
 }
 
 pub struct Board {

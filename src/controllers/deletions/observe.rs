@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::board::{Board, SyncState};
 use super::plan::{Neighbour, Source, incomplete};
-use crate::api::deletion::{Annotation, Changed, Fetch, Hold, SourceKind, SourceRef, approval_of};
+use crate::api::deletion::{Annotation, Broken, Changed, Fetch, Hold, SourceKind, SourceRef, approval_of};
 use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, ConditionType, GitRepo, Time};
 use crate::bundle::sync::removal;
@@ -140,7 +140,7 @@ fn synced(context: &Context, board: &Board, repo: &GitRepo) -> Synced {
     match state.filter(|state| state.uid == repo.metadata.uid) {
         Some(SyncState { generation, commit, is_writing, unbuilt, .. }) => {
             let hold = (is_writing || !is_steady || generation != repo.generation()).then(|| not_read(repo));
-            Synced { commit, bundles, hold, unbuilt: unbuilt.map(|it| (it.hold, it.at)) }
+            Synced { commit, bundles, hold, unbuilt: unbuilt.map(|it| (it.hold, it.broken.at)) }
         }
         None => from_status(repo, bundles, is_steady),
     }
@@ -151,12 +151,13 @@ fn from_status(repo: &GitRepo, bundles: Vec<Arc<Bundle>>, is_steady: bool) -> Sy
     let (commit, report) = (repo.status.commit.clone(), &repo.status.source.report);
     let failure = report.failures.iter().find(|failure| failure.condition == Some(ConditionType::Ready));
     let is_at_commit = |bundle: &Arc<Bundle>| {
-        removal(bundle).is_some() || bundle.label(label::KEPT_AT).or(bundle.label(label::COMMIT)) == Some(&commit)
+        bundle.is_deleting() || bundle.label(label::KEPT_AT).or(bundle.label(label::COMMIT)) == Some(&commit)
     };
     let is_stored = is_steady
         && report.observed_generation == repo.generation()
-        && (failure.is_some() || (repo.status.git_job_status == "Current" && bundles.iter().all(is_at_commit)));
-    let at = Fetch { commit: commit.clone(), time: Time::now() };
+        && (failure.is_some() || repo.status.git_job_status == "Current")
+        && bundles.iter().all(is_at_commit);
+    let at = Broken::on(repo).map_or_else(|| Fetch { commit: commit.clone(), time: Time::now() }, |broken| broken.at);
     let unbuilt = failure.map(|it| (unbuilt(repo.name_str(), it.reason, it.class, it.place.path.as_deref()), at));
     Synced { hold: (!is_stored).then(|| not_read(repo)), commit, bundles, unbuilt }
 }

@@ -269,13 +269,15 @@ fn order(survey: &Survey, deployment: &BundleDeployment, now: Timestamp) -> Orde
         return Order::Remove { keep_resources: false };
     }
     let earlier = Clearance::of(deployment).unwrap_or_default();
-    let is_approved = source.approval.as_ref() == Some(&source.version)
-        || source.approved_bundles.iter().any(|name| name == deployment.name_str())
-        || earlier.approved.as_ref() == Some(&source.version);
+    let is_just_approved = source.approval.as_ref() == Some(&source.version)
+        || source.approved_bundles.iter().any(|name| name == deployment.name_str());
+    let is_approved = is_just_approved || earlier.approved.as_ref() == Some(&source.version);
     let is_deleted = leaving.is_some_and(|leaving| leaving.departure == Departure::Deleted);
     let hold = hold(survey, deployment, leaving);
+    let is_liftable = hold.as_ref().is_some_and(Hold::can_be_lifted);
+    let only_confirms = if is_just_approved { !is_liftable } else { is_approved && earlier.only_confirms };
     // While it is held whatever the others say, their changes need not be written to it.
-    let listens = !is_deleted && hold.as_ref().is_none_or(|hold| is_approved && hold.can_be_lifted());
+    let listens = !is_deleted && (hold.is_none() || (is_approved && !only_confirms && is_liftable));
     let clearance = Clearance {
         deployment_id: deployment.spec.deployment_id.clone(),
         leaving: leaving.map(|leaving| leaving.mark.to_owned()).unwrap_or_default(),
@@ -286,6 +288,7 @@ fn order(survey: &Survey, deployment: &BundleDeployment, now: Timestamp) -> Orde
         approves_bundle: source.is_absent,
         after: leaving.and_then(|_| uninstalls_after(deployment, &survey.leaving)).map(Into::into),
         held: None,
+        only_confirms,
         keep_resources,
         hold,
     };

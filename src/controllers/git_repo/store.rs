@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::accept::Accepted;
 use super::build::{Commit, Draft};
 use super::{Controller, Scan};
-use crate::api::deletion::{Annotation, Changed, Fetch, Hold};
+use crate::api::deletion::{Annotation, Broken, Changed, Fetch, Hold};
 use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, Class, GitRepo, Reason, Time};
 use crate::blocking;
@@ -22,7 +22,7 @@ use crate::controllers::context::Context;
 use crate::controllers::deletions::board::{SyncState, Unbuilt};
 use crate::controllers::source::CONCURRENT_WRITES;
 use crate::error_handling::{Failure, Result};
-use crate::fingerprint::fingerprint;
+use crate::fingerprint::{fingerprint, stable_hash};
 use crate::k8s::{Key, Meta, found};
 use crate::source::git::Snapshot;
 use crate::source::path::below;
@@ -43,6 +43,8 @@ pub struct Store<'a> {
     state: SyncState,
     /// The fetch before this one, and this one.
     fetches: (Fetch, Fetch),
+    /// What the GitRepo's annotation says, for other shards and for after a restart.
+    published: Option<Broken>,
     /// The folders that gave no Bundle because they failed.
     failed: Vec<Folder>,
     /// The git IDs of those that could not be built.
@@ -76,6 +78,7 @@ impl<'a> Store<'a> {
             commit,
             state,
             fetches,
+            published: Broken::on(repo),
             scan: Scan::default(),
             failed: Vec::new(),
             failed_ids: Vec::new(),
@@ -161,22 +164,25 @@ impl<'a> Store<'a> {
             .delete
             .iter()
             .filter_map(|(name, slip)| Some((*stored.get(&**name)?, slip.as_deref().unwrap_or_default())));
-        let removals: Vec<_> = removals.filter(|(bundle, slip)| sync::removal(bundle) != Some(slip)).collect();
+        let (marked, removals): (Vec<_>, Vec<_>) = removals.partition(|(it, slip)| sync::removal(it) == Some(slip));
+        let after = sync::inherited(marked.iter().chain(&removals).map(|(bundle, _)| &***bundle), &self.fetches.0);
         if !drafts.is_empty() || !removals.is_empty() {
             self.post();
         }
         let is_new = |(_, draft): &(Folder, Draft)| plan.create.binary_search(&draft.built.bundle.name_any()).is_ok();
         let (new, changed): (Vec<_>, Vec<_>) = drafts.into_iter().partition(is_new);
-        self.write(new).await;
-        self.write(changed).await;
+        self.write(new, &after).await;
+        self.write(changed, &self.fetches.0.clone()).await;
         self.mark_as_removed(removals).await;
 
         let commit = self.state.commit.clone();
-        let held = plan.hold.iter().filter_map(|name| stored.get(&**name).copied().cloned());
+        let held = plan.hold.iter().filter_map(|name| stored.get(&**name).copied());
+        let held = held.chain(marked.into_iter().map(|(bundle, _)| bundle)).cloned();
         let is_behind =
             |bundle: &Arc<Bundle>| [label::KEPT_AT, label::COMMIT].iter().all(|key| bundle.label(key) != Some(&commit));
         self.set_labels(&Vec::from_iter(held.filter(is_behind)), &json!({label::KEPT_AT: commit})).await;
         self.state.unbuilt = self.unbuilt();
+        self.publish_broken().await;
         self.state.is_writing = false;
         self.post();
     }
@@ -192,26 +198,38 @@ impl<'a> Store<'a> {
             .iter()
             .min_by_key(|failure| (failure.is_retryable(), failure.tolerated, &failure.place))?;
         let messages = self.scan.failures.iter().filter(|it| !it.is_retryable()).map(Failure::message);
-        let folders = fingerprint((&self.failed_ids, Vec::from_iter(messages)));
-        let same = self.state.unbuilt.as_ref().filter(|last| last.folders == folders);
+        let ids = self.failed_ids.iter().flatten().map(String::as_str);
+        let folders = stable_hash(&Vec::from_iter(ids.chain(messages)));
+        let same = self.published.as_ref().filter(|last| last.folders == folders);
         let at = same.map_or(&self.fetches.1, |last| &last.at).clone();
         Some(Unbuilt {
             hold: unbuilt(&self.key.name, first.reason, first.class(), first.place.path.as_deref()),
-            folders,
-            at,
+            broken: Broken { folders, at },
         })
     }
 
-    fn changed(&self, stored: Option<&Bundle>) -> String {
-        sync::changed(stored, &self.fetches.0, &self.fetches.1).text()
+    async fn publish_broken(&mut self) {
+        let broken = self.state.unbuilt.as_ref().map(|unbuilt| &unbuilt.broken);
+        if broken != self.published.as_ref() {
+            let annotations = json!({Broken::KEY: broken.map(Broken::text)});
+            let patch = json!({"metadata": {"uid": self.state.uid, "annotations": annotations}});
+            let patched = found(self.context.git_repos.merge_patch(&self.key, &patch).await);
+            self.scan.failures.extend(patched.err().map(Failure::from));
+        }
+    }
+
+    fn changed(&self, stored: Option<&Bundle>, after: &Fetch) -> String {
+        sync::changed(stored, after, &self.fetches.1).text()
     }
 
     /// Their deployments are then uninstalled as far as the gate allows, and until then they can come back.
     async fn mark_as_removed(&mut self, removals: Vec<(&Arc<Bundle>, &str)>) {
         let (cache, this) = (&self.context.bundles, &*self);
         let mark = async |(bundle, slip): (&Arc<Bundle>, &str)| {
-            let annotations = json!({annotation::REMOVED: slip, Changed::KEY: this.changed(Some(bundle))});
-            let patch = json!({"metadata": {"uid": bundle.metadata.uid, "annotations": annotations}});
+            let annotations =
+                json!({annotation::REMOVED: slip, Changed::KEY: this.changed(Some(bundle), &this.fetches.0)});
+            let labels = json!({label::KEPT_AT: this.state.commit});
+            let patch = json!({"metadata": {"uid": bundle.metadata.uid, "annotations": annotations, "labels": labels}});
             let marked = found(cache.merge_patch(&Key::of(&**bundle), &patch).await);
             marked.err().map(|error| Failure::from(error).in_bundle(bundle.name_str()))
         };
@@ -289,11 +307,11 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
-    async fn write(&mut self, drafts: Vec<(Folder, Draft)>) {
+    async fn write(&mut self, drafts: Vec<(Folder, Draft)>, after: &Fetch) {
         let (context, this) = (self.context, &*self);
         let write = |(folder, Draft { mut built, attachments }): (Folder, Draft)| {
             let name = built.bundle.name_any();
-            let changed = this.changed(context.bundles.get(&Key::of(&built.bundle)).as_deref());
+            let changed = this.changed(context.bundles.get(&Key::of(&built.bundle)).as_deref(), after);
             built.bundle.annotations_mut().insert(Changed::KEY.into(), changed);
             let written = context.writer.write(built.bundle, attachments?);
             Some(written.map(move |result| (folder, name, result)))

@@ -37,7 +37,9 @@ pub async fn occupants(api: &Api, discovery: &Discovery, id: &ObjectId) -> Resul
 
 fn kind_defined_by(definition: &Value) -> Option<Kind> {
     let spec = definition.at("spec");
-    let version = spec.list("versions").iter().find(|version| version.at("served") == true)?;
+    // The stored version needs no conversion webhook, which may have been uninstalled by now.
+    let served = spec.list("versions").iter().filter(|version| version.at("served") == true);
+    let version = served.min_by_key(|version| version.at("storage") != true)?;
     Some(Kind {
         api_version: format!("{}/{}", spec.text("group"), version.text("name")),
         name: spec.text("names.kind").to_owned(),

@@ -11,11 +11,12 @@ use super::ownership::{Ownership, ownership, owns};
 use super::planning::{Planning, blamed};
 use super::step::{Freshness, Planned, Stop, Trial, Write, all, caught, together};
 use crate::api::Reason;
+use crate::deploy::model::hook::HookEvent;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::marks::unmark;
 use crate::deploy::model::placement::Placement;
 use crate::deploy::model::record::contents::stub;
-use crate::deploy::model::record::notes::{Abandoned, Adopted, Notes, Operation, StoredFailure, Undo};
+use crate::deploy::model::record::notes::{Abandoned, Adopted, DryRun, Notes, Operation, StoredFailure, Undo};
 use crate::deploy::model::release::Release;
 use crate::deploy::model::rendering::{Rendering, manifest_in};
 use crate::deploy::model::steps::{StepName, StepResult, Steps};
@@ -88,6 +89,18 @@ pub fn note_undo(cx: &mut Planning, release: &Release, items: &[&Item]) -> Plann
     Err(cx.facts.write(Write::UpdateRecord(Box::new(Release { notes, ..release.clone() }), None)))
 }
 
+/// A rollback cannot bring back the objects of a former release, so they stay until no hook can fail any more.
+pub fn prunes_later(release: &Release) -> bool {
+    let notes = &release.notes;
+    let has_post_hooks =
+        HookEvent::around(notes.operation).is_some_and(|(_, it)| !release.items.hooks_for(it).is_empty());
+    has_post_hooks
+        && notes.undo.is_some()
+        && notes.operation != Operation::Rollback
+        && !notes.former_releases.is_empty()
+        && !release.is_settled()
+}
+
 /// A prune that is refused is no fault of the new objects, and a workload has until its time-out to recover.
 pub fn reason_to_roll_back(cx: &mut Planning, release: &Release, steps: &Steps) -> Option<Abandoned> {
     let can_go_back =
@@ -102,7 +115,7 @@ pub fn reason_to_roll_back(cx: &mut Planning, release: &Release, steps: &Steps) 
         failure.reason != Reason::WorkloadFailed || about().is_some_and(|item| cx.is_overdue(&item.id))
     };
     let failures = terminal().map(|failure| StoredFailure::from(&failure.clone().context("rolled back"))).collect();
-    terminal().any(is_final).then(|| Abandoned { steps: steps.names(), failed, failures })
+    terminal().any(is_final).then(|| Abandoned { steps: steps.names(), failed, failures, dry_run: None })
 }
 
 fn is_at(failure: &Failure, item: &Item) -> bool {
@@ -155,12 +168,37 @@ pub fn is_due_for_a_dry_run(cx: &mut Planning, rollback: &Release, abandoned: &A
     if !rollback.is_settled() || !abandoned.failures.iter().all(|failure| is_refusal(failure.reason)) {
         return false;
     }
+    if abandoned.dry_run == Some(DryRun::Blind) {
+        return false;
+    }
     let age = cx.facts.memory.tried_again_at.map(|at| cx.now.duration_since(at));
     let left = RECHECK_INTERVAL.saturating_sub(age.unwrap_or_default());
     cx.out.has_tried_again = age.is_none() || left.is_zero();
     cx.expire_in(if left.is_zero() { RECHECK_INTERVAL } else { left });
     // The end of a conflict has an event of its own.
-    left.is_zero() || abandoned.failures.iter().all(|failure| failure.reason == Reason::OwnershipConflict)
+    left.is_zero()
+        || is_untried(abandoned)
+        || abandoned.failures.iter().all(|failure| failure.reason == Reason::OwnershipConflict)
+}
+
+/// The revision's own objects can cause these, as with one node port in two Services, and the rollback has removed
+/// those. So a dry run counts only once it has been seen to fail.
+fn is_untried(abandoned: &Abandoned) -> bool {
+    let may_be_own_doing = |it: &StoredFailure| matches!(it.reason, Reason::ApplyRejected | Reason::QuotaExceeded);
+    abandoned.dry_run.is_none() && abandoned.failures.iter().any(may_be_own_doing)
+}
+
+/// Stores what the first dry run after a rollback has shown, where that matters.
+pub fn note_first_dry_run(cx: &Planning, rollback: &Release, has_passed: bool) -> Planned<()> {
+    if !rollback.notes.abandoned.as_ref().is_some_and(is_untried) {
+        return Ok(());
+    }
+    let (mut noted, dry_run) = (rollback.clone(), if has_passed { DryRun::Blind } else { DryRun::Refused });
+    noted.notes.abandoned.iter_mut().for_each(|abandoned| abandoned.dry_run = Some(dry_run));
+    let blind =
+        "no dry run shows the refusal, so the revision is not tried again by itself; push a change, or force a sync";
+    noted.notes.warnings.extend(has_passed.then(|| blind.to_owned()));
+    Err(cx.facts.write(Write::UpdateRecord(Box::new(noted), None)))
 }
 
 /// `draft` is the revision that would be begun.

@@ -170,10 +170,12 @@ fn reconsider(cx: &mut Planning, rollback: &Release, abandoned: &Abandoned, may_
         }
         next => next?,
     };
-    if is_due && atomic::cause_has_gone(cx, &draft, rendering, abandoned)? {
-        begin::<()>(cx, true)?;
+    if !is_due {
+        return Ok(());
     }
-    Ok(())
+    let has_gone = atomic::cause_has_gone(cx, &draft, rendering, abandoned)?;
+    atomic::note_first_dry_run(cx, rollback, has_gone)?;
+    if has_gone { begin(cx, true) } else { Ok(()) }
 }
 
 /// Ends with the write of a new record, or early.

@@ -87,7 +87,7 @@ fn await_deletion(cx: &mut Planning, id: &ObjectId, live: &LiveObject, text: &st
 /// A wait at first if the hold should end in a moment, and otherwise the tolerated failure.
 pub fn report(cx: &mut Planning, subjects: &[String], hold: &Hold) -> StepResult {
     cx.out.needs_clearance = true;
-    if matches!(hold, Hold::Pending(_)) && !cx.has_reported(Reason::DeletionHeld, None) {
+    if matches!(hold, Hold::Pending(_) | Hold::Occupied(_)) && !cx.has_reported(Reason::DeletionHeld, None) {
         cx.out.awaits_clearance = true;
         let waited = cx.facts.memory.awaiting_clearance_since.map(|since| cx.now.duration_since(since));
         let left = PATIENCE.saturating_sub(waited.unwrap_or_default());
@@ -208,7 +208,7 @@ pub fn remove<'i>(cx: &mut Planning, rules: &DeletionRules, items: &[&'i Item], 
                 }
                 Fate::Disposed(Disposal::Hold(HoldReason::Vacating(peer)), _) => {
                     cx.follow(&peer);
-                    held.push((item, Hold::Pending(format!("bundle {peer} still has objects in it"))));
+                    held.push((item, Hold::Occupied(format!("bundle {peer} still has objects in it"))));
                 }
                 Fate::Disposed(Disposal::Hold(HoldReason::Rule(hold)), live) => {
                     is_blocked |= needs_its_controller(&live);

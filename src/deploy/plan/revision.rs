@@ -119,7 +119,8 @@ fn prune<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<(StepResult
         if is_going_back && !release.is_settled() { atomic::restore(cx, release)? } else { Default::default() };
     let is_doomed = |item: &&Item| restored.is_clear() && (!is_going_back || atomic::is_to_be_deleted(release, item));
     let (doomed, mut remaining): (Vec<_>, Vec<_>) = release.items.leftovers.iter().partition(is_doomed);
-    if doomed.is_empty() {
+    if doomed.is_empty() || atomic::prunes_later(release) {
+        remaining.extend(doomed);
         return Ok((restored, remaining));
     }
     let removal = removal::remove(cx, &removal::rules(cx, release)?, &doomed, Cause::Unwanted)?;

@@ -108,6 +108,17 @@ pub struct Abandoned {
     pub steps: Vec<StepName>,
     pub failed: StepName,
     pub failures: Vec<StoredFailure>,
+    #[serde(default, rename = "dryRun", skip_serializing_if = "Option::is_none")]
+    pub dry_run: Option<DryRun>,
+}
+
+/// What the first dry run after a rollback showed.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DryRun {
+    Refused,
+    /// It passed although nothing had changed, so it cannot tell when the cause has gone.
+    Blind,
 }
 
 impl Abandoned {

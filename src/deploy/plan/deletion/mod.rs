@@ -359,6 +359,7 @@ pub fn held(deployment: &BundleDeployment, clearance: Option<&Clearance>, subjec
     let way_out = match hold {
         Hold::Frozen(_) => "that goes on by itself once the cluster may change".into(),
         Hold::Pending(_) => format!("wait, or run `{approve}`"),
+        Hold::Occupied(_) => "that goes on by itself once they have gone".into(),
         Hold::Unconfirmed(_) => format!("to confirm, run `{approve}`"),
         Hold::Unknown(_) | Hold::Typo(_) => format!("mend that, or run `{approve}`"),
     };

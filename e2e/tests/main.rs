@@ -29,6 +29,7 @@ mod rancher_ui;
 mod remote_charts;
 mod soak;
 mod steps;
+mod stored_formats;
 mod takeover;
 mod targeting;
 mod tenants;

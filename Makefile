@@ -6,8 +6,9 @@ CARGO := $(WITH_TOOLS) cargo
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
 E2E_THREADS ?= 6
 SEEDS ?= 0..200
+SOAK_STORIES = $(or $(STORIES),0..1000000)
 
-.PHONY: help tools lint unit e2e test generate conformance demo dev soak bench
+.PHONY: help tools lint unit e2e test generate conformance demo dev simulate soak bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
@@ -42,7 +43,11 @@ dev: tools ## Leave that cluster and its git server running until Ctrl-C
 	$(CARGO) build --bin plimsoll --example demo
 	$(CARGO) run --quiet --example demo -- --dev
 
-soak: tools ## Run the fault suite for long; SEEDS=0..200
+simulate: tools ## Play a million stories through the plans, optimised; STORIES=17..18 repeats one
+	STORIES=$(SOAK_STORIES) $(CARGO) test --workspace --lib --config profile.dev.package.plimsoll.opt-level=2 \
+		--config profile.dev.package.plimsoll.debug-assertions=false -- simulation::
+
+soak: simulate ## Run that, and then the fault suite for long; SEEDS=0..200
 	SEEDS=$(SEEDS) $(CARGO) test --workspace --test e2e -- --nocapture soak::
 
 bench: tools ## Measure a release build; BENCH=--help lists the options

@@ -125,7 +125,7 @@ impl Witness {
         for (secret, labels) in secrets.iter().zip(labels()) {
             let release = text(&labels["name"]);
             lines.push(match labels["status"].as_str() {
-                Some("superseded" | "failed") if deployed.contains(&release) => continue,
+                Some("superseded" | "failed" | "uninstalled") if deployed.contains(&release) => continue,
                 Some(status) => format!("{status} release {namespace}/{release}"),
                 None if secret["type"] == RESULTS_TYPE && !deployed.is_empty() => continue,
                 None => line(secret, format!("Secret {}", place(secret))),

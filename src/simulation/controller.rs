@@ -12,7 +12,7 @@ use super::repo::Repo;
 use super::upstream::{Place, Upstream, View};
 use crate::api::deletion::{Annotation, Clearance, Departure, Leaving};
 use crate::api::keys::annotation;
-use crate::api::{Bundle, BundleDeployment, Cluster, ConditionType, Reason};
+use crate::api::{Bundle, BundleDeployment, Cluster, ConditionType, PartitionStatus, Reason};
 use crate::bundle::sync;
 use crate::controllers::deletions::plan::{self, Order, Site, is_concerned};
 use crate::error_handling::{Circumstances, Failure, Outcome, Progress, judge};
@@ -90,15 +90,14 @@ impl Controller<'_> {
                 && Leaving::of(it).is_none()
         };
         let is_ready = theirs.iter().all(Option::is_some) && current.iter().flatten().all(|it| is_at_rest(it));
-        let counted = (0..current.len()).filter(|it| targeted.contains(it) || current[*it].is_some()).count();
-        self.report(bundle, is_ready, counted);
+        self.report(bundle, is_ready, targeted.len());
         false
     }
 
-    fn report(&self, bundle: &mut Arc<Bundle>, is_ready: bool, desired_ready: usize) {
+    fn report(&self, bundle: &mut Arc<Bundle>, is_ready: bool, count: usize) {
         let (report, generation) = (&bundle.status.report, bundle.generation());
-        if (report.observed_generation, report.is_ready(), bundle.status.summary.desired_ready)
-            != (generation, is_ready, desired_ready)
+        if (report.observed_generation, report.is_ready(), bundle.status.partitions.iter().map(|it| it.count).sum())
+            != (generation, is_ready, count)
         {
             let progress = if is_ready { Progress::Done } else { Progress::Working(String::new()) };
             let given = Circumstances {
@@ -111,7 +110,8 @@ impl Controller<'_> {
             };
             let report = judge(&Outcome::of(ConditionType::Accepted, Ok(progress)), &given).report;
             let status = &mut Arc::make_mut(bundle).status;
-            (status.report, status.summary.desired_ready) = (report, desired_ready);
+            (status.report, status.partitions) =
+                (report, vec![PartitionStatus { count, ..PartitionStatus::default() }]);
         }
     }
 

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use super::cluster::{Cluster, Stored};
 use super::git::{Commit, Folder};
+use super::repo::bundle_name;
 use crate::api::deletion::Leaving;
 use crate::api::{BundleDeployment, Reason};
 use crate::deploy::model::object::{Fields, ObjectId};
 use crate::deploy::model::record::notes::Operation;
 use crate::deploy::plan::facts::Start;
 use crate::k8s::Meta;
+use crate::names;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Rule {
@@ -37,6 +39,8 @@ pub struct Judge {
     wanted: BTreeSet<ObjectId>,
     /// What some commit has dropped since the cluster last equalled git.
     dropped: BTreeSet<ObjectId>,
+    /// The sets of the bundles that have had `keepResources`, even if that never reached the cluster.
+    keeping: BTreeSet<String>,
     freeze: Option<Frozen>,
 }
 
@@ -51,6 +55,8 @@ impl Judge {
         let wanted = commit.wanted(cluster).into_keys().collect();
         self.dropped.extend(self.wanted.difference(&wanted).cloned());
         self.wanted = wanted;
+        let keeping = commit.0.iter().filter(|(_, folder)| folder.keeps_resources);
+        self.keeping.extend(keeping.map(|(number, _)| names::set_id(&bundle_name(*number))));
     }
 
     pub fn note_freeze(&mut self, is_frozen: bool) {
@@ -89,21 +95,27 @@ impl Judge {
         };
         ensure(!is_frozen, Rule::FrozenLosesNothing, about)
     }
-}
 
-/// A Namespace may be shared or occupied, a failed hook stays to be looked at, and what is kept stays.
-pub fn check_equals_git(cluster: &Cluster, number: usize, head: &Commit) -> Result<(), Violation> {
-    let wanted = head.wanted(number);
-    for (id, folder) in &wanted {
-        let is_right = |it: &Stored| id.is_namespace() || it.value.count("spec.value") == i64::from(folder.value);
-        let about = || format!("cluster {number} lacks {id}, or has another version");
-        ensure(cluster.objects.get(id).is_some_and(is_right), Rule::EndsEqualToGit, about)?;
+    /// A Namespace may be shared or occupied, a hook stays to be looked at, and what is kept stays.
+    pub fn check_equals_git(&self, cluster: &Cluster, number: usize, head: &Commit) -> Result<(), Violation> {
+        let wanted = head.wanted(number);
+        for (id, folder) in &wanted {
+            let is_right = |it: &Stored| id.is_namespace() || it.value.count("spec.value") == i64::from(folder.value);
+            let about = || format!("cluster {number} lacks {id}, or has another version");
+            ensure(cluster.objects.get(id).is_some_and(is_right), Rule::EndsEqualToGit, about)?;
+        }
+        for (id, Stored { live, may_linger, .. }) in &cluster.objects {
+            let is_kept =
+                live.is_kept || *may_linger || live.marks.set_id.as_ref().is_some_and(|it| self.keeping.contains(it));
+            let may_stay = wanted.contains_key(id) || id.is_namespace() || live.is_hook || is_kept;
+            ensure(may_stay, Rule::EndsEqualToGit, || format!("cluster {number} still has {id}"))?;
+        }
+        let releases = Vec::from_iter(cluster.newest_of_each().map(|release| &release.key));
+        let folders = head.0.values().filter(|folder| folder.is_meant_for(number)).count();
+        ensure(releases.len() == folders, Rule::EndsEqualToGit, || {
+            format!("cluster {number} has the releases {releases:?}")
+        })
     }
-    cluster.objects.iter().try_for_each(|(id, it)| {
-        let may_stay =
-            wanted.contains_key(id) || id.is_namespace() || it.live.is_hook || it.live.is_kept || it.may_linger;
-        ensure(may_stay, Rule::EndsEqualToGit, || format!("cluster {number} still has {id}"))
-    })
 }
 
 pub fn check_holds_nothing(deployment: &BundleDeployment) -> Result<(), Violation> {

@@ -187,6 +187,6 @@ impl Repo {
     }
 }
 
-fn bundle_name(folder: u8) -> String {
+pub fn bundle_name(folder: u8) -> String {
     format!("folder-{folder}")
 }

@@ -154,7 +154,9 @@ impl Requests<'_> {
             Write::Undo(item, patch) | Write::Correct(item, patch) => {
                 object = self.cluster.objects.get(&item.id).map(|old| old.value.clone()).map(|mut value| {
                     json_patch::merge(&mut value, patch);
-                    self.cluster.store(&item.id, value).live.clone()
+                    let same =
+                        self.cluster.objects.get(&item.id).filter(|old| old.value == value).map(|old| old.live.clone());
+                    same.unwrap_or_else(|| self.cluster.store(&item.id, value).live.clone())
                 });
             }
             Write::Delete(permit) => {

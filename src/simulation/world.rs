@@ -12,7 +12,7 @@ use super::cluster::Cluster;
 use super::controller::{Controller, Planned};
 use super::deployer::{Clock, Deployer};
 use super::git::{CLUSTERS, Commit, Folder};
-use super::judge::{Judge, Rule, Violation, check_equals_git, check_holds_nothing, ensure};
+use super::judge::{Judge, Rule, Violation, check_holds_nothing, ensure};
 use super::repo::{NAMES, Repo, WORKSPACE};
 use super::story::{Event, Freeze, Step, Story, edited};
 use super::upstream::{Place, Upstream, View};
@@ -22,7 +22,7 @@ use crate::api::{self, BundleDeployment};
 use crate::k8s::Meta;
 
 /// Several times what the longest story takes.
-const MAX_TICKS: usize = 100_000;
+const MAX_TICKS: usize = 20_000;
 /// Retries within this time count as at once.
 const MOMENT: Duration = Duration::from_secs(3);
 const LONG_WAIT: Duration = Duration::from_secs(700);
@@ -211,7 +211,8 @@ impl World {
 
     fn check_is_at_git(&self) -> Result<(), Violation> {
         self.upstream.stored.values().try_for_each(|deployment| check_holds_nothing(deployment))?;
-        self.clusters.iter().enumerate().try_for_each(|(number, it)| check_equals_git(it, number, self.head()))
+        let mut all = self.clusters.iter().zip(&self.judges).enumerate();
+        all.try_for_each(|(number, (cluster, judge))| judge.check_equals_git(cluster, number, self.head()))
     }
 
     /// Does what is due in a random order, in which one lane mostly waits for all the others.

@@ -72,9 +72,18 @@ pub fn departure(
         Criteria::new(criteria).map_or(true, |criteria| !candidates.iter().any(|candidate| criteria.matches(candidate)))
     };
     match selecting(spec).filter(|criteria| !before.contains(&hash(criteria, groups))).find(matches_none) {
-        Some(slip) => (Departure::Mistargeted, format!("the target {} matches no cluster", serde_json::json!(slip))),
+        Some(slip) => (Departure::Mistargeted, words_for(slip)),
         None => (Departure::Untargeted, String::new()),
     }
+}
+
+fn words_for(slip: &ClusterCriteria) -> String {
+    format!("the target {} matches no cluster", serde_json::json!(slip))
+}
+
+/// Whether `spec` has the target that the words of a slip name.
+pub fn has_target(spec: &BundleSpec, slip: &str) -> bool {
+    selecting(spec).any(|criteria| words_for(criteria) == slip)
 }
 
 /// For a deployment whose Bundle is removed. A slip in a target is not forgiven because the folder was renamed.

@@ -19,7 +19,7 @@ use crate::deploy::plan::deletion::{PATIENCE, confirmation, held};
 use crate::k8s::Meta;
 use crate::status::{Agent, Reach};
 use crate::target::Candidate;
-use crate::target::leaving::selects;
+use crate::target::leaving::{has_target, selects};
 
 /// A GitRepo, a HelmOp, or Bundles that have neither.
 #[derive(Default)]
@@ -134,9 +134,11 @@ impl<'a, 's> Survey<'a, 's> {
         let departures = own.iter().filter(|it| is_in_git(it)).filter_map(|it| Leaving::of(it));
         let slips = departures.filter(|leaving| leaving.departure == Departure::Mistargeted);
         let of_branch = source.bundles.iter().chain(source.same_branch.iter().flat_map(|it| &it.bundles));
-        let absent = of_branch.filter(|bundle| !by_name.contains_key(bundle.name_str()));
+        let strays = of_branch.filter_map(|bundle| {
+            Some((stray(bundle, by_name.get(bundle.name_str()).copied())?, Changed::on(&**bundle)?.at))
+        });
         Self {
-            strays: absent.filter_map(|bundle| Some((stray(bundle)?, Changed::on(&**bundle)?.at))).collect(),
+            strays: strays.collect(),
             slip: slips.map(|leaving| Hold::Typo(leaving.slip().to_owned())).max(),
             has_staying: staying.peek().is_some(),
             hold: freeze(source.is_paused, site.candidate.cluster)
@@ -170,16 +172,22 @@ pub fn freeze(is_source_paused: bool, cluster: &Cluster) -> Option<Hold> {
 }
 
 /// What moves into a Bundle whose targets match no cluster is wanted nowhere, which is hardly meant.
-fn stray(bundle: &Bundle) -> Option<Hold> {
-    let (name, status) = (bundle.name_str(), &bundle.status);
-    match status.summary.desired_ready {
+fn stray(bundle: &Bundle, deployment: Option<&BundleDeployment>) -> Option<Hold> {
+    let name = bundle.name_str();
+    match deployment.map(Leaving::of) {
         _ if bundle.is_deleting() || removal(bundle).is_some() => None,
-        _ if status.report.observed_generation != bundle.generation() => {
+        Some(None) => None,
+        Some(Some(leaving)) if leaving.departure == Departure::Mistargeted => Some(Hold::Typo(leaving.slip().into())),
+        _ if bundle.status.report.observed_generation != bundle.generation() => {
             Some(Hold::Pending(format!("bundle {name} has not been matched with the clusters yet")))
         }
-        0 => Some(Hold::Typo(format!("the targets of bundle {name} match no cluster"))),
-        _ => None,
+        _ => has_no_target(bundle).then(|| Hold::Typo(format!("the targets of bundle {name} match no cluster"))),
     }
+}
+
+/// The summary also counts the clusters that it is leaving.
+fn has_no_target(bundle: &Bundle) -> bool {
+    bundle.status.partitions.iter().all(|partition| partition.count == 0)
 }
 
 fn has_rendered_nothing(deployment: &BundleDeployment) -> bool {
@@ -237,8 +245,15 @@ fn hold(survey: &Survey, deployment: &BundleDeployment, leaving: Option<Leaving>
         {
             Some(Hold::Frozen("the bundle is paused".into()))
         }
-        // Its folder has gone since, and the source has reached the cluster again.
-        (Some(Departure::Mistargeted), Some(bundle)) if removal(bundle) == Some("") && survey.has_staying => None,
+        (Some(Departure::Mistargeted), Some(bundle)) if removal(bundle) == Some("") => {
+            // Its folder has gone since, so the slip counts only while it keeps the other folders off this cluster.
+            let mut others = survey.bundles.values().filter(|other| removal(other).is_none());
+            let slip = leaving.map(Leaving::slip).filter(|slip| others.any(|other| has_target(&other.spec, slip)));
+            slip.filter(|_| !survey.has_staying).map(|slip| Hold::Typo(slip.to_owned()))
+        }
+        (Some(Departure::Removed), Some(bundle)) if removal(bundle).is_none() && !bundle.is_deleting() => {
+            Some(Hold::Pending(format!("bundle {} has come back", bundle.name_str())))
+        }
         (Some(Departure::Mistargeted), _) => leaving.map(|leaving| Hold::Typo(leaving.slip().to_owned())),
         (Some(Departure::Removed), bundle) => match bundle.and_then(removal).filter(|slip| !slip.is_empty()) {
             Some(slip) => Some(Hold::Typo(slip.to_owned())),
@@ -253,7 +268,10 @@ fn hold(survey: &Survey, deployment: &BundleDeployment, leaving: Option<Leaving>
             at.commit == own.at.commit || (at.commit != own.after.commit && at.time >= own.after.time)
         })
     };
-    let others = survey.neighbours.iter().chain(&survey.strays);
+    // When the last cluster loses its label, every Bundle is left without one, and that is meant.
+    let is_let_go =
+        leaving.is_some_and(|it| it.departure == Departure::Untargeted) && bundle.is_some_and(has_no_target);
+    let others = survey.neighbours.iter().chain(survey.strays.iter().filter(|_| !is_let_go));
     let others = others.filter(|(_, at)| is_same_push(at)).map(|(hold, _)| hold.clone());
     own.into_iter().chain(survey.hold.clone()).chain(survey.slip.clone()).chain(others).max()
 }

@@ -93,10 +93,9 @@ pub fn check_release_is_free(cx: &mut Planning, latest: Option<&Release>) -> Pla
     let holder = cx.facts.peers()?.get(name).filter(|holder| release_key(holder) == owner.release);
     let Some(holder) = holder else { return Ok(()) };
     if Leaving::of(holder).is_some() {
-        // What we would prune has to pass the gate of its own source first.
-        if SourceRef::of(holder) == SourceRef::of(cx.deployment())
-            || uninstall_phase(holder) > Some(UninstallPhase::Begun)
-        {
+        // Until it has spoken, it may still be applying. What we would prune has to pass its own source's gate first.
+        let is_sibling = SourceRef::of(holder) == SourceRef::of(cx.deployment());
+        if uninstall_phase(holder).is_some_and(|phase| is_sibling || phase > UninstallPhase::Begun) {
             return Ok(());
         }
         cx.out.result.is_inconclusive = true;

@@ -16,6 +16,7 @@ use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::peers::{Peers, has_a_say, hash_of_heard, release_key, uninstall_phase};
 use crate::error_handling::{Failure, and_more, capped};
 use crate::k8s::Meta;
+use crate::names;
 
 const SYSTEM_NAMESPACES: [&str; 4] = ["default", LOCAL_NAMESPACE, "fleet-default", "cattle-system"];
 const SYSTEM_PREFIXES: [&str; 2] = ["kube-", "cattle-fleet-"];
@@ -136,7 +137,7 @@ pub fn dispose(
     let unscoped = live.is_cluster_scoped.then(|| ObjectId { namespace: String::new(), ..item.id.clone() });
     let id = unscoped.as_ref().unwrap_or(&item.id);
     let objection = not_ours(live, cause, rules)
-        .or_else(|| wanted(id, cause, rules))
+        .or_else(|| wanted(id, live, cause, rules))
         .or_else(|| promised(id, live, cause, rules))
         .or_else(|| uncleared(id, cause, rules).map(|hold| Disposal::Hold(HoldReason::Rule(hold))))
         .or_else(|| occupied(id, occupants, rules))
@@ -164,7 +165,7 @@ fn not_ours(live: &LiveObject, cause: Cause, rules: &DeletionRules) -> Option<Di
     (!is_ours).then_some(Disposal::Keep(KeepReason::NotOurs))
 }
 
-fn wanted(id: &ObjectId, cause: Cause, rules: &DeletionRules) -> Option<Disposal> {
+fn wanted(id: &ObjectId, live: &LiveObject, cause: Cause, rules: &DeletionRules) -> Option<Disposal> {
     let (peers, object) = (rules.peers, Token::object(id));
     match cause {
         Cause::Rerun => return None,
@@ -178,7 +179,9 @@ fn wanted(id: &ObjectId, cause: Cause, rules: &DeletionRules) -> Option<Disposal
     if let Some(heir) = peers.wanting(object) {
         // What a person deletes must not wait for somebody else's bundle. That one takes it up when it can.
         let is_left = cause == Cause::ReleaseNamespace || is_deleted_by_hand(rules.deployment);
-        return Some(if is_left {
+        // A bundle whose release we took over has come back.
+        let has_it = live.marks.set_id == Some(names::set_id(heir.name_str()));
+        return Some(if is_left || has_it {
             Disposal::Keep(KeepReason::Wanted)
         } else {
             Disposal::HandTo(heir.name_str().into())

@@ -1,23 +1,19 @@
 //! Whether an object is healthy: kstatus's rules, as a pure function per kind.
 
+mod conditions;
 mod pods;
+mod state;
 #[cfg(test)]
 mod tests;
 mod workloads;
 
 use serde_json::Value;
 
+use self::conditions::{Conditions, cause, is_observed};
 use super::object::{Fields, ObjectId, put};
 use crate::api::StringMap;
 pub use pods::{PodTrouble, explain, runs_pods};
-
-/// Best first. The text follows the object's name in a message.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Health {
-    Healthy,
-    Progressing(String),
-    Failed(String),
-}
+pub use state::Health;
 
 /// Every field that [`health`] and [`explain`] read.
 const VITAL_FIELDS: &[&[&str]] = &[
@@ -79,13 +75,6 @@ pub fn job_result(job: &Value) -> Option<Health> {
     }
 }
 
-fn is_observed(object: &Value) -> bool {
-    match (object.at("metadata.generation").as_i64(), object.at("status.observedGeneration").as_i64()) {
-        (Some(generation), Some(observed)) => generation == observed,
-        _ => true,
-    }
-}
-
 fn volume_claim(claim: &Value) -> Health {
     match claim.text("status.phase") {
         "Bound" => Health::Healthy,
@@ -119,29 +108,4 @@ fn by_conditions(conditions: &Conditions) -> Health {
     };
     let failed = FAILING.iter().find_map(report).map(Health::Failed);
     failed.or_else(|| UNREADY.iter().find_map(report).map(Health::Progressing)).unwrap_or(Health::Healthy)
-}
-
-/// A condition's reason and message, to end a sentence with.
-fn cause(condition: &Value) -> String {
-    match (condition.text("reason"), condition.text("message")) {
-        ("", "") => String::new(),
-        (only, "") | ("", only) => format!(" ({only})"),
-        (reason, message) => format!(" ({reason}: {message})"),
-    }
-}
-
-struct Conditions<'a>(Vec<&'a Value>);
-
-impl<'a> Conditions<'a> {
-    fn of(object: &'a Value, ignored: &[StringMap]) -> Self {
-        let matches = |condition: &Value, entry: &StringMap| {
-            !entry.is_empty() && entry.iter().all(|(key, value)| condition.get(key).is_some_and(|has| has == value))
-        };
-        let is_read = |condition: &&Value| !ignored.iter().any(|entry| matches(condition, entry));
-        Self(object.list("status.conditions").iter().filter(is_read).collect())
-    }
-
-    fn find(&self, kind: &str, status: &str) -> Option<&'a Value> {
-        self.0.iter().copied().find(|condition| condition.text("type") == kind && condition.text("status") == status)
-    }
 }

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Conditions, Health, cause, is_observed};
+use super::conditions::{Conditions, cause, is_observed};
+use super::state::Health;
 use crate::deploy::model::object::{Fields, ObjectId};
 
 pub(super) const DAEMON_SET_GENERATION: &str = "deprecated.daemonset.template.generation";

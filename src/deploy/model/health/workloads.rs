@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Conditions, Health, cause};
+use super::conditions::{Conditions, cause};
+use super::state::Health;
 use crate::deploy::model::object::Fields;
 
 pub(super) fn deployment(object: &Value, conditions: &Conditions) -> Health {

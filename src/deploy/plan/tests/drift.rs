@@ -1,0 +1,57 @@
+//! Changes made on the cluster, and their correction.
+
+use super::prelude::*;
+
+fn watching() -> World {
+    deployed(&[map("a")])
+}
+
+fn correcting() -> World {
+    watching().spec("correctDrift", json!({"enabled": true}))
+}
+
+fn tampered(world: World) -> World {
+    world.edited("a", json!({}).changed())
+}
+
+fn taken(world: World) -> World {
+    world.existing(map("a").of("db")).beside(wanting("db", &[map("a")]))
+}
+
+fn after_three_corrections() -> World {
+    (0..3).fold(correcting(), |world, _| tampered(world).passed())
+}
+
+#[rstest]
+#[case::changed(tampered(watching()), "", "a drifted")]
+#[case::changed_before_a_restart(tampered(watching()).restarted(), "", "a drifted")]
+#[case::changed_back(tampered(watching()).passed().existing(map("a")).after(2), "", "ready")]
+#[case::deleted(watching().deleted("a"), "", "a is missing")]
+#[case::taken_by_another_bundle(taken(watching()), "", "a is missing")]
+#[case::only_added_to(watching().edited("a", json!({}).labelled("team", "x")), "", "ready")]
+fn drift_is_reported(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str) {
+    assert_eq!(world.pass().brief(), [changes, outcome]);
+}
+
+#[rstest]
+#[case::changed(tampered(correcting()), "correct a", "ready")]
+#[case::deleted(correcting().deleted("a"), "create a", "ready")]
+#[case::not_while_paused(tampered(correcting()).paused(), "", "a drifted")]
+#[case::not_against_another_bundle(taken(correcting()), "", "OwnershipConflict, a is missing")]
+#[case::refused(tampered(correcting()).refusing("correct a", Forbidden), "correct a!", "Forbidden, a drifted")]
+#[case::backing_off_in_a_fight(tampered(after_three_corrections()), "", "a drifted")]
+#[case::but_not_giving_up(tampered(after_three_corrections()).after(5), "correct a", "ready")]
+fn drift_is_corrected(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str) {
+    assert_eq!(world.pass().brief(), [changes, outcome]);
+}
+
+#[test]
+fn an_object_that_has_not_changed_is_not_compared_again() {
+    // Were it compared, the record's other data would show as drift.
+    let mut world = watching().after(3600).and(|it| {
+        let rendering = std::sync::Arc::make_mut(&mut it.cluster.records[0].1);
+        rendering.contents.objects[0].value["data"] = json!({"key": "other"});
+    });
+    assert_eq!(world.pass().brief(), ["", "ready"]);
+    assert_eq!(world.restarted().pass().brief(), ["", "a drifted"]);
+}

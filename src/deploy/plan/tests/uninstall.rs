@@ -1,0 +1,95 @@
+//! Taking a deployment off the cluster.
+
+use super::prelude::*;
+
+const HELD: &str = "uninstall: tolerated DeletionHeld";
+
+fn removed(world: World) -> World {
+    world.leaving(Departure::Removed)
+}
+
+fn one() -> World {
+    removed(deployed(&[map("a")]))
+}
+
+fn moving() -> World {
+    one().beside(wanting("db", &[map("a")]))
+}
+
+fn with_hook(event: &str) -> World {
+    removed(deployed(&[map("a"), job("h").hook(event)]))
+}
+
+#[rstest]
+#[case::deletes(one(), "delete a", "uninstalled")]
+#[case::with_nothing_deployed(removed(git(&[map("a")])), "", "uninstalled")]
+#[case::under_keep_resources(one().option("keepResources", true), "", "uninstalled")]
+#[case::kept_by_its_record(
+    removed(git(&[map("a")]).option("keepResources", true).passed().option("keepResources", false)), "", "uninstalled"
+)]
+#[case::kept_by_its_source(
+    one().cleared(Clearance { keep_resources: true, ..Clearance::default() }), "", "uninstalled"
+)]
+#[case::without_clearance(one().cleared(None), "", "uninstall: waiting")]
+#[case::frozen(one().cleared(holding(Hold::Frozen)), "", HELD)]
+#[case::approved(one().cleared(approved(holding(Hold::Typo))), "delete a", "uninstalled")]
+#[case::refused(one().refusing("delete a", Forbidden), "delete a!", "uninstall: Forbidden")]
+#[case::until_it_is_gone(removed(deployed(&[map("a").with_finalizer()])), "delete a", "uninstall: waiting")]
+#[case::after_another(
+    one().cleared(Clearance { after: Some("db".into()), ..Clearance::default() }), "", "uninstall: waiting"
+)]
+#[case::until_an_heir_has_applied(moving(), "", "uninstall: waiting")]
+#[case::once_it_has(moving().passed().existing(map("a").of("db")), "", "uninstalled")]
+#[case::by_hand_beside_an_heir(moving().leaving(Departure::Deleted), "", "uninstalled")]
+fn an_uninstall(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str) {
+    assert_eq!(world.pass().brief(), [changes, outcome]);
+}
+
+#[rstest]
+#[case::last(one(), "web.1 uninstalling, delete a, web.1 deleted")]
+#[case::not_while_an_object_is_left(one().refusing("delete a", Forbidden), "web.1 uninstalling, delete a!")]
+#[case::not_while_held(one().option("keepResources", true).cleared(holding(Hold::Frozen)), "")]
+fn the_record_goes(#[case] mut world: World, #[case] writes: &str) {
+    assert_eq!(world.pass().all_writes(), writes);
+}
+
+const POLICY: &str = "helm.sh/hook-delete-policy";
+
+#[rstest]
+#[case::come_first(with_hook("pre-delete"), "create h", "pre-delete-hooks: waiting")]
+#[case::and_are_waited_for(with_hook("pre-delete").passed().completed("h"), "delete a", "uninstalled")]
+#[case::are_followed_by_the_objects(
+    with_hook("pre-delete").passed().completed("h").refusing("delete a", Forbidden), "delete a!", "uninstall: Forbidden"
+)]
+#[case::or_follow_them(with_hook("post-delete"), "delete a, create h", "post-delete-hooks: waiting")]
+#[case::block_by_failing(with_hook("pre-delete").passed().failed("h"), "", "pre-delete-hooks: JobFailed")]
+#[case::until_keep_resources(
+    with_hook("pre-delete").passed().failed("h").passed().option("keepResources", true), "", "uninstalled"
+)]
+#[case::come_last(removed(deployed(&[map("a"), map("h").hook("post-delete")])), "delete a, create h", "uninstalled")]
+#[case::run_once_under_a_delete_policy(
+    removed(deployed(&[map("a"), job("h").hook("pre-delete").annotated(POLICY, "hook-succeeded")]))
+        .passed().completed("h"),
+    "delete h, delete a", "uninstalled"
+)]
+#[case::do_not_run_while_held(with_hook("pre-delete").cleared(holding(Hold::Frozen)), "", HELD)]
+#[case::do_not_run_for_a_move(with_hook("pre-delete").beside(wanting("db", &[map("a")])), "", "uninstall: waiting")]
+fn delete_hooks(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str) {
+    assert_eq!(world.pass().brief(), [changes, outcome]);
+}
+
+fn with_its_namespace(manifest: Value) -> World {
+    removed(deployed(&[manifest]).option("deleteNamespace", true))
+}
+
+#[rstest]
+#[case::the_namespace_if_asked(with_its_namespace(map("a")), "delete a, delete shop")]
+#[case::not_around_what_is_kept(with_its_namespace(claim("a").kept()), "")]
+#[case::nor_around_another_release(with_its_namespace(map("a")).beside(wanting("db", &[])), "delete a")]
+#[case::no_crd(removed(deployed(&[crd(), widget("w")])), "delete w")]
+#[case::a_crd_if_asked(
+    removed(deployed(&[crd(), widget("w")]).option("deleteCRDResources", true)), "delete w, delete widgets.example.com"
+)]
+fn namespaces_and_crds_go_last(#[case] mut world: World, #[case] changes: &str) {
+    assert_eq!(world.pass().brief(), [changes, "uninstalled"]);
+}

@@ -11,6 +11,8 @@ mod deployer;
 pub mod expression;
 pub(crate) mod model;
 mod observe;
+#[cfg(test)]
+mod order_tests;
 mod pass;
 pub(crate) mod plan;
 mod preview;

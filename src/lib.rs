@@ -12,6 +12,8 @@ mod fingerprint;
 pub mod go_json;
 pub mod k8s;
 pub mod names;
+#[cfg(test)]
+mod released_tests;
 pub mod render;
 #[cfg(test)]
 mod simulation;

@@ -113,8 +113,6 @@ fn no_files_import_each_other_in_a_circle() {
 fn the_model_and_the_plan_do_no_io_and_read_no_clock() {
     let (impure, mut found) = (Regex::new(IMPURE_WORDS).unwrap(), Vec::new());
     for (module, code) in sources().into_iter().filter(|(module, _)| PURE_LAYERS.contains(&layer(module))) {
-        // `Steps::run` was released as `Trail::run`. It only awaits what it is given.
-        let code = if module == "deploy::model::steps" { code.replacen("pub async fn run<", "", 1) } else { code };
         found.extend(impure.find_iter(&code).map(|word| format!("{module} names {}", word.as_str())));
     }
     assert_eq!(found, [""; 0]);

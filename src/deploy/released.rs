@@ -24,6 +24,16 @@ pub type Trail = Steps;
 /// The cluster that is deployed to.
 pub type Target = Destination;
 
+impl Trail {
+    /// Runs a step if all before it are clear.
+    pub async fn run<F: Into<Finding>>(&mut self, name: StepName, step: impl Future<Output = F>) {
+        match self.is_clear() {
+            true => self.record(name, Box::pin(step).await),
+            false => self.unreached([name]),
+        }
+    }
+}
+
 /// What one pass found.
 #[deprecated = "run `controllers::deployment::run`, which also tells the peers what a deployment wants"]
 #[derive(Clone, Debug, Default)]

@@ -90,7 +90,7 @@ impl Requests<'_> {
             Read::Comparison(placement) => {
                 // Nobody but the deployers writes in a story.
                 let compared = cluster.live(&placement.item.id).map(|live| Compared { live, drift: None, rules: 0 });
-                Fact::Comparison(placement.item, server.map(|()| compared))
+                Fact::Comparison(Box::new(placement.item), server.map(|()| compared))
             }
             Read::Trial(trial, placement, source) => {
                 let result = server.and_then(|()| self.trial(facts, trial, &placement, source));

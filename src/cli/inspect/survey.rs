@@ -234,12 +234,13 @@ impl Survey {
     pub async fn approve_deletions(&self, subject: &Subject) -> Result<()> {
         let (key, patch) =
             (&subject.key, json!({"metadata": {"annotations": {annotation::APPROVAL: subject.approval}}}));
-        Ok(match subject.kind {
+        match subject.kind {
             Kind::GitRepo => drop(self.git_repos.merge_patch(key, &patch).await?),
             Kind::HelmOp => drop(self.helm_ops.merge_patch(key, &patch).await?),
             Kind::Bundle => drop(self.bundles.merge_patch(key, &patch).await?),
             Kind::Cluster => return Err(Failure::new(Reason::SpecInvalid, "a cluster has no deletions of its own")),
-        })
+        }
+        Ok(())
     }
 
     pub fn bundles_of(&self, subject: &Subject) -> Vec<Arc<Bundle>> {

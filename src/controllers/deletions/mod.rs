@@ -86,9 +86,11 @@ fn subscribe(controller: &Arc<Controller>) -> [Subscription; 7] {
                 clusters.board.wake(None);
             }
         }),
-        context
-            .groups
-            .on_change(move |old, new| input_differs(old, new).then(|| groups.board.wake(None)).unwrap_or(())),
+        context.groups.on_change(move |old, new| {
+            if input_differs(old, new) {
+                groups.board.wake(None);
+            }
+        }),
         context.mappings.on_change(move |_, _| mappings.board.wake(None)),
     ]
 }

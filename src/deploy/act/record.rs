@@ -86,8 +86,9 @@ pub async fn delete(observer: &Observer<'_>, release: &Key, revision: u32) -> Re
 
 pub async fn store_results(observer: &Observer<'_>, release: &Key, results: &Results) -> Result<()> {
     let id = Results::secret_id(release);
-    Ok(match results.is_empty() {
+    match results.is_empty() {
         true => delete_secret(&observer.api, &id).await?,
         false => drop(observer.api.apply(&SECRETS, &id, &results.to_secret(&id), FIELD_MANAGER, Mode::Real).await?),
-    })
+    }
+    Ok(())
 }

@@ -99,12 +99,6 @@ impl Steps {
         self.0.iter().all(|(_, result)| result.as_ref().is_some_and(StepResult::is_clear))
     }
 
-    /// Runs a step if all before it are clear.
-    pub async fn run<F: Into<StepResult>>(&mut self, name: StepName, step: impl Future<Output = F>) {
-        let result = if self.is_clear() { Some(Box::pin(step).await.into()) } else { None };
-        self.0.push((name, result));
-    }
-
     pub fn record(&mut self, name: StepName, result: impl Into<StepResult>) {
         self.0.push((name, Some(result.into())));
     }
@@ -187,7 +181,6 @@ impl Steps {
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
     use rstest::rstest;
 
     use super::*;
@@ -207,7 +200,8 @@ mod tests {
     fn a_step_decides_those_after_it(#[case] middle: StepResult, #[case] overdue: bool, #[case] expected: &str) {
         let mut all = Steps::default();
         for (wave, result) in [StepResult::default(), middle, StepResult::default()].into_iter().enumerate() {
-            all.run(StepName::Wave(wave as i64), async { result }).now_or_never().unwrap();
+            let name = StepName::Wave(wave as i64);
+            if all.is_clear() { all.record(name, result) } else { all.unreached([name]) }
         }
         let steps = all.steps(|failure| (overdue || !failure.is_retryable()).then(|| failure.message().to_owned()));
         assert_eq!(steps.iter().map(|step| step.outcome.to_string()).collect::<Vec<_>>().join(" "), expected);

@@ -55,7 +55,7 @@ async fn check_one(observer: &Observer<'_>, objects: &[Item], assertion: &Assert
             .await
             .context(format_args!("assertion {:?}", assertion.name)));
     };
-    let named = kind.id(if namespace.is_empty() { &*observer.owner.release.namespace } else { namespace }, object_name);
+    let named = kind.id(if namespace.is_empty() { &observer.owner.release.namespace } else { namespace }, object_name);
     let is_meant = |id: &&ObjectId| {
         id.group_kind() == named.group_kind() && (namespace.is_empty() || id.namespace == named.namespace)
     };

@@ -31,7 +31,7 @@ pub async fn read(observer: &Observer<'_>, facts: &Facts, read: Read) -> Fact {
         Read::Recorded(revision) => Fact::Recorded(revision, Box::pin(records::recorded(observer, revision)).await),
         Read::Comparison(placement) => {
             let compared = Box::pin(trials::compare(observer, latest, &placement)).await;
-            Fact::Comparison(placement.item, compared)
+            Fact::Comparison(Box::new(placement.item), compared)
         }
         Read::Trial(trial, placement, source) => {
             let result = Box::pin(trials::trial(observer, latest, trial, &placement, source)).await;

@@ -83,7 +83,7 @@ pub enum Fact {
     Results(Key, Result<Results>),
     Rendering(Crds, Result<Rendered>),
     Recorded(u32, Result<Arc<Rendering>>),
-    Comparison(Item, Result<Option<Compared>>),
+    Comparison(Box<Item>, Result<Option<Compared>>),
     Trial(Trial, ObjectId, Result<Value>),
     Assertions(StepResult),
 }
@@ -280,7 +280,7 @@ impl Facts {
             Fact::Results(key, results) => drop(self.results.insert(key, results)),
             Fact::Rendering(crds, rendered) => drop(self.revision.renderings.insert(crds, rendered)),
             Fact::Recorded(revision, rendering) => drop(self.recorded.insert(revision, rendering)),
-            Fact::Comparison(item, compared) => self.note_compared(item, compared, now),
+            Fact::Comparison(item, compared) => self.note_compared(*item, compared, now),
             Fact::Trial(trial, id, result) => drop(self.revision.trials.insert((trial, id), result)),
             Fact::Assertions(result) => self.revision.assertions = Some(result),
         }

@@ -77,9 +77,12 @@ fn settle_one(cx: &Planning, release: Option<&Release>, id: &ObjectId, job: &Liv
     let is_hopeless = |failure: &Failure| {
         !failure.is_retryable() || matches!(failure.reason, Reason::NamespaceTerminating | Reason::NamespaceNotFound)
     };
-    let is_wanted = job.expires && !(has_ended || lets_go || job.is_deleting);
+    let guard = |is_wanted| Write::Guard { job: id.clone(), uid: job.uid.clone(), is_wanted };
+    // The end of an uninstall lets it go, and then the plan is made again from the top.
+    let was_let_go = cx.facts.attempted(guard(false).attempt()).is_some();
+    let is_wanted = job.expires && !(has_ended || lets_go || job.is_deleting || was_let_go);
     if job.is_guarded != is_wanted && (lets_go || unstored.as_ref().is_none_or(is_hopeless)) {
-        cx.facts.once(Write::Guard { job: id.clone(), uid: job.uid.clone(), is_wanted })?;
+        cx.facts.once(guard(is_wanted))?;
     }
     unstored.map_or(Ok(()), |failure| Err(failure.into()))
 }

@@ -113,7 +113,7 @@ impl Cluster {
                     let drift = (*live.at("data") != data).then(|| (modified(item), json!({"data": data})));
                     Compared { live: LiveObject::of(live), drift, rules: 0 }
                 });
-                Fact::Comparison(placement.item, Ok(compared))
+                Fact::Comparison(Box::new(placement.item), Ok(compared))
             }
             Read::Trial(trial, Placement { item, .. }, _) => {
                 let live = self.objects.get(&item.id);

@@ -28,6 +28,9 @@ fn a_job_is_ready_by_its_result(#[case] mut world: World, #[case] changes: &str,
 #[case::comes_back_after_it(running().paused().passed().spec("paused", false), "guard j", "health: waiting")]
 #[case::goes_if_the_job_is_deleted(running().deleted("j"), "let go of j", "j is missing")]
 #[case::goes_with_the_job(running().leaving(Departure::Removed), "delete j, let go of j", "uninstalled")]
+#[case::goes_with_the_bundle(
+    running().option("keepResources", true).leaving(Departure::Removed), "let go of j", "uninstalled"
+)]
 fn the_finalizer(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str) {
     assert_eq!(world.pass().brief(), [changes, outcome]);
 }

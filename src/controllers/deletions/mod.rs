@@ -5,6 +5,7 @@ pub mod board;
 mod observe;
 mod order;
 pub(crate) mod plan;
+mod silence;
 #[cfg(test)]
 mod tests;
 

@@ -7,19 +7,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::order::uninstalls_after;
-use crate::api::deletion::{
-    Annotation, Changed, Clearance, Departure, FannedOut, Fetch, HeldRemoval, Hold, Leaving, SourceRef,
-};
+use super::silence::{has_no_target, has_rendered_nothing, silence, stray};
+use crate::api::deletion::{Annotation, Changed, Clearance, Departure, Fetch, HeldRemoval, Hold, Leaving, SourceRef};
 use crate::api::keys::annotation;
-use crate::api::{Bundle, BundleDeployment, Cluster, ConditionType, Time, Truth, UninstallPhase};
+use crate::api::{Bundle, BundleDeployment, Cluster, Time, UninstallPhase};
 use crate::bundle::sync::removal;
-use crate::deploy::model::intent::{Intent, Silence, last_wanted, listed};
+use crate::deploy::model::intent::{last_wanted, listed};
 use crate::deploy::model::peers::{has_a_say, hash_of_heard, uninstall_phase};
 use crate::deploy::plan::deletion::{PATIENCE, confirmation, held};
 use crate::k8s::Meta;
 use crate::status::{Agent, Reach};
 use crate::target::Candidate;
-use crate::target::leaving::{has_target, selects};
+use crate::target::leaving::has_target;
 
 /// A GitRepo, a HelmOp, or Bundles that have neither.
 #[derive(Default)]
@@ -118,7 +117,9 @@ impl<'a, 's> Survey<'a, 's> {
     fn of(of: SourceRef, source: &'s Source, site: &'s Site<'a>) -> Self {
         let by_name: HashMap<&str, &BundleDeployment> =
             site.deployments.iter().map(|it| (it.name_str(), &**it)).collect();
-        let silence = |bundle: &Bundle| silence(bundle, by_name.get(bundle.name_str()).copied(), site);
+        let silence = |bundle: &Bundle| {
+            silence(bundle, by_name.get(bundle.name_str()).copied(), site.candidate, (site.is_in_scope)(bundle))
+        };
         let unread = source.same_branch.iter().filter_map(|neighbour| neighbour.hold.clone());
         let silences = source.bundles.iter().filter_map(|bundle| silence(bundle));
         let neighbours = source.same_branch.iter().flat_map(|neighbour| {
@@ -169,66 +170,6 @@ pub fn freeze(is_source_paused: bool, cluster: &Cluster) -> Option<Hold> {
         (false, false) => return None,
     };
     Some(Hold::Frozen(words.into()))
-}
-
-/// What moves into a Bundle whose targets match no cluster is wanted nowhere, which is hardly meant.
-fn stray(bundle: &Bundle, deployment: Option<&BundleDeployment>) -> Option<Hold> {
-    let name = bundle.name_str();
-    match deployment.map(Leaving::of) {
-        _ if bundle.is_deleting() || removal(bundle).is_some() => None,
-        Some(None) => None,
-        Some(Some(leaving)) if leaving.departure == Departure::Mistargeted => Some(Hold::Typo(leaving.slip().into())),
-        _ if bundle.status.report.observed_generation != bundle.generation() => {
-            Some(Hold::Pending(format!("bundle {name} has not been matched with the clusters yet")))
-        }
-        _ => has_no_target(bundle).then(|| Hold::Typo(format!("the targets of bundle {name} match no cluster"))),
-    }
-}
-
-/// The summary also counts the clusters that it is leaving.
-fn has_no_target(bundle: &Bundle) -> bool {
-    bundle.status.partitions.iter().all(|partition| partition.count == 0)
-}
-
-fn has_rendered_nothing(deployment: &BundleDeployment) -> bool {
-    let (spec, status) = (&deployment.spec, &deployment.status);
-    let is_empty = match &status.intent {
-        Some(said) => said.count == 0 && said.deployment_id == spec.deployment_id && said.unknown.is_empty(),
-        None => status.resources.is_empty() && status.applied_deployment_id == spec.deployment_id,
-    };
-    is_empty && !spec.deployment_id.is_empty() && !spec.options.allow_empty
-}
-
-/// Why it is not known what the newest version of a Bundle wants on this cluster.
-fn silence(bundle: &Bundle, deployment: Option<&BundleDeployment>, site: &Site) -> Option<Hold> {
-    let name = bundle.name_str();
-    let is_its_own =
-        |it: &&BundleDeployment| SourceRef::of(it).is_some_and(|of| of.namespace == bundle.namespace_str());
-    let staying = deployment.filter(is_its_own).filter(|it| Leaving::of(it).is_none());
-    let is_wanted = !bundle.is_deleting() && removal(bundle).is_none() && (site.is_in_scope)(bundle);
-    match if is_wanted { selects(&bundle.spec, site.candidate) } else { Ok(false) } {
-        Ok(true) => {}
-        Ok(false) => return staying.map(|_| Hold::Pending(format!("bundle {name} is about to leave this cluster"))),
-        Err(failure) => return Some(Hold::Unknown(format!("bundle {name} cannot be targeted: {failure}"))),
-    }
-    let is_current = |it: &&BundleDeployment| FannedOut::on(*it).is_some_and(|it| it.generation == bundle.generation());
-    match staying.filter(is_current).map(Intent::of) {
-        Some(Intent::Wants(_)) => None,
-        Some(Intent::Unknown(silence)) => Some(silence.hold(name)),
-        None => Some(not_fanned_out(bundle, site)),
-    }
-}
-
-fn not_fanned_out(bundle: &Bundle, site: &Site) -> Hold {
-    let (name, report, cluster) = (bundle.name_str(), &bundle.status.report, site.candidate.to_string());
-    let is_current = report.observed_generation == bundle.generation();
-    let mut own = report.failures.iter().filter(|failure| failure.condition.is_some() && !failure.tolerated);
-    let has_finished = report.condition(ConditionType::Accepted).is_some_and(|it| it.status != Truth::Unknown);
-    match own.find(|failure| failure.place.cluster.as_ref().is_none_or(|place| *place == cluster)) {
-        Some(failure) if is_current => Hold::Unknown(format!("bundle {name} cannot be deployed ({})", failure.reason)),
-        _ if is_current && has_finished && bundle.spec.rollout_strategy.is_some() => Silence::Gated.hold(name),
-        _ => Hold::Pending(format!("bundle {name} has not reached this cluster yet")),
-    }
 }
 
 /// What holds up the deletions of one deployment.

@@ -229,13 +229,13 @@ fn behind_a_gate(scene: Scene) -> Scene {
 
 fn failing_on(cluster: Option<&str>, generation: i64) -> Scene {
     let failure = json!({"condition": "Ready", "reason": "ManifestInvalid", "cluster": cluster});
-    let status = json!({"observedGeneration": generation, "failures": [failure], "summary": {"desiredReady": 1}});
+    let status = json!({"observedGeneration": generation, "failures": [failure], "partitions": [{"count": 1}]});
     with_new_bundle(pruning()).bundle("new", json!({"status": status}))
 }
 
 /// The new Bundle has reached some other cluster.
 fn targeting(target: Value) -> Scene {
-    let status = json!({"observedGeneration": 1, "summary": {"desiredReady": 1}});
+    let status = json!({"observedGeneration": 1, "partitions": [{"count": 1}]});
     with_new_bundle(pruning()).bundle("new", json!({"spec": {"targets": [target]}, "status": status}))
 }
 

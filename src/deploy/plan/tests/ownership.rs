@@ -47,6 +47,13 @@ fn a_conflict_names_both_bundles() {
 }
 
 /// The release `web` was deployed by the bundle `web`, and now the bundle `new` wants it.
+fn uninstalling(name: &str) -> crate::api::BundleDeployment {
+    let mut deployment = wanting(name, &[]).leaving(Departure::Removed);
+    let said = deployment.status.intent.get_or_insert_default();
+    (said.leaving, said.uninstall) = ("Removed/1".into(), Some(crate::api::UninstallPhase::Begun));
+    deployment
+}
+
 fn wanting_webs_release() -> World {
     let world = deployed(&[map("a"), map("b")]).and(|it| it.deployment = silent("new"));
     world.restarted().helm("releaseName", "web").push(&[map("a")])
@@ -54,11 +61,12 @@ fn wanting_webs_release() -> World {
 
 #[rstest]
 #[case::stays(wanting_webs_release().beside(wanting("web", &[map("a")])), "", "render: OwnershipConflict")]
-#[case::is_leaving(
-    wanting_webs_release().beside(wanting("web", &[map("a")]).leaving(Departure::Removed)), "apply a, delete b", "ready"
+#[case::is_to_leave_and_may_still_be_applying(
+    wanting_webs_release().beside(wanting("web", &[map("a")]).leaving(Departure::Removed)), "", "render: waiting"
 )]
+#[case::is_leaving(wanting_webs_release().beside(uninstalling("web")), "apply a, delete b", "ready")]
 #[case::is_leaving_another_source(
-    wanting_webs_release().beside(wanting("web", &[]).leaving(Departure::Removed).of_repo("other")),
+    wanting_webs_release().beside(uninstalling("web").of_repo("other")),
     "", "render: waiting"
 )]
 #[case::is_gone(wanting_webs_release(), "apply a, delete b", "ready")]

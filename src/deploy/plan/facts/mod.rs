@@ -1,13 +1,14 @@
 //! All that a plan is made from. It grows during a pass, by the answers to the plan's reads and writes.
 
+mod learning;
+
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Instant;
 
 use serde_json::Value;
 
-use super::memory::{Known, Memory, input_hash};
+use super::memory::Memory;
 use super::step::{Attempt, Crds, Freshness, Planned, Read, Stop, Trial, Write};
 use crate::api::deletion::Clearance;
 use crate::api::{BundleDeployment, ModifiedStatus};
@@ -23,7 +24,6 @@ use crate::deploy::model::rendering::Rendering;
 use crate::deploy::model::results::Results;
 use crate::deploy::model::steps::StepResult;
 use crate::error_handling::Result;
-use crate::fingerprint::fingerprint;
 use crate::k8s::Key;
 use crate::render::Object;
 
@@ -256,160 +256,5 @@ impl Facts {
             Some(Err(failure)) => failure.clone().into(),
             Some(Ok(())) | None => Stop::Write(vec![write]),
         }
-    }
-
-    pub fn learn(&mut self, fact: Fact, now: Instant) {
-        match fact {
-            Fact::Object(id, freshness, seen) => {
-                let is_ours =
-                    |live: &Arc<_>| self.memory.written.get(&id).is_some_and(|(ours, _)| Arc::ptr_eq(ours, live));
-                if seen.as_ref().is_ok_and(|live| !live.as_ref().is_some_and(is_ours)) {
-                    self.memory.written.remove(&id);
-                }
-                self.objects.insert(id, (freshness, seen));
-            }
-            Fact::Pods(id, troubles) => drop(self.pods.insert(id, troubles)),
-            Fact::Occupants(id, occupants) => drop(self.occupants.insert(id, occupants)),
-            Fact::Namespace(state) => self.namespace = Some(state),
-            Fact::Peers(peers) => self.peers = Some(peers),
-            Fact::History(key, history) => drop(self.histories.insert(key, history)),
-            Fact::Release(key, revision, release) => drop(self.releases.insert((key, revision), release)),
-            Fact::Results(key, Ok(results)) if key == self.start.owner.release => {
-                self.memory.results = Some((key, results));
-            }
-            Fact::Results(key, results) => drop(self.results.insert(key, results)),
-            Fact::Rendering(crds, rendered) => drop(self.revision.renderings.insert(crds, rendered)),
-            Fact::Recorded(revision, rendering) => drop(self.recorded.insert(revision, rendering)),
-            Fact::Comparison(item, compared) => self.note_compared(*item, compared, now),
-            Fact::Trial(trial, id, result) => drop(self.revision.trials.insert((trial, id), result)),
-            Fact::Assertions(result) => self.revision.assertions = Some(result),
-        }
-    }
-
-    fn note_compared(&mut self, item: Item, compared: Result<Option<Compared>>, now: Instant) {
-        if let (Ok(Some(Compared { live, drift, rules })), Some(release)) = (&compared, &self.start.latest) {
-            let earlier = self.memory.known.get(&item.id).filter(|known| known.uid == live.uid);
-            let known = Known {
-                input_hash: input_hash(release, item.digest),
-                uid: live.uid.clone(),
-                content: live.content,
-                applied_by: earlier.and_then(|known| known.applied_by),
-                compared: Some((now, *rules)),
-                drift: drift.as_ref().map(|(drift, _)| Box::new(drift.clone())),
-            };
-            self.memory.known.insert(item.id.clone(), known);
-        }
-        if let Ok(compared) = &compared {
-            let live = compared.as_ref().map(|compared| compared.live.clone());
-            self.objects.insert(item.id.clone(), (Freshness::Live, Ok(live)));
-        }
-        self.revision.comparisons.insert(item.id, compared);
-    }
-
-    pub fn learn_from(&mut self, write: Write, reply: Result<Reply>, now: Instant) {
-        self.revision.attempts.insert(write.attempt(), reply.as_ref().map(drop).map_err(Clone::clone));
-        let Reply { object, resource_version, warning } = match (reply, &write) {
-            (Ok(reply), _) => reply,
-            // Losing a race to the other writer is part of the fight.
-            (Err(failure), Write::Correct(item, _)) if failure.housekeeping => {
-                return self.memory.note_correction(&item.id, now);
-            }
-            // It may have been stored although the answer was lost.
-            (Err(_), Write::StoreResults(..)) => return self.memory.results = None,
-            (Err(_), _) => return,
-        };
-        self.memory.warnings.extend(warning);
-        match write {
-            Write::Create(placement) | Write::Apply(placement) => {
-                object.into_iter().for_each(|live| self.note_applied(&placement, live, now));
-            }
-            Write::Correct(item, _) => {
-                self.memory.known.remove(&item.id);
-                self.memory.note_correction(&item.id, now);
-                self.note_written(item.id, object, now);
-            }
-            Write::Undo(Item { id, .. }, _) | Write::CreateCrd(Item { id, .. }, _) | Write::Guard { job: id, .. } => {
-                self.note_written(id, object, now);
-            }
-            Write::Delete(permit) => {
-                let id = &permit.item().id;
-                if object.is_none() {
-                    self.memory.deleted.insert(id.clone(), permit.uid().to_owned());
-                }
-                // What was refused while the old object stood may work now.
-                self.revision.attempts.retain(|attempt, _| attempt.placing != Some(fingerprint(id)));
-                self.revision.comparisons.remove(id);
-                self.note_written(id.clone(), object, now);
-            }
-            Write::CreateNamespace(_) => self.namespace = None,
-            Write::Decorate(decoration) => {
-                let namespace = self.namespace.iter().flatten().flatten().next();
-                self.memory.decorated = namespace.map(|state| fingerprint((&decoration, &state.uid)));
-            }
-            Write::BeginRecord(release, _) => {
-                self.memory.begin_revision(&release);
-                (self.revision, self.began_revision) = (RevisionFacts::default(), true);
-                self.note_record(Release { resource_version, ..*release }, now);
-            }
-            Write::UpdateRecord(release, _) => self.note_record(Release { resource_version, ..*release }, now),
-            Write::Supersede(labels) => {
-                _ = self.memory.tidied.insert((labels.release, labels.revision, labels.resource_version))
-            }
-            Write::DeleteRecord(key, revision) => self.note_record_deleted(key, revision),
-            Write::StoreResults(key, results) => self.learn(Fact::Results(key, Ok(results)), now),
-        }
-    }
-
-    fn note_applied(&mut self, placement: &Placement, live: Arc<LiveObject>, now: Instant) {
-        let Placement { item, is_correction, .. } = placement;
-        if let Some(release) = self.start.latest.as_ref().filter(|_| item.hook.is_none()) {
-            let known = Known {
-                input_hash: input_hash(release, item.digest),
-                uid: live.uid.clone(),
-                content: live.content,
-                applied_by: Some(release.revision),
-                compared: None,
-                drift: None,
-            };
-            self.memory.known.insert(item.id.clone(), known);
-        }
-        if *is_correction {
-            self.memory.note_correction(&item.id, now);
-        }
-        self.memory.deleted.remove(&item.id);
-        self.memory.waiting_since.remove(&item.id);
-        self.revision.comparisons.remove(&item.id);
-        self.revision.applied.insert(item.id.clone());
-        self.note_written(item.id.clone(), Some(live), now);
-    }
-
-    fn note_written(&mut self, id: ObjectId, live: Option<Arc<LiveObject>>, now: Instant) {
-        match &live {
-            Some(live) => self.memory.written.insert(id.clone(), (live.clone(), now)),
-            None => self.memory.written.remove(&id),
-        };
-        self.objects.insert(id, (Freshness::Live, Ok(live)));
-    }
-
-    fn note_record(&mut self, release: Release, now: Instant) {
-        self.memory.recorded.retain(|(key, _)| *key != release.key);
-        self.memory.recorded.push((release.key.clone(), release.revision));
-        // The watch may not have shown the revision before this one, which a rollback goes by.
-        if let (Some(Ok(history)), Some(last)) = (self.histories.get_mut(&release.key), &self.start.latest)
-            && let Some(labels) = history.iter_mut().find(|labels| labels.revision == last.revision)
-        {
-            labels.status = last.status;
-        }
-        let release = Arc::new(release);
-        self.memory.release = Some((release.clone(), Some(now)));
-        (self.start.latest, self.has_recorded) = (Some(release), true);
-    }
-
-    fn note_record_deleted(&mut self, key: Key, revision: u32) {
-        let history = self.histories.get(&key).into_iter().flatten().flatten();
-        let labels = history.filter(|labels| labels.revision == revision);
-        self.memory.tidied.extend(labels.map(|labels| (key.clone(), revision, labels.resource_version)));
-        self.memory.recorded.retain(|recorded| *recorded != (key.clone(), revision));
-        self.memory.release.take_if(|(release, _)| (&release.key, release.revision) == (&key, revision));
     }
 }

@@ -17,16 +17,19 @@ use crate::k8s::Meta;
 use crate::together::together;
 
 /// Far more than the waves, kinds and hooks of any bundle take. Then the other deployments get their turn.
-const MAX_STEPS: usize = 20_000;
+pub const MAX_STEPS: usize = 20_000;
+
+pub fn too_many_steps() -> Failure {
+    Failure::new(Reason::Conflict, "the pass has taken too many steps, and goes on later")
+}
 
 pub async fn run(sources: &Sources, watcher: &Watcher, memory: &mut Memory, subject: Subject) -> PassResult {
     let result = match start(sources, watcher, memory, subject.clone()).await {
         Ok((observer, start)) => {
             let mut facts = Facts::new(start, std::mem::take(memory));
-            let mut result = carry_out(&observer, &mut facts).await.unwrap_or_else(|| {
-                let failure = Failure::new(Reason::Conflict, "the pass has taken too many steps, and goes on later");
-                unobserved(&subject.deployment, &subject.goal, failure)
-            });
+            let mut result = carry_out(&observer, &mut facts)
+                .await
+                .unwrap_or_else(|| unobserved(&subject.deployment, &subject.goal, too_many_steps()));
             observer.expires_in.lock().iter().for_each(|wait| result.expire_in(*wait));
             *memory = facts.memory;
             result

@@ -17,7 +17,7 @@ use crate::deploy::model::peers::release_key;
 use crate::deploy::plan::facts::{Facts, Goal, Start};
 use crate::deploy::plan::memory::Memory;
 use crate::deploy::plan::step::Write;
-use crate::deploy::plan::uninstall::newest_first;
+use crate::deploy::plan::uninstall::pick_to_uninstall;
 use crate::error_handling::{Circumstances, judge};
 use crate::k8s::Meta;
 
@@ -65,9 +65,7 @@ impl Deployer {
             Vec::from_iter(cluster.newest_of_each().filter(|it| it.key != key && it.is_for(name)).cloned());
         self.interests = others.iter().map(|other| &other.key).chain([&key]).map(records_of).collect();
         if is_leaving {
-            others.splice(0..0, latest.take().filter(|release| release.is_for(name)));
-            newest_first(&mut others);
-            latest = (!others.is_empty()).then(|| others.remove(0));
+            pick_to_uninstall(name, &mut latest, &mut others);
             key = latest.as_ref().map_or(key, |latest| latest.key.clone());
         }
         let (owner, mut memory) = (Owner::new(name, key), std::mem::take(&mut self.memory));

@@ -83,7 +83,7 @@ impl Diff {
         let mut preview = Preview::new(Identities::new(self.target(config, &key).await?, false)?).among(&all);
         for candidate in &target::candidates([&*cluster], groups.iter().map(|group| &**group)) {
             for bundle in &bundles {
-                let is_targeted = compare(&mut preview, bundle, candidate, &mut findings).await;
+                let is_targeted = add(&mut preview, bundle, candidate, &mut findings);
                 if findings.note(is_targeted.map_err(|failure| blame(bundle, failure))) != Some(false) {
                     deployed.retain(|deployment| deployment.name_str() != bundle.name_str());
                 }
@@ -97,11 +97,14 @@ impl Diff {
             .map(|it| Hold::Unknown(format!("{} fails", it.place.path.as_deref().unwrap_or("a bundle"))));
         let spec = repo.as_ref().map(|repo| repo.spec.clone()).unwrap_or_default();
         let clearance = &mut preview.clearance;
-        clearance.hold = clearance.hold.take().max(unknown).max(freeze(spec.paused, &cluster));
+        clearance.hold = unknown.max(freeze(spec.paused, &cluster));
         (clearance.confirm, clearance.keep_resources) = (spec.confirm_deletion, spec.keep_resources);
         for removed in deployed.iter().filter(|_| is_complete) {
-            findings.note(preview.uninstall(removed.name_str(), &removed.spec.options).await);
+            preview.remove(removed.name_str(), removed.spec.options.clone());
         }
+        preview.run().await;
+        findings.failures.extend(bundles.iter().filter_map(|it| Some(blame(it, preview.unbegun(it.name_str())?))));
+        findings.warnings.extend(preview.waits());
         let (changes, failures) = preview.finish();
         findings.failures.extend(failures);
         self.print(&changes, findings)
@@ -139,15 +142,12 @@ impl Diff {
 }
 
 /// False if the Bundle is not for this cluster.
-async fn compare(
-    preview: &mut Preview,
-    bundle: &Bundle,
-    cluster: &Candidate<'_>,
-    findings: &mut Findings,
-) -> Result<bool> {
+fn add(preview: &mut Preview, bundle: &Bundle, cluster: &Candidate<'_>, findings: &mut Findings) -> Result<bool> {
     let Some(deployment) = deployment_for(bundle, cluster, findings)? else { return Ok(false) };
     let files = render::files(&bundle.spec.resources)?;
-    preview.deploy(bundle.name_str(), path_of(bundle), &files, deployment.spec.options).await.map(|()| true)
+    let labels = deployment.metadata.labels.unwrap_or_default();
+    preview.add(bundle.name_str(), labels, deployment.spec.options, path_of(bundle), files);
+    Ok(true)
 }
 
 fn unified(change: &Change) -> String {

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::manifest::SERVER_METADATA;
-use super::marks::{DIGEST_ANNOTATION, Owner, RUN_ANNOTATION, unmark};
+use super::marks::{DIGEST_ANNOTATION, Owner, RESULT_FINALIZER, RUN_ANNOTATION, unmark};
 use super::object::{Fields, ObjectId, put, take};
 use crate::error_handling::MASK;
 
@@ -37,6 +37,12 @@ pub fn change(effect: Effect, owner: &Owner, id: &ObjectId, mut before: Value, m
         }
         for key in [RUN_ANNOTATION, DIGEST_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration"] {
             take(object, &["metadata", "annotations", key]);
+        }
+        let mut finalizers = object.list("metadata.finalizers").to_vec();
+        finalizers.retain(|name| name != RESULT_FINALIZER);
+        take(object, &["metadata", "finalizers"]);
+        if !finalizers.is_empty() {
+            put(object, &["metadata", "finalizers"], finalizers);
         }
         for section in ["labels", "annotations"] {
             if object.at("metadata").at(section).as_object().is_some_and(Map::is_empty) {

@@ -23,7 +23,7 @@ pub async fn read(observer: &Observer<'_>, facts: &Facts, read: Read) -> Fact {
         Read::Release(key, revision) => {
             Fact::Release(key.clone(), revision, records::load(observer, &key, revision).await)
         }
-        Read::Results(key) => Fact::Results(key.clone(), records::results(observer, &key).await),
+        Read::Results(key) => Fact::Results(key.clone(), records::read_results(&observer.api, &key).await),
         Read::Rendering { revision, is_upgrade, crds } => {
             let inputs = facts.start.inputs.as_deref().unwrap_or_default();
             Fact::Rendering(crds, Box::pin(rendering::rendering(observer, inputs, revision, is_upgrade, crds)).await)

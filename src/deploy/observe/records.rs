@@ -171,6 +171,6 @@ pub async fn recorded(observer: &Observer<'_>, revision: u32) -> Result<Arc<Rend
     Ok(Arc::new(Rendering { values: record.values().clone(), ..rendering }))
 }
 
-pub async fn results(observer: &Observer<'_>, release: &Key) -> Result<Results> {
-    Ok(Results::from_secret(&observer.api.get(&SECRETS, &Results::secret_id(release)).await?.unwrap_or_default()))
+pub async fn read_results(api: &Api, release: &Key) -> Result<Results> {
+    Ok(Results::from_secret(&api.get(&SECRETS, &Results::secret_id(release)).await?.unwrap_or_default()))
 }

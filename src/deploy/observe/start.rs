@@ -12,7 +12,7 @@ use crate::deploy::model::marks::Owner;
 use crate::deploy::model::peers::release_key;
 use crate::deploy::plan::facts::{Goal, Start};
 use crate::deploy::plan::memory::Memory;
-use crate::deploy::plan::uninstall::newest_first;
+use crate::deploy::plan::uninstall::pick_to_uninstall;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta};
 
@@ -44,9 +44,7 @@ pub async fn start<'a>(
     let inputs = if is_leaving { Ok(String::new()) } else { inputs::input_hash(&observer).await };
     if is_leaving {
         // It is uninstalled from where it is, and as whom it was deployed, whatever its spec says by now.
-        others.splice(0..0, latest.take().filter(|release| release.is_for(deployment.name_str())));
-        newest_first(&mut others);
-        latest = (!others.is_empty()).then(|| others.remove(0));
+        pick_to_uninstall(deployment.name_str(), &mut latest, &mut others);
         if let Some(release) = &latest {
             observer = observer_as(release.key.clone(), release.service_account.clone())?;
         }

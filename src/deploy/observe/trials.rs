@@ -6,12 +6,13 @@ use super::autoscalers::leave_replicas_to_autoscaler;
 use super::observer::Observer;
 use super::records;
 use crate::api::Reason;
-use crate::deploy::client::api::Mode;
+use crate::deploy::client::api::{Api, Mode};
 use crate::deploy::client::refusal::explain;
 use crate::deploy::model::comparison::{Allowance, Comparison};
+use crate::deploy::model::kind::Kind;
 use crate::deploy::model::live::LiveObject;
 use crate::deploy::model::manifest::undoing;
-use crate::deploy::model::object::Fields;
+use crate::deploy::model::object::{Fields, ObjectId};
 use crate::deploy::model::placement::Placement;
 use crate::deploy::model::release::Release;
 use crate::deploy::plan::facts::Compared;
@@ -74,11 +75,7 @@ pub async fn trial(
         None => records::manifest(observer, release, placement).await?,
     };
     if trial == Trial::Create {
-        return match api.create(kind, id, &manifest, Mode::DryRun).await {
-            // The name is the last thing that the server checks.
-            Err(refusal) if !refusal.is_already_exists() => Err(explain(refusal, id, &manifest)),
-            Ok(_) | Err(_) => Ok(Value::Null),
-        };
+        return would_create(api, kind, id, &manifest).await.map(|()| Value::Null);
     }
     let before = if trial == Trial::Undo { api.get(kind, id).await? } else { None };
     let replicas = placement.live.as_ref().and_then(|live| live.replicas);
@@ -87,4 +84,13 @@ pub async fn trial(
     let after = after.map_err(|refusal| explain(refusal, id, &manifest))?;
     let Some(before) = before else { return Ok(serde_json::json!({})) };
     check_is_same_version(placement, &before, &after).map(|()| undoing(before, after))
+}
+
+/// Whether the object would be created if the one that has its name were gone.
+pub async fn would_create(api: &Api, kind: &Kind, id: &ObjectId, manifest: &Value) -> Result<()> {
+    match api.create(kind, id, manifest, Mode::DryRun).await {
+        // The name is the last thing that the server checks.
+        Err(refusal) if !refusal.is_already_exists() => Err(explain(refusal, id, manifest)),
+        Ok(_) | Err(_) => Ok(()),
+    }
 }

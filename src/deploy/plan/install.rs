@@ -240,7 +240,7 @@ fn is_adoptable(cx: &Planning, latest: &Release) -> bool {
         && (&status.applied_deployment_id, &status.release) == (&spec.deployment_id, &latest.reference())
 }
 
-pub fn check_not_emptied(draft: &Release, earlier: &[&Release], allow_empty: bool) -> Result<()> {
+fn check_not_emptied(draft: &Release, earlier: &[&Release], allow_empty: bool) -> Result<()> {
     let had = earlier.iter().map(|release| release.items.objects.len()).max().unwrap_or_default();
     let had = had.max(draft.items.leftovers.len());
     if had == 0 || !draft.items.objects.is_empty() || allow_empty {

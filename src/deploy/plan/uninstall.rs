@@ -26,11 +26,13 @@ use crate::deploy::model::steps::{StepName, StepResult, Steps};
 use crate::error_handling::and_more;
 use crate::k8s::Meta;
 
-/// Of a bundle's releases, the one that answers for the others comes first.
-pub fn newest_first(releases: &mut [Arc<Release>]) {
-    let successors = |release: &Release| releases.iter().filter(|other| other.succeeds(release)).count();
-    if let Some(newest) = (0..releases.len()).min_by_key(|position| successors(&releases[*position])) {
-        releases.swap(0, newest);
+/// Makes `latest` the bundle's release that answers for the others, whichever release its spec names by now.
+pub fn pick_to_uninstall(bundle: &str, latest: &mut Option<Arc<Release>>, others: &mut Vec<Arc<Release>>) {
+    others.splice(0..0, latest.take().filter(|release| release.is_for(bundle)));
+    let successors = |release: &Release| others.iter().filter(|other| other.succeeds(release)).count();
+    if let Some(newest) = (0..others.len()).min_by_key(|position| successors(&others[*position])) {
+        others.swap(0, newest);
+        *latest = Some(others.remove(0));
     }
 }
 
@@ -45,7 +47,7 @@ pub fn as_gone(name: &str, last_seen: Option<&BundleDeployment>, now: Timestamp)
 }
 
 /// Whether `keepResources` is set anywhere. Fleet never uninstalls its own agent.
-pub fn keeps_resources(deployment: &BundleDeployment, release: &Release) -> bool {
+fn keeps_resources(deployment: &BundleDeployment, release: &Release) -> bool {
     let spec = &deployment.spec;
     release.keeps_resources
         || spec.options.keep_resources
@@ -186,7 +188,7 @@ fn rules<'a>(cx: &Planning<'a>, release: &'a Release, earlier: &[&Release]) -> P
     })
 }
 
-pub fn lineage_of(releases: &[&Release]) -> Lineage {
+fn lineage_of(releases: &[&Release]) -> Lineage {
     let mut lineage = Lineage::default();
     for release in releases {
         let Lineage { sets, releases } = release.lineage();
@@ -197,7 +199,7 @@ pub fn lineage_of(releases: &[&Release]) -> Lineage {
 }
 
 /// The release namespace.
-pub fn home_of(release: &Release) -> Item {
+fn home_of(release: &Release) -> Item {
     let mut home = Item::named(&NAMESPACES.id("", &release.key.namespace));
     home.place(Some(Arc::new(NAMESPACES.clone())));
     home

@@ -7,7 +7,7 @@ mod state;
 mod tests;
 mod workloads;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::conditions::{Conditions, cause, is_observed};
 use super::object::{Fields, ObjectId, put};
@@ -36,6 +36,13 @@ pub fn vitals(object: &Value) -> Value {
         }
     }
     vitals
+}
+
+/// The vitals of an object that has turned out well. A Job or Pod has ended.
+pub fn vitals_when_healthy(id: &ObjectId) -> Value {
+    let phase = if id.runs_to_an_end() { "Succeeded" } else { "Bound" };
+    let conditions = [json!({"type": if id.is_job() { "Complete" } else { "Established" }, "status": "True"})];
+    json!({"spec": {"replicas": 0}, "status": {"observedGeneration": 1, "phase": phase, "conditions": conditions}})
 }
 
 /// `ignored` is `ignore.conditions`: a condition that has all the fields of one entry is not read.

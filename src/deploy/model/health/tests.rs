@@ -171,3 +171,12 @@ fn a_failed_pod_explains_a_job_but_only_the_job_decides() {
     assert_eq!(explained(Health::Failed("failed".into())), format!("fails: failed: {cause}"));
     assert_eq!(explained(Health::Healthy), "healthy");
 }
+
+#[test]
+fn every_kind_can_be_taken_to_have_turned_out_well() {
+    let workloads = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "Pod"];
+    for kind in workloads.into_iter().chain(["PersistentVolumeClaim", "Service", "CustomResourceDefinition", "Widget"])
+    {
+        assert_eq!(words(health(&id(kind), &vitals_when_healthy(&id(kind)), &[])), "healthy", "{kind}");
+    }
+}

@@ -51,14 +51,18 @@ pub enum Cause {
 #[derive(Clone, Debug)]
 pub struct Permit {
     item: Box<Item>,
+    cause: Cause,
     uid: String,
     resource_version: u64,
-    leaves_dependents: bool,
 }
 
 impl Permit {
     pub fn item(&self) -> &Item {
         &self.item
+    }
+
+    pub fn cause(&self) -> Cause {
+        self.cause
     }
 
     pub fn uid(&self) -> &str {
@@ -71,7 +75,7 @@ impl Permit {
 
     /// Whether what it owns is to outlive it.
     pub fn leaves_dependents(&self) -> bool {
-        self.leaves_dependents
+        self.cause == Cause::Recreation && self.item.id.group_kind() == ("apps", "StatefulSet")
     }
 }
 
@@ -147,7 +151,7 @@ pub fn dispose(
             item: Box::new(item.clone()),
             uid: live.uid.clone(),
             resource_version: live.resource_version,
-            leaves_dependents: cause == Cause::Recreation && id.group_kind() == ("apps", "StatefulSet"),
+            cause,
         })
     })
 }

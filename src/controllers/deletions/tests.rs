@@ -89,7 +89,9 @@ fn leaving(departure: Departure) -> Scene {
     let scene = pruning().leaving("web", departure);
     match departure {
         Removed => scene.bundle("web", annotated(annotation::REMOVED, "")),
-        Untargeted | Mistargeted => scene.bundle("web", json!({"spec": {"targets": [{"clusterName": "other"}]}})),
+        Untargeted | Mistargeted => {
+            scene.bundle("web", json!({"spec": {"targets": [{"clusterName": "other"}]}})).matching("web", 0)
+        }
         Deleted => scene,
     }
 }
@@ -110,6 +112,11 @@ impl Scene {
         let bundle = self.source.bundles.iter_mut().find(|it| it.name_str() == name).unwrap();
         *bundle = patched(bundle, patch);
         self
+    }
+
+    /// The Bundle controller has found that many clusters for it.
+    fn matching(self, name: &str, count: usize) -> Self {
+        self.bundle(name, json!({"status": {"observedGeneration": 1, "partitions": [{"count": count}]}}))
     }
 
     fn cluster(self, patch: Value) -> Self {
@@ -235,8 +242,7 @@ fn failing_on(cluster: Option<&str>, generation: i64) -> Scene {
 
 /// The new Bundle has reached some other cluster.
 fn targeting(target: Value) -> Scene {
-    let status = json!({"observedGeneration": 1, "partitions": [{"count": 1}]});
-    with_new_bundle(pruning()).bundle("new", json!({"spec": {"targets": [target]}, "status": status}))
+    with_new_bundle(pruning()).bundle("new", json!({"spec": {"targets": [target]}})).matching("new", 1)
 }
 
 #[rstest]
@@ -252,7 +258,7 @@ fn targeting(target: Value) -> Scene {
 #[case::to_another_cluster(failing_on(Some("fleet/test"), 1), "Pending")]
 #[case::in_an_older_version(failing_on(None, 0), "Pending")]
 #[case::a_bundle_is_for_another_cluster(targeting(json!({"clusterName": "test"})), "go")]
-#[case::a_bundle_is_out_of_scope(targeting(json!({"clusterName": "prod"})).and(|it| it.is_in_scope = false), "go")]
+#[case::a_bundle_is_out_of_scope(with_new_bundle(pruning()).matching("new", 1).and(|it| it.is_in_scope = false), "go")]
 #[case::a_bundle_may_be_for_this_one(
     targeting(json!({"clusterSelector": {"matchExpressions": [{"key": "a", "operator": "Near"}]}})), "Unknown"
 )]
@@ -307,8 +313,9 @@ fn with_nothing_left() -> Scene {
 #[case::a_clusters_label_is_removed(leaving(Untargeted), "go")]
 #[case::a_target_matches_nothing(leaving(Mistargeted), "Typo")]
 #[case::a_path_matches_nothing(leaving(Removed).bundle("web", annotated(annotation::REMOVED, "a path")), "Typo")]
-#[case::a_new_bundle_matches_nothing(
-    targeting(json!({"clusterName": "prdo"})).bundle("new", json!({"status": {"summary": null}})), "Typo"
+#[case::a_new_bundle_matches_nothing(targeting(json!({"clusterName": "prdo"})).matching("new", 0), "Typo")]
+#[case::a_new_bundle_failed_before_it_was_matched(
+    targeting(json!({"clusterName": "test"})).bundle("new", json!({"status": {"partitions": null}})), "Pending"
 )]
 #[case::a_siblings_target_matches_nothing(
     pruning().bundle("db", json!({"spec": {"targets": [{"clusterName": "prdo"}]}})).leaving("db", Mistargeted), "Typo"

@@ -70,7 +70,10 @@ async fn editing_a_groups_selector_retargets_and_no_cluster_at_all_is_degraded()
     greeting_on(&story.world, "a").disappears().await?;
     assert_eq!(group.has("/status/display/readyBundles", "1/1").await?["status"]["clusterCount"], 1);
     choose("3").await?;
-    assert_eq!(story.app.has_condition("Degraded", "True").await?.reason, "NoClustersMatched");
+    let degraded = story.app.has_condition("Degraded", "True").await?;
+    assert_eq!(degraded.reason, "NoClustersMatched");
+    assert!(degraded.message.contains("DeletionHeld") && degraded.message.contains("plimsoll approve"), "{degraded:?}");
+    assert!(greeting_on(&story.world, "b").exists().await?);
     Ok(())
 }
 

@@ -140,7 +140,7 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
             "This asks for something that Plimsoll, or the cluster's stock Fleet agent, does not do.",
             "Remove what the message names, or replace the agent with Plimsoll's."),
         NoClustersMatched => (OnChange,
-            "The targets match no cluster, so nothing is deployed. Always tolerated.",
+            "The targets match no cluster, so nothing new is deployed. Always tolerated.",
             "Correct `spec.targets`, label a Cluster, or create the ClusterGroup `default`."),
 
         ApplyRejected => (Recheck,

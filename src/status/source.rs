@@ -18,16 +18,28 @@ use crate::k8s::{Key, Meta};
 /// About 170 KB of status.
 const MAX_CLUSTERS_COUNTED_APART: usize = 1000;
 
+/// The summary also counts the clusters that it is leaving.
+pub(crate) fn has_no_target(bundle: &Bundle) -> bool {
+    !bundle.status.partitions.is_empty() && bundle.status.partitions.iter().all(|partition| partition.count == 0)
+}
+
 pub struct SourceRollUp {
     bundles: RollUp,
     has_bundles: bool,
+    /// Some Bundle's targets match a cluster, or may yet.
+    has_targets: bool,
     /// Each with its state, by cluster.
     deployments: BTreeMap<String, Vec<(BundleState, Arc<BundleDeployment>)>>,
 }
 
 impl Default for SourceRollUp {
     fn default() -> Self {
-        Self { bundles: RollUp::new(ChildKind::Bundle), has_bundles: false, deployments: BTreeMap::new() }
+        Self {
+            bundles: RollUp::new(ChildKind::Bundle),
+            has_bundles: false,
+            has_targets: false,
+            deployments: BTreeMap::new(),
+        }
     }
 }
 
@@ -41,6 +53,7 @@ impl SourceRollUp {
     ) {
         self.has_bundles = true;
         let is_current = !is_due_to_change && bundle.status.report.observed_generation == bundle.generation();
+        self.has_targets |= !is_current || !has_no_target(bundle);
         if is_current {
             self.bundles.add_summarised(bundle.name_str(), bundle_standing(bundle), &bundle.status.summary);
         } else {
@@ -68,11 +81,18 @@ impl SourceRollUp {
 
     pub fn pass_up(&self, outcome: &mut Outcome) {
         self.bundles.pass_up(outcome);
-        if self.has_bundles && self.bundles.is_ready() && self.bundles.counts().desired_ready == 0 {
-            let message = "the targets match no cluster, so nothing is deployed; check spec.targets, \
-                           the clusters' labels and the ClusterGroups of this namespace";
-            outcome.record(ConditionType::Accepted, [Failure::new(Reason::NoClustersMatched, message).tolerated()]);
-        }
+        let check = "check spec.targets, the clusters' labels and the ClusterGroups of this namespace";
+        let message = match outcome.inherited.iter().find(|entry| entry.reason == Reason::DeletionHeld) {
+            // The cause takes the Degraded condition from the hold, so it has to tell of that too.
+            Some(hold) if !self.has_targets => {
+                format!("the targets match no cluster; {check}. {}: {}", hold.reason, hold.message)
+            }
+            _ if self.has_bundles && self.bundles.is_ready() && self.bundles.counts().desired_ready == 0 => {
+                format!("the targets match no cluster, so nothing is deployed; {check}")
+            }
+            _ => return,
+        };
+        outcome.record(ConditionType::Accepted, [Failure::new(Reason::NoClustersMatched, message).tolerated()]);
     }
 
     pub fn status(&self, report: Report) -> SourceStatus {

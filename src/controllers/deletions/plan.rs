@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::order::uninstalls_after;
-use super::silence::{has_no_target, has_rendered_nothing, silence, stray};
+use super::silence::{has_rendered_nothing, silence, stray};
 use crate::api::deletion::{Annotation, Changed, Clearance, Departure, Fetch, HeldRemoval, Hold, Leaving, SourceRef};
 use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, Cluster, Time, UninstallPhase};
@@ -16,7 +16,7 @@ use crate::deploy::model::intent::{last_wanted, listed};
 use crate::deploy::model::peers::{has_a_say, hash_of_heard, uninstall_phase};
 use crate::deploy::plan::deletion::{PATIENCE, confirmation, held};
 use crate::k8s::Meta;
-use crate::status::{Agent, Reach};
+use crate::status::{Agent, Reach, has_no_target};
 use crate::target::Candidate;
 use crate::target::leaving::has_target;
 

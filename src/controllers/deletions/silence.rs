@@ -5,6 +5,7 @@ use crate::api::{Bundle, BundleDeployment, ConditionType, Truth};
 use crate::bundle::sync::removal;
 use crate::deploy::model::intent::{Intent, Silence};
 use crate::k8s::Meta;
+use crate::status::has_no_target;
 use crate::target::Candidate;
 use crate::target::leaving::selects;
 
@@ -20,11 +21,6 @@ pub fn stray(bundle: &Bundle, deployment: Option<&BundleDeployment>) -> Option<H
         }
         _ => has_no_target(bundle).then(|| Hold::Typo(format!("the targets of bundle {name} match no cluster"))),
     }
-}
-
-/// The summary also counts the clusters that it is leaving.
-pub fn has_no_target(bundle: &Bundle) -> bool {
-    !bundle.status.partitions.is_empty() && bundle.status.partitions.iter().all(|partition| partition.count == 0)
 }
 
 pub fn has_rendered_nothing(deployment: &BundleDeployment) -> bool {

@@ -6,7 +6,7 @@ use testbed::manifests::{deployment, job, merged};
 use testbed::{Change, World, folder_with};
 
 use super::{Survivors, listed, push, settles};
-use crate::story::{Files, Story, as_hook, expiring, in_wave, map, widget, widget_kind};
+use crate::story::{CHART, Files, Story, annotated, as_hook, expiring, in_wave, map, secret, widget, widget_kind};
 
 /// What it prints for a working tree that differs.
 async fn diff(story: &Story, files: Files) -> Result<String> {
@@ -107,7 +107,7 @@ async fn what_force_would_make_anew_is_a_prune_and_a_create() -> Result<()> {
 async fn outcome(story: &Story, files: Files) -> Result<(Vec<String>, Vec<String>)> {
     let command = story.world.plane.plimsoll(["diff", &story.app.name, "-o=json"]);
     let report: Value = serde_json::from_str(&command.in_dir(folder_with(files)?).output().await?.stdout)?;
-    assert_eq!(report["warnings"], json!([]));
+    assert!(report["warnings"] == json!([]) || report["failures"] != json!([]), "{report}");
     let each = |list: &str, words: fn(&Value) -> String| report[list].as_array().unwrap().iter().map(words).collect();
     Ok((
         each("changes", |it| {
@@ -141,5 +141,205 @@ async fn the_bundles_of_a_push_are_planned_together() -> Result<()> {
         assert_eq!(shown, changes, "{name}");
         assert_eq!(reasons, failures, "{name}");
     }
+    Ok(())
+}
+
+/// What it prints, whatever its exit code.
+async fn diff_output(story: &Story, files: Files, flags: &[&str]) -> Result<(Option<i32>, String)> {
+    let args = [&["diff", story.app.name.as_str()][..], flags].concat();
+    let output = story.world.plane.plimsoll(args).in_dir(folder_with(files)?).output().await?;
+    Ok((output.code, format!("{}{}", output.stdout, output.stderr)))
+}
+
+#[tokio::test]
+async fn a_render_failure_does_not_quote_a_value_from_a_secret() -> Result<()> {
+    let world = World::start().await?;
+    world.apply(secret("words", json!({"values.yaml": "password: hush-hush-1234"}))).await?;
+    let with = |template: String| {
+        files! {
+            "Chart.yaml" => CHART,
+            "fleet.yaml" => json!({"helm": {"valuesFrom": [{"secretKeyRef": {"name": "words"}}]}}),
+            "templates/it.yaml" => template,
+        }
+    };
+    let story = Story::on(world, with(map("data", "").to_string()), json!({})).await?;
+    story.app.becomes_ready().await?;
+
+    let failing = r#"{{ fail (printf "too weak: %s" .Values.password) }}"#;
+    let (_, shown) = diff_output(&story, with(failing.to_owned()), &[]).await?;
+    assert!(shown.contains("too weak") && !shown.contains("hush-hush-1234"), "{shown}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_object_that_becomes_a_hook_and_is_deleted_by_its_policy_is_a_prune() -> Result<()> {
+    let story = Story::deployed(files! {"a.yaml" => map("stays", ""), "b.yaml" => map("data", "")}, json!({})).await?;
+    let hook = as_hook(map("data", ""), "pre-upgrade");
+    let hook = annotated(hook, "helm.sh/hook-delete-policy", "before-hook-creation,hook-succeeded");
+    let pushed = files! {"a.yaml" => map("stays", ""), "b.yaml" => hook};
+    let shown = diff(&story, pushed.clone()).await?;
+
+    story.deploy(pushed).await?;
+    story.world.object("ConfigMap", "data").disappears().await?;
+    assert!(titles(&story, &shown).contains(&"prune ConfigMap data".to_owned()), "{shown}");
+    Ok(())
+}
+
+#[rstest::rstest]
+#[case::its_bundle_comes_first("a")]
+#[case::its_bundle_comes_last("z")]
+#[tokio::test]
+async fn a_namespace_that_another_bundle_leaves_in_the_same_push_is_a_prune(#[case] home: &str) -> Result<()> {
+    let world = World::start().await?;
+    let shared = world.named("shared");
+    let options = json!({"defaultNamespace": world.name});
+    let after = files! {
+        format!("{home}/fleet.yaml") => options,
+        format!("{home}/it.yaml") => map("one", ""),
+        "m/fleet.yaml" => options,
+        "m/it.yaml" => map("two", ""),
+    };
+    let dropped = files! {
+        format!("{home}/space.yaml") => json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": shared}}),
+        "m/guest.yaml" => merged(map("guest", ""), json!({"metadata": {"namespace": shared}})),
+    };
+    let spec = json!({"paths": ["*"], "targetNamespace": null});
+    let story = Story::on(world, [after.clone(), dropped].concat(), spec).await?;
+    story.app.becomes_ready().await?;
+
+    let shown = diff(&story, after).await?;
+    assert!(shown.contains(&format!("prune Namespace {shared}")), "{shown}");
+    Ok(())
+}
+
+/// The flags for an account of this test that may do all with these core resources, in the world's namespace only.
+async fn as_account(story: &Story, resources: &[&str], reads_namespace: bool) -> Result<String> {
+    let world = &story.world;
+    let (rbac, metadata) = ("rbac.authorization.k8s.io", json!({"name": "reviewer"}));
+    let mut rules = vec![json!({"apiGroups": [""], "resources": resources, "verbs": ["*"]})];
+    rules.extend(reads_namespace.then(|| json!({"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]})));
+    world.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await?;
+    world
+        .apply(json!({"apiVersion": format!("{rbac}/v1"), "kind": "Role", "metadata": metadata, "rules": rules}))
+        .await?;
+    let binding = json!({
+        "apiVersion": format!("{rbac}/v1"),
+        "kind": "RoleBinding",
+        "metadata": metadata,
+        "roleRef": {"apiGroup": rbac, "kind": "Role", "name": "reviewer"},
+        "subjects": [{"kind": "ServiceAccount", "name": "reviewer", "namespace": world.name}],
+    });
+    world.apply(binding).await?;
+    let token = world.api().token_for(&world.name, "reviewer").await?;
+    let config = std::fs::read_to_string(world.plane.kubeconfig_path())?.replace(world.api().token(), &token);
+    assert!(config.contains(&token));
+    Ok(format!("--target-kubeconfig={}", folder_with(files! {"config" => config})?.join("config").display()))
+}
+
+#[tokio::test]
+async fn an_object_that_may_not_be_read_hides_no_prune() -> Result<()> {
+    let after = files! {"a.yaml" => json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "web"}})};
+    let story = Story::deployed([after.clone(), files! {"b.yaml" => map("old", "")}].concat(), json!({})).await?;
+    let flag = as_account(&story, &["configmaps", "secrets"], true).await?;
+
+    let (_, shown) = diff_output(&story, after, &[flag.as_str()]).await?;
+    assert!(shown.contains(&format!("prune {}", listed(&story.world, "old"))), "{shown}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_needs_no_right_to_read_the_namespace() -> Result<()> {
+    let files = files! {"it.yaml" => map("data", "")};
+    let story = Story::deployed(files.clone(), json!({})).await?;
+    let flag = as_account(&story, &["configmaps", "secrets"], false).await?;
+
+    let (code, shown) = diff_output(&story, files, &[flag.as_str()]).await?;
+    assert_eq!(code, Some(0), "{shown}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unchanged_hook_that_is_named_after_the_revision_is_no_change() -> Result<()> {
+    let files = files! {
+        "Chart.yaml" => CHART,
+        "templates/it.yaml" => map("data", ""),
+        "templates/hook.yaml" => as_hook(job("migrate-{{ .Release.Revision }}", "ok:1"), "pre-install,pre-upgrade"),
+    };
+    let story = Story::deployed(files.clone(), json!({})).await?;
+    assert_eq!(outcome(&story, files).await?, (vec![], vec![]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unchanged_cluster_scoped_hook_that_names_a_namespace_is_no_change() -> Result<()> {
+    let world = World::start().await?;
+    let metadata = json!({"name": world.name, "namespace": world.name});
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": metadata});
+    let files = files! {
+        "fleet.yaml" => json!({"defaultNamespace": world.name}),
+        "it.yaml" => map("data", ""),
+        "hook.yaml" => as_hook(role, "pre-install,pre-upgrade"),
+    };
+    let story = Story::on(world, files.clone(), json!({"targetNamespace": null})).await?;
+    story.app.becomes_ready().await?;
+    assert_eq!(outcome(&story, files).await?, (vec![], vec![]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_hook_in_a_new_namespace_is_a_create() -> Result<()> {
+    let world = World::start().await?;
+    let within = |namespace: &str| {
+        files! {
+            "fleet.yaml" => json!({"defaultNamespace": namespace}),
+            "it.yaml" => map("data", ""),
+            "hook.yaml" => as_hook(job("seed", "ok:1"), "pre-install"),
+        }
+    };
+    let files = within(&world.name);
+    let story = Story::on(world, files, json!({"targetNamespace": null})).await?;
+    story.app.becomes_ready().await?;
+
+    let new = story.world.named("new");
+    let shown = diff(&story, within(&new)).await?;
+    assert!(shown.contains(&format!("create Job {new}/seed")), "{shown}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_hook_that_the_server_would_refuse_is_a_failure() -> Result<()> {
+    let story = Story::deployed(files! {"it.yaml" => map("data", "")}, json!({})).await?;
+    let invalid = merged(job("migrate", "ok:1"), json!({"spec": {"template": {"spec": {"restartPolicy": "Always"}}}}));
+    let pushed = files! {"it.yaml" => map("data", ""), "hook.yaml" => as_hook(invalid, "pre-upgrade")};
+    assert_eq!(outcome(&story, pushed).await?.1, ["ApplyRejected"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_paused_bundle_shows_no_prune() -> Result<()> {
+    let story = Story::deployed(files! {"a.yaml" => map("stays", ""), "b.yaml" => map("old", "")}, json!({})).await?;
+    let pushed = files! {"fleet.yaml" => json!({"paused": true}), "a.yaml" => map("stays", "")};
+    let (_, shown) = diff_output(&story, pushed, &[]).await?;
+    assert!(titles(&story, &shown).is_empty() && shown.contains("the bundle is paused"), "{shown}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn new_namespace_labels_are_a_change() -> Result<()> {
+    let story = Story::deployed(files! {"it.yaml" => map("data", "")}, json!({})).await?;
+    let pushed = files! {"fleet.yaml" => json!({"namespaceLabels": {"team": "shop"}}), "it.yaml" => map("data", "")};
+    let shown = diff(&story, pushed).await?;
+    assert!(shown.contains(&format!("change Namespace {}", story.world.name)), "{shown}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_downstream_resource_is_a_create() -> Result<()> {
+    let story = Story::deployed(files! {"it.yaml" => map("data", "")}, json!({})).await?;
+    let (world, name) = (&story.world, story.world.named("shared"));
+    world.apply(merged(map(&name, "one"), json!({"metadata": {"namespace": world.workspace}}))).await?;
+    let options = json!({"downstreamResources": [{"kind": "ConfigMap", "name": name}]});
+    let shown = diff(&story, files! {"fleet.yaml" => options, "it.yaml" => map("data", "")}).await?;
+    assert!(shown.contains(&format!("create {}", listed(world, &name))), "{shown}");
     Ok(())
 }

@@ -104,7 +104,7 @@ impl Diff {
         }
         preview.run().await;
         findings.failures.extend(bundles.iter().filter_map(|it| Some(blame(it, preview.unbegun(it.name_str())?))));
-        findings.warnings.extend(preview.waits());
+        findings.warnings.extend(preview.stops());
         let (changes, failures) = preview.finish();
         findings.failures.extend(failures);
         self.print(&changes, findings)
@@ -144,9 +144,7 @@ impl Diff {
 /// False if the Bundle is not for this cluster.
 fn add(preview: &mut Preview, bundle: &Bundle, cluster: &Candidate<'_>, findings: &mut Findings) -> Result<bool> {
     let Some(deployment) = deployment_for(bundle, cluster, findings)? else { return Ok(false) };
-    let files = render::files(&bundle.spec.resources)?;
-    let labels = deployment.metadata.labels.unwrap_or_default();
-    preview.add(bundle.name_str(), labels, deployment.spec.options, path_of(bundle), files);
+    preview.add(deployment, path_of(bundle), render::files(&bundle.spec.resources)?);
     Ok(true)
 }
 

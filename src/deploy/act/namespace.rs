@@ -33,7 +33,6 @@ pub async fn create(observer: &Observer<'_>, own: Option<&Value>) -> Result<()> 
 pub async fn decorate(observer: &Observer<'_>, decoration: &Decoration) -> Result<()> {
     let (id, manager) =
         (NAMESPACES.id("", &observer.owner.release.namespace), Decoration::manager(&observer.owner.set_id));
-    let metadata = json!({"name": id.name, "labels": decoration.labels, "annotations": decoration.annotations});
-    let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+    let manifest = decoration.manifest(&id.name);
     Ok(observer.api.apply(&NAMESPACES, &id, &manifest, &manager, Mode::Real).await.map(drop)?)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::manifest::SERVER_METADATA;
 use super::marks::{self, COPY_LABEL, DIGEST_ANNOTATION, Marks, RESULT_FINALIZER, RUN_ANNOTATION};
@@ -140,6 +140,11 @@ pub struct Decoration {
 }
 
 impl Decoration {
+    pub fn manifest(&self, namespace: &str) -> Value {
+        let metadata = json!({"name": namespace, "labels": self.labels, "annotations": self.annotations});
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    }
+
     pub fn manager(set_id: &str) -> String {
         format!("{DECORATOR_PREFIX}{}", names::key_hash(set_id))
     }

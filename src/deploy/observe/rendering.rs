@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::{Map, Value};
+
 use super::discovery::Discovery;
 use super::inputs::{self, content_id, options_with_values, values_from};
-use super::observer::{KeptRendering, Observer, ValuesFrom};
+use super::observer::{KeptRendering, Observer};
 use crate::api::DeploymentOptions;
 use crate::api::keys::{annotation, label};
 use crate::bundle::Files;
@@ -104,7 +106,7 @@ pub async fn rendering(
     let result = match render(&destination.identities, &observer.sources.discovery, order).await {
         Ok(Rendered::Done(rendering)) => Ok(rendering),
         Ok(after_crds) => return Ok(after_crds),
-        Err(failure) => Err(without_values(failure, &from)),
+        Err(failure) => Err(without_values(failure, &from.values)),
     };
     // What a chart found on the cluster may be different at the next try.
     let is_repeatable = match &result {
@@ -119,9 +121,9 @@ pub async fn rendering(
 }
 
 /// A template's or a schema's complaint may quote a value that came from a Secret.
-fn without_values(failure: Failure, from: &ValuesFrom) -> Failure {
+pub fn without_values(failure: Failure, from: &Map<String, Value>) -> Failure {
     let mut texts = Vec::new();
-    from.values.values().for_each(|value| manifest::leaves(value, &mut texts));
+    from.values().for_each(|value| manifest::leaves(value, &mut texts));
     let masked =
         mask(failure.message(), texts.iter().map(String::as_str).filter(|text| text.len() >= SHORTEST_MASKED_VALUE));
     failure.reworded(masked)

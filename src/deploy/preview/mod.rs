@@ -1,5 +1,6 @@
 //! What deploying would change. It runs the deployer's own plan, with reads and server-side dry runs alone.
 
+mod bundle;
 mod objects;
 mod records;
 mod requests;
@@ -11,29 +12,21 @@ use std::time::Instant;
 use kube::ResourceExt;
 use kube::core::ObjectMeta;
 
-use self::requests::{Push, Requests};
+use self::bundle::{Previewed, VERSION, is_shown};
+use self::requests::Requests;
 use super::client::identities::Identities;
 use super::model::change::Change;
-use super::model::intent::Intent;
-use super::model::marks::Owner;
-use super::model::pass_result::{Completion, PassResult};
-use super::model::peers::{Peers, release_key};
+use super::model::intent::{Intent, Silence};
+use super::model::pass_result::Completion;
+use super::model::peers::Peers;
 use super::model::steps::StepName;
-use super::pass::{MAX_STEPS, too_many_steps};
-use super::plan::facts::{Facts, Goal, Start};
-use super::plan::memory::Memory;
-use super::plan::planning::Conclusion;
-use super::plan::uninstall::pick_to_uninstall;
-use super::plan::{Plan, plan, unobserved};
 use crate::api::deletion::{Clearance, Departure, Hold, Leaving};
 use crate::api::keys::annotation;
-use crate::api::{BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, DeploymentOptions, StringMap};
+use crate::api::{BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, DeploymentOptions};
 use crate::bundle::Files;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 
-/// The deployment ID and the inputs of all that is previewed. No record has it, so every bundle is rendered.
-const VERSION: &str = "preview";
 /// A round is one pass of each bundle. Each wave that waits for a Job or for another bundle takes one more.
 const MAX_ROUNDS: usize = 1_000;
 
@@ -47,21 +40,23 @@ pub struct Preview {
     pub(crate) clearance: Clearance,
     /// Time stands still, so that no wait runs out.
     now: Instant,
+    /// Those of `failures` that the last run found. A bundle that is added later may clear one.
+    reported: Vec<Failure>,
     pub failures: Vec<Failure>,
-}
-
-#[derive(Default)]
-struct Previewed {
-    push: Push,
-    memory: Memory,
-    result: PassResult,
-    is_through: bool,
 }
 
 impl Preview {
     pub fn new(identities: Identities) -> Self {
-        let (deployments, bundles, clearance, failures) = Default::default();
-        Self { requests: Requests::new(identities), deployments, bundles, clearance, now: Instant::now(), failures }
+        let (deployments, bundles, clearance, reported, failures) = Default::default();
+        Self {
+            requests: Requests::new(identities),
+            deployments,
+            bundles,
+            clearance,
+            now: Instant::now(),
+            reported,
+            failures,
+        }
     }
 
     /// The deployments that the cluster has now, of any source.
@@ -71,7 +66,9 @@ impl Preview {
     }
 
     pub async fn deploy(&mut self, name: &str, path: &str, files: &Files, options: DeploymentOptions) -> Result<()> {
-        self.add(name, StringMap::new(), options, path, files.clone());
+        let mut wanted = BundleDeployment::default();
+        (wanted.metadata.name, wanted.spec.options) = (Some(name.to_owned()), options);
+        self.add(wanted, path, files.clone());
         self.run().await;
         self.unbegun(name).map_or(Ok(()), Err)
     }
@@ -80,7 +77,8 @@ impl Preview {
     pub async fn uninstall(&mut self, name: &str, options: &DeploymentOptions) -> Result<()> {
         self.remove(name, options.clone());
         self.run().await;
-        Ok(())
+        let stop = self.bundles.get(name).and_then(|it| it.result.steps.stop());
+        stop.and_then(|(_, result)| result.blocker().cloned()).map_or(Ok(()), Err)
     }
 
     /// A deletion that would be held is among the failures.
@@ -88,12 +86,18 @@ impl Preview {
         (self.requests.objects.changes, self.failures)
     }
 
-    pub(crate) fn add(&mut self, name: &str, labels: StringMap, options: DeploymentOptions, path: &str, files: Files) {
-        let mut deployment = self.pushed(name, options);
-        deployment.labels_mut().extend(labels);
-        self.deployments.insert(name.to_owned(), Arc::new(deployment));
-        let previewed = self.bundles.entry(name.to_owned()).insert_entry(Previewed::default()).into_mut();
-        (previewed.push.path, previewed.push.files) = (path.to_owned(), files);
+    /// `wanted` is what the controller would write, with its values inline.
+    pub(crate) fn add(&mut self, wanted: BundleDeployment, path: &str, files: Files) {
+        let (name, BundleDeployment { metadata, spec, .. }) = (wanted.name_any(), wanted);
+        let applied = self.deployments.get(&name).map(|it| &it.status.applied_deployment_id);
+        let is_deployed = !spec.deployment_id.is_empty() && applied == Some(&spec.deployment_id);
+        let mut previewed = Previewed::default();
+        previewed.is_paused = spec.paused && !is_deployed;
+        (previewed.push.path, previewed.push.files, previewed.push.is_deployed) = (path.to_owned(), files, is_deployed);
+        let mut deployment = self.pushed(&name, spec.options);
+        deployment.labels_mut().extend(metadata.labels.unwrap_or_default());
+        self.deployments.insert(name.clone(), Arc::new(deployment));
+        self.bundles.insert(name, previewed);
     }
 
     pub(crate) fn remove(&mut self, name: &str, options: DeploymentOptions) {
@@ -130,7 +134,10 @@ impl Preview {
             }
         }
         let each = self.bundles.iter().flat_map(|(name, it)| it.failures().map(move |it| it.clone().in_bundle(name)));
-        self.failures = each.collect();
+        let (found, earlier) = (Vec::from_iter(each), std::mem::take(&mut self.reported));
+        self.failures.retain(|it| found.contains(it) || !earlier.contains(it));
+        self.failures.extend(found.iter().filter(|it| !earlier.contains(it)).cloned());
+        self.reported = found;
     }
 
     /// Why a bundle's revision would not even begin. It is not among the `failures`.
@@ -139,18 +146,19 @@ impl Preview {
         result.blocker().filter(|_| step == StepName::Render).cloned()
     }
 
-    /// Where a bundle would wait for something that the preview cannot bring about.
-    pub(crate) fn waits(&self) -> impl Iterator<Item = String> {
-        self.bundles.iter().filter_map(|(name, it)| {
+    /// Where a bundle would fail half-way, or wait for something that the preview cannot bring about.
+    pub(crate) fn stops(&self) -> impl Iterator<Item = String> {
+        self.bundles.iter().filter(|(name, _)| self.unbegun(name).is_none()).filter_map(|(name, it)| {
             let (step, result) = it.result.steps.stop().filter(|(step, _)| is_shown(*step))?;
-            Some(format!("bundle {name} is shown only up to step {step}: {}", result.wait_message()?))
+            let why = result.wait_message().unwrap_or_else(|| "that step fails".into());
+            Some(format!("bundle {name} is shown only up to step {step}: {why}"))
         })
     }
 
     /// Whether it has written anything, or has news for its peers.
     async fn pass(&mut self, name: &str) -> bool {
         let Some(deployment) = self.deployments.get(name).cloned() else { return false };
-        let clearance = Clearance { hold: self.hold(), ..self.clearance.clone() };
+        let clearance = Clearance { hold: self.hold(name), ..self.clearance.clone() };
         let Some(previewed) = self.bundles.get_mut(name) else { return false };
         let others = || self.deployments.values().filter(|other| other.name_str() != name).cloned().collect();
         let peers = || Peers::new(others(), HashMap::new());
@@ -171,101 +179,16 @@ impl Preview {
     }
 
     /// The controller clears no deletion until every bundle of the source has said what it wants.
-    fn hold(&self) -> Option<Hold> {
+    fn hold(&self, name: &str) -> Option<Hold> {
         let previewed = self.bundles.keys().filter_map(|name| self.deployments.get(name));
         let silences = previewed.filter(|it| Leaving::of(it).is_none()).filter_map(|it| match Intent::of(it) {
             Intent::Unknown(silence) => Some(silence.hold(it.name_str())),
             Intent::Wants(_) => None,
         });
-        silences.chain(self.clearance.hold.clone()).max()
-    }
-}
-
-/// How objects fare once they are deployed is not known before.
-fn is_shown(step: StepName) -> bool {
-    !matches!(step, StepName::Health | StepName::Assertions)
-}
-
-impl Previewed {
-    fn failures(&self) -> impl Iterator<Item = &Failure> {
-        let steps = self.result.steps.results().filter(|(step, _)| is_shown(*step) && *step != StepName::Render);
-        self.push.refusals.iter().chain(steps.flat_map(|(_, result)| &result.failures))
-    }
-
-    /// Whether it has written anything.
-    async fn pass(
-        &mut self,
-        requests: &mut Requests,
-        deployment: &Arc<BundleDeployment>,
-        clearance: Clearance,
-        peers: impl Fn() -> Peers,
-        now: Instant,
-    ) -> bool {
-        let goal = Leaving::of(deployment).map_or(Goal::Deploy { dependencies: None }, |_| Goal::Uninstall);
-        let mut has_written = false;
-        let concluded: Result<Box<Conclusion>> = async {
-            let start = self.start(requests, deployment, goal.clone(), clearance).await?;
-            let mut facts = Facts::new(start, std::mem::take(&mut self.memory));
-            for _ in 0..MAX_STEPS {
-                match plan(&facts, now) {
-                    Plan::Read(reads) => {
-                        for read in reads {
-                            facts.learn(requests.read(&mut self.push, &facts, read, &peers).await, now);
-                        }
-                    }
-                    Plan::Write(writes) => {
-                        for write in writes {
-                            let reply = requests.write(&mut self.push, &facts, &write).await;
-                            has_written |= reply.is_ok();
-                            facts.learn_from(write, reply, now);
-                        }
-                    }
-                    Plan::Done(conclusion) => {
-                        self.memory = facts.memory;
-                        return Ok(conclusion);
-                    }
-                }
-            }
-            Err(too_many_steps())
-        }
-        .await;
-        (self.is_through, self.result) = match concluded {
-            Ok(it) => {
-                let is_applied = it.result.completion == Completion::Applied && !it.needs_clearance;
-                ((is_applied && it.follows.is_empty()) || it.result.is_uninstalled(), it.result)
-            }
-            Err(failure) => (true, unobserved(deployment, &goal, failure)),
-        };
-        has_written
-    }
-
-    async fn start(
-        &mut self,
-        requests: &mut Requests,
-        deployment: &Arc<BundleDeployment>,
-        goal: Goal,
-        clearance: Clearance,
-    ) -> Result<Start> {
-        let (name, records) = (deployment.name_str(), &mut requests.records);
-        let (mut latest, mut others) = records.newest_for(deployment).await?;
-        if matches!(goal, Goal::Uninstall) {
-            pick_to_uninstall(name, &mut latest, &mut others);
-        } else if self.push.before.is_none() {
-            self.push.before =
-                Some(latest.iter().chain(&others).next().map(|it| records.contents(it)).unwrap_or_default());
-        }
-        let owner = Owner::new(name, latest.as_ref().map_or_else(|| release_key(deployment), |it| it.key.clone()));
-        Ok(Start {
-            jobs: Ok(requests.objects.jobs_of(&owner)),
-            deployment: deployment.clone(),
-            clearance: Some(clearance),
-            service_account: None,
-            agent_namespace: String::new(),
-            inputs: Ok(VERSION.into()),
-            goal,
-            owner,
-            latest,
-            others,
-        })
+        let pauses = self.bundles.iter().filter(|(_, it)| it.is_paused).map(|(paused, _)| match paused == name {
+            true => Hold::Frozen("the bundle is paused".into()),
+            false => Silence::Paused.hold(paused),
+        });
+        silences.chain(pauses).chain(self.clearance.hold.clone()).max()
     }
 }

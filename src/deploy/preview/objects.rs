@@ -85,8 +85,9 @@ impl Objects {
         let (item, id) = (permit.item(), &permit.item().id);
         self.written.remove(id);
         let is_first = self.deleted.insert(id.clone(), permit.cause()).is_none();
-        if let Some(Some(found)) = self.found.get(id).filter(|_| is_first && item.hook.is_none()) {
-            self.changes.extend(change(Effect::Prune, owner, id, (**found).clone(), Value::Null));
+        let is_earlier_run = |found: &Value| item.hook.is_some() && LiveObject::of(found).is_hook;
+        if let Some(found) = self.found.get(id).cloned().flatten().filter(|it| is_first && !is_earlier_run(it)) {
+            self.changes.extend(change(Effect::Prune, owner, id, (*found).clone(), Value::Null));
         }
     }
 

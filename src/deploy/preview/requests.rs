@@ -3,20 +3,21 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::objects::Objects;
 use super::records::Records;
-use crate::api::{DeploymentOptions, Reason};
+use crate::api::Reason;
 use crate::bundle::{Files, values};
 use crate::deploy::client::identities::Identities;
 use crate::deploy::client::refusal::explain;
 use crate::deploy::model::change::{Change, Effect, change};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::NAMESPACES;
-use crate::deploy::model::live::{LiveObject, NamespaceState};
+use crate::deploy::model::live::{Decoration, LiveObject, NamespaceState};
 use crate::deploy::model::manifest::applicable;
 use crate::deploy::model::marks::Owner;
+use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::peers::Peers;
 use crate::deploy::model::placement::Placement;
 use crate::deploy::model::record::contents::Contents;
@@ -26,7 +27,7 @@ use crate::deploy::observe::autoscalers::leave_replicas_to_autoscaler;
 use crate::deploy::observe::discovery::Discovery;
 use crate::deploy::observe::inputs::{values_sources, with_values};
 use crate::deploy::observe::occupants::occupants;
-use crate::deploy::observe::rendering::{Order, render};
+use crate::deploy::observe::rendering::{Order, render, without_values};
 use crate::deploy::observe::trials::would_create;
 use crate::deploy::plan::facts::{Compared, Fact, Facts, Rendered, Reply};
 use crate::deploy::plan::planning::blamed;
@@ -40,10 +41,19 @@ pub struct Push {
     pub path: String,
     pub files: Files,
     rendered: Option<Result<Rendered>>,
-    /// The manifests of the revision that is deployed now.
+    /// This very version is deployed, so no hook would run.
+    pub is_deployed: bool,
+    /// The manifests that the release has now.
     pub before: Option<Arc<Contents>>,
-    /// A dry run may be refused for want of what an earlier step would have made, so these do not stop the plan.
+    /// A dry run may be refused for want of what an earlier step would have made, or of the caller's rights, so these
+    /// do not stop the plan.
     pub refusals: Vec<Failure>,
+}
+
+impl Push {
+    fn note(&mut self, item: &Item, answer: Result<Option<Change>>) -> Option<Change> {
+        answer.map_err(|refusal| self.refusals.extend(blamed(item, refusal.into()).failures)).ok()?
+    }
 }
 
 pub struct Requests {
@@ -69,14 +79,15 @@ impl Requests {
     pub async fn read(&mut self, push: &mut Push, facts: &Facts, read: Read, peers: impl Fn() -> Peers) -> Fact {
         let owner = &facts.start.owner;
         match read {
-            Read::Object(item, _) => Fact::Object(item.id.clone(), Freshness::Live, self.object(&item).await),
+            // If it cannot be read, that is reported when it is to be written.
+            Read::Object(item, _) => Fact::Object(item.id.clone(), Freshness::Live, Ok(self.object(&item).await)),
             Read::Leftover(item, _) => Fact::Object(item.id.clone(), Freshness::Live, self.leftover(&item).await),
             Read::Pods(id) => Fact::Pods(id, Vec::new()),
             Read::Occupants(id) => {
                 let listed = occupants(self.identities.own(), &self.discovery, &id).await;
                 Fact::Occupants(id, listed.map(|listed| self.objects.remaining(listed)))
             }
-            Read::Namespace => Fact::Namespace(self.namespace(&owner.release.namespace).await),
+            Read::Namespace => Fact::Namespace(self.namespace(facts).await),
             Read::Peers => Fact::Peers(peers()),
             Read::History(key) => Fact::History(key.clone(), self.records.history(&key).await),
             Read::Release(key, number) => Fact::Release(key.clone(), number, self.records.release(&key, number).await),
@@ -90,8 +101,8 @@ impl Requests {
             }
             Read::Recorded(revision) => Fact::Recorded(revision, Err(not_previewed())),
             Read::Comparison(Placement { item, .. }) => {
-                let live = self.object(&item).await;
-                Fact::Comparison(Box::new(item), live.map(|it| it.map(|live| Compared { live, drift: None, rules: 0 })))
+                let compared = self.object(&item).await.map(|live| Compared { live, drift: None, rules: 0 });
+                Fact::Comparison(Box::new(item), Ok(compared))
             }
             Read::Trial(Trial::Create, placement, _) => {
                 let (item, manifest) =
@@ -104,8 +115,8 @@ impl Requests {
         }
     }
 
-    async fn object(&mut self, item: &Item) -> Result<Option<Arc<LiveObject>>> {
-        self.objects.live(item.kind.as_deref(), &item.id).await
+    async fn object(&mut self, item: &Item) -> Option<Arc<LiveObject>> {
+        self.objects.live(item.kind.as_deref(), &item.id).await.ok()?
     }
 
     async fn leftover(&mut self, item: &Item) -> Result<Option<Arc<LiveObject>>> {
@@ -113,35 +124,35 @@ impl Requests {
         self.objects.live(kind.as_deref(), &item.id).await
     }
 
-    async fn namespace(&mut self, name: &str) -> Result<Option<NamespaceState>> {
-        let id = NAMESPACES.id("", name);
-        let found = self.objects.found(Some(&NAMESPACES), &id).await?;
+    /// A caller whose rights end at the namespace's edge is taken to have it, unless its labels matter.
+    async fn namespace(&mut self, facts: &Facts) -> Result<Option<NamespaceState>> {
+        let id = NAMESPACES.id("", &facts.start.owner.release.namespace);
+        let needs_labels = facts.start.deployment.spec.options.allowed_target_namespace_selector.is_some();
+        let found = match self.objects.found(Some(&NAMESPACES), &id).await {
+            Err(it) if it.reason == Reason::Forbidden && !needs_labels => return Ok(Some(NamespaceState::default())),
+            found => found?,
+        };
         let state = found.map(|found| NamespaceState::of(&found)).unwrap_or_default();
         Ok(self.objects.live(Some(&NAMESPACES), &id).await?.map(|_| state))
     }
 
     async fn render(&self, push: &Push, facts: &Facts, revision: u32, is_upgrade: bool) -> Result<Rendered> {
-        let options = self.with_values_from(facts.start.deployment.spec.options.clone()).await?;
+        let (options, mut from) = (&facts.start.deployment.spec.options, Map::new());
+        for source in values_sources(options) {
+            values::merge(&mut from, source.read(self.identities.own()).await?);
+        }
         let order = Order {
             owner: &facts.start.owner,
             path: &push.path,
             files: &push.files,
-            options: &options,
+            options: &with_values(options.clone(), &from),
             chart_version: "v0.0.0",
             revision,
             is_upgrade,
             user: None,
             crds: Crds::Ignored,
         };
-        render(&self.identities, &self.discovery, order).await
-    }
-
-    async fn with_values_from(&self, options: DeploymentOptions) -> Result<DeploymentOptions> {
-        let mut from = serde_json::Map::new();
-        for source in values_sources(&options) {
-            values::merge(&mut from, source.read(self.identities.own()).await?);
-        }
-        Ok(with_values(options, &from))
+        render(&self.identities, &self.discovery, order).await.map_err(|failure| without_values(failure, &from))
     }
 
     /// Null for a copy, whose original is on the management cluster.
@@ -156,10 +167,17 @@ impl Requests {
             Write::Create(placement) | Write::Apply(placement) => {
                 object = Some(Box::pin(self.place(push, facts, placement)).await?);
             }
-            Write::CreateCrd(Item { id, .. }, source) => {
-                let manifest = applicable(source.clone(), id);
-                object = Some(self.objects.write(id, &LiveObject::of(&manifest)));
-                self.objects.show(change(Effect::Create, owner, id, Value::Null, manifest));
+            Write::CreateCrd(item, source) => {
+                let manifest = applicable(source.clone(), &item.id);
+                object = Some(self.objects.write(&item.id, &LiveObject::of(&manifest)));
+                let answer = self.objects.found(item.kind.as_deref(), &item.id).await;
+                let created = answer.map(|_| change(Effect::Create, owner, &item.id, Value::Null, manifest));
+                self.objects.show(push.note(item, created));
+            }
+            Write::Decorate(decoration) => {
+                let home = Item::named(&NAMESPACES.id("", &owner.release.namespace));
+                let answer = self.try_decoration(owner, &home.id, decoration).await;
+                self.objects.changes.extend(push.note(&home, answer));
             }
             // If the bundle has a manifest for it, that is applied next, and shown then.
             Write::CreateNamespace(own) => {
@@ -172,7 +190,7 @@ impl Requests {
             Write::UpdateRecord(release, _) => self.records.store(release, None),
             Write::DeleteRecord(key, revision) => self.records.delete(key, *revision),
             Write::StoreResults(key, results) => self.records.store_results(key, results),
-            Write::Decorate(_) | Write::Supersede(_) => {}
+            Write::Supersede(_) => {}
             Write::Correct(..) | Write::Undo(..) | Write::Guard { .. } => return Err(not_previewed()),
         }
         Ok(Reply { object, ..Reply::default() })
@@ -185,20 +203,31 @@ impl Requests {
         if let Some(old) = &placement.live {
             live = if placement.is_shared { (**old).clone() } else { LiveObject { uid: old.uid.clone(), ..live } };
         }
-        let helm = facts.start.deployment.spec.options.helm.as_ref();
-        if item.hook.is_some() {
-            self.objects.show(hook_change(owner, item, source, &push.before.clone().unwrap_or_default()));
-        } else if !item.is_copy {
-            match self.try_out(owner, placement, manifest).await {
-                Ok(change) => self.objects.show(change),
-                // Whether it is made anew is for the plan to say.
-                Err(it) if it.reason == Reason::ImmutableField && helm.is_some_and(|helm| helm.force) => {
-                    return Err(it);
-                }
-                Err(refusal) => push.refusals.extend(blamed(item, refusal.into()).failures),
-            }
+        let answer = match (&item.hook, item.is_copy) {
+            (Some(_), _) if push.is_deployed => Ok(None),
+            (Some(_), _) => match hook_change(owner, item, source, &push.before.clone().unwrap_or_default()) {
+                Some(change) => self.try_create(item, &manifest, true).await.map(|()| Some(change)),
+                None => Ok(None),
+            },
+            (None, true) => (self.objects.found(item.kind.as_deref(), &item.id).await).map(|found| {
+                change(Effect::Create, owner, &item.id, Value::Null, manifest).filter(|_| found.is_none())
+            }),
+            (None, false) => self.try_out(owner, placement, manifest).await,
+        };
+        let is_forced = facts.start.deployment.spec.options.helm.as_ref().is_some_and(|helm| helm.force);
+        match answer {
+            // Whether it is made anew is for the plan to say.
+            Err(refusal) if refusal.reason == Reason::ImmutableField && is_forced => return Err(refusal),
+            answer => self.objects.show(push.note(item, answer)),
         }
         Ok(self.objects.write(&item.id, &live))
+    }
+
+    async fn try_decoration(&mut self, owner: &Owner, id: &ObjectId, wanted: &Decoration) -> Result<Option<Change>> {
+        let Ok(Some(found)) = self.objects.found(Some(&NAMESPACES), id).await else { return Ok(None) };
+        let (manifest, manager) = (wanted.manifest(&id.name), Decoration::manager(&owner.set_id));
+        let after = self.identities.own().dry_run(&NAMESPACES, id, &manifest, &manager).await?;
+        Ok(change(Effect::Change, owner, id, (*found).clone(), after))
     }
 
     async fn try_out(&mut self, owner: &Owner, placement: &Placement, mut manifest: Value) -> Result<Option<Change>> {
@@ -234,7 +263,9 @@ impl Requests {
 
 /// A hook is run anew for each revision, so it is compared with the one in the record.
 fn hook_change(owner: &Owner, hook: &Item, source: Value, recorded: &Contents) -> Option<Change> {
-    let before: Vec<_> = recorded.hooks.iter().map(|old| (Item::of(old, &hook.id.namespace), &old.value)).collect();
+    let of_its_kind = recorded.hooks.iter().map(|old| (Item::of(old, &owner.release.namespace), &old.value));
+    let mut before = Vec::from_iter(of_its_kind.filter(|(old, _)| old.id.group_kind() == hook.id.group_kind()));
+    before.iter_mut().for_each(|(old, _)| old.place(hook.kind.clone()));
     if hook.id.runs_to_an_end() && before.iter().any(|(old, _)| old.digest == hook.digest) {
         return None;
     }

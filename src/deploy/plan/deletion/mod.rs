@@ -176,7 +176,6 @@ fn wanted(id: &ObjectId, live: &LiveObject, cause: Cause, rules: &DeletionRules)
         Cause::Recreation => return peers.wanting(object).map(|_| Disposal::Keep(KeepReason::Wanted)),
         Cause::Unwanted | Cause::ReleaseNamespace => {}
     }
-    let is_used = |token| rules.wanted.has(token) || peers.wanting(token).is_some();
     if rules.wanted.has(object) {
         return Some(Disposal::Keep(KeepReason::Wanted));
     }
@@ -191,14 +190,17 @@ fn wanted(id: &ObjectId, live: &LiveObject, cause: Cause, rules: &DeletionRules)
             Disposal::HandTo(heir.name_str().into())
         });
     }
-    let has_release_in_it = || {
-        let own = Leaving::of(rules.deployment).is_none() && *rules.owner.release.namespace == id.name;
-        own || peers.staying().any(|peer| *release_key(peer).namespace == id.name)
-    };
-    if id.is_namespace() && (is_used(Token::namespace(&id.name)) || has_release_in_it()) {
+    let (inside, used) = (Token::namespace(&id.name), Token::used(id));
+    let is_home = Leaving::of(rules.deployment).is_none() && *rules.owner.release.namespace == id.name;
+    // Keeping is final, so a sibling's old word is not taken while its new one is awaited.
+    let is_believed =
+        |peer: &BundleDeployment| rules.hold.is_none() || SourceRef::of(peer) != SourceRef::of(rules.deployment);
+    let is_used = |token| rules.wanted.has(token) || peers.wanting(token).is_some_and(is_believed);
+    let has_release_in_it = || peers.staying().any(|peer| *release_key(peer).namespace == id.name && is_believed(peer));
+    if id.is_namespace() && (is_home || is_used(inside) || has_release_in_it()) {
         return Some(Disposal::Keep(KeepReason::Occupied));
     }
-    is_used(Token::used(id)).then_some(Disposal::Keep(KeepReason::Wanted))
+    is_used(used).then_some(Disposal::Keep(KeepReason::Wanted))
 }
 
 fn is_deleted_by_hand(deployment: &BundleDeployment) -> bool {

@@ -281,6 +281,10 @@ fn within() -> Value {
 #[case::around_what_is_leaving(
     a_namespace().around(within().of("db")).beside(sibling().leaving(Removed)), "hold: Vacating"
 )]
+#[case::around_what_a_sibling_wants(a_namespace().beside(wanting("db", &[within()])), "keep: Occupied")]
+#[case::not_on_a_siblings_old_word(
+    a_namespace().beside(wanting("db", &[within()]).spec("deploymentID", "next")), "hold: Pending"
+)]
 #[case::whatever_is_approved(a_namespace().around(within().kept()).approved(), "keep: Occupied")]
 #[case::a_crd_of_what_is_kept(ours(crd()).around(widget("w").kept()), "keep: Occupied")]
 #[case::a_crd_of_what_we_want(ours(crd()).still_wanting(widget("w")), "keep: Occupied")]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::api::deletion::{Annotation, Changed, Fetch};
-use crate::api::keys::annotation;
+use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, ConditionType, Reason};
 use crate::error_handling::Failure;
 use crate::k8s::Meta;
@@ -76,24 +76,40 @@ pub fn removal(bundle: &Bundle) -> Option<&str> {
     bundle.annotation(annotation::REMOVED)
 }
 
-/// The note for a Bundle that is changed `at` one fetch, which followed the fetch `after`. While the stored one may
-/// still have something to delete, the pushes before this one count too.
-pub fn changed(stored: Option<&Bundle>, after: &Fetch, at: &Fetch) -> Changed {
-    let is_at_rest = |bundle: &&Bundle| {
-        let report = &bundle.status.report;
-        report.observed_generation == bundle.generation()
-            && report.is_ready()
-            && !report.is(ConditionType::Degraded)
-            && removal(bundle).is_none()
-    };
-    let earlier = stored.filter(|bundle| !is_at_rest(bundle)).and_then(Changed::on);
-    Changed { after: earlier.map_or_else(|| after.clone(), |earlier| earlier.after), at: at.clone() }
+/// The fetch that is being stored, and the one before.
+#[derive(Default)]
+pub struct Fetches {
+    pub before: Fetch,
+    pub now: Fetch,
+    /// Every folder of the one before is known to have been stored.
+    pub was_whole: bool,
 }
 
-/// The `after` of a new Bundle. It may take over a removed one's release, with what that still has to delete.
-pub fn inherited<'a>(removed: impl Iterator<Item = &'a Bundle>, after: &Fetch) -> Fetch {
-    let theirs = removed.map(|bundle| changed(Some(bundle), after, after).after);
-    theirs.min_by_key(|fetch| fetch.time).unwrap_or_else(|| after.clone())
+impl Fetches {
+    /// The last fetch whose drops from this Bundle are all dealt with.
+    fn settled(&self, stored: &Bundle) -> Fetch {
+        let (report, changed) = (&stored.status.report, Changed::on(stored));
+        let is_at_rest = report.observed_generation == stored.generation()
+            && report.is_ready()
+            && !report.is(ConditionType::Degraded)
+            && removal(stored).is_none();
+        let has_missed_pushes = !self.was_whole && stored.label(label::COMMIT) != Some(&self.before.commit);
+        match changed {
+            Some(changed) if !is_at_rest => changed.after,
+            changed if has_missed_pushes => changed.unwrap_or_default().at,
+            Some(_) | None => self.before.clone(),
+        }
+    }
+
+    /// For a new Bundle. It may take over a removed one's release, with what that still has to delete.
+    pub fn inherited<'a>(&self, removed: impl Iterator<Item = &'a Bundle>) -> Fetch {
+        removed.map(|bundle| self.settled(bundle)).min_by_key(|fetch| fetch.time).unwrap_or_else(|| self.before.clone())
+    }
+
+    /// The note for a Bundle that this fetch changes.
+    pub fn changed(&self, stored: Option<&Bundle>, inherited: &Fetch) -> Changed {
+        Changed { after: stored.map_or_else(|| inherited.clone(), |it| self.settled(it)), at: self.now.clone() }
+    }
 }
 
 #[cfg(test)]
@@ -110,6 +126,29 @@ mod tests {
     fn findings<'a>() -> Findings<'a> {
         let (built, unchanged, failed, unsearched) = Default::default();
         Findings { built, unchanged, failed, unsearched, unmatched: &[], exists: &|path| path == "apps/web" }
+    }
+
+    /// The Bundle was last changed by commit 2, which followed 1. Commit 5 changes it, and follows 4.
+    #[rstest::rstest]
+    #[case::at_rest(true, "4", true, "4")]
+    #[case::still_deleting(false, "4", true, "1")]
+    #[case::only_its_label_is_behind(true, "3", true, "4")]
+    #[case::its_folder_was_broken_or_not_stored(true, "3", false, "2")]
+    #[case::another_folder_was_broken(true, "4", false, "4")]
+    fn a_change_answers_for_the_pushes_that_it_missed(
+        #[case] is_ready: bool,
+        #[case] label: &str,
+        #[case] was_whole: bool,
+        #[case] after: &str,
+    ) {
+        let fetch = |commit: &str| Fetch { commit: commit.into(), ..Fetch::default() };
+        let note = Changed { after: fetch("1"), at: fetch("2") }.text();
+        let metadata = json!({"labels": {label::COMMIT: label}, "annotations": {Changed::KEY: note}});
+        let status = json!({"conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]});
+        let bundle = serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap();
+        let fetches = Fetches { before: fetch("4"), now: fetch("5"), was_whole };
+        assert_eq!(fetches.changed(Some(&bundle), &fetch("0")), Changed { after: fetch(after), at: fetch("5") });
+        assert_eq!(fetches.inherited([&bundle].into_iter()), fetch(after));
     }
 
     #[test]

@@ -37,6 +37,8 @@ pub struct Cluster {
     pub results: BTreeMap<Key, Results>,
     /// What has been written since the watchers were last told.
     pub changed: Vec<ObjectId>,
+    /// Objects that went with a Namespace whose deletion was under way when they were created.
+    pub latecomers_lost: usize,
     version: u64,
 }
 

@@ -31,7 +31,7 @@ pub struct Repo {
     pub bundles: BTreeMap<String, (Arc<Bundle>, Folder)>,
     /// The position of the commit that was fetched last, with that fetch and the one before.
     commit: Option<usize>,
-    fetches: (Fetch, Fetch),
+    fetches: sync::Fetches,
     inherited: Fetch,
     pending: VecDeque<Pending>,
     /// False from a restart or a change of the spec until the next sync.
@@ -88,9 +88,7 @@ impl Repo {
 
     /// Fetches, or makes one write. Returns the name of the Bundle that was written.
     pub fn sync(&mut self, commits: &[Commit], (repos, clusters): (usize, usize), now: Time) -> Option<String> {
-        let changed = |stored: Option<&Bundle>| {
-            sync::changed(stored, stored.map_or(&self.inherited, |_| &self.fetches.0), &self.fetches.1).text()
-        };
+        let changed = |stored: Option<&Bundle>| self.fetches.changed(stored, &self.inherited).text();
         match self.pending.pop_front() {
             Some(Pending::Store(number, folder)) => {
                 let name = bundle_name(number);
@@ -100,7 +98,13 @@ impl Repo {
                     name: Some(name.clone()),
                     namespace: Some(WORKSPACE.into()),
                     generation: Some(stored.map_or(0, Meta::generation) + 1),
-                    labels: Some([(label::REPO_NAME.into(), NAMES[self.number].into())].into()),
+                    labels: Some(
+                        [
+                            (label::REPO_NAME.into(), NAMES[self.number].into()),
+                            (label::COMMIT.into(), self.fetches.now.commit.clone()),
+                        ]
+                        .into(),
+                    ),
                     annotations: Some(annotations.into_iter().map(|(key, value)| (key.into(), value)).collect()),
                     ..ObjectMeta::default()
                 };
@@ -125,7 +129,8 @@ impl Repo {
 
     fn fetch(&mut self, commits: &[Commit], repos: usize, time: Time) {
         let (head, commit) = commits.iter().enumerate().next_back().expect("a first commit");
-        self.fetches = (self.fetches.1.clone(), Fetch { commit: head.to_string(), time });
+        let (before, now) = (self.fetches.now.clone(), Fetch { commit: head.to_string(), time });
+        self.fetches = sync::Fetches { before, now, was_whole: self.is_synced && self.unbuilt.is_none() };
         (self.commit, self.is_synced) = (Some(head), true);
         let own = commit.0.iter().filter(|(number, _)| usize::from(**number) % repos == self.number);
         let (failed, sound): (Vec<_>, Vec<_>) =
@@ -147,13 +152,16 @@ impl Repo {
             exists: &|_| false,
         };
         let plan = sync::plan(&self.stored(), &findings);
-        self.inherited = sync::inherited(plan.delete.iter().map(|(name, _)| &*self.bundles[name].0), &self.fetches.0);
+        self.inherited = self.fetches.inherited(plan.delete.iter().map(|(name, _)| &*self.bundles[name].0));
+        for (_, (bundle, _)) in self.bundles.iter_mut().filter(|(name, _)| plan.relabel.contains(name)) {
+            Arc::make_mut(bundle).labels_mut().insert(label::COMMIT.into(), head.to_string());
+        }
         let stores = plan.create.iter().chain(&plan.update).map(|name| sound[name].clone());
         let removals = plan.delete.into_iter().filter(|(name, _)| sync::removal(&self.bundles[name].0).is_none());
         let stores = stores.map(|(number, folder)| Pending::Store(number, folder));
         self.pending = stores.chain(removals.map(|(name, _)| Pending::Remove(name))).collect();
         let same = self.unbuilt.take().filter(|(folders, _)| *folders == failed);
-        self.unbuilt = same.or((!failed.is_empty()).then(|| (failed, self.fetches.1.clone())));
+        self.unbuilt = same.or((!failed.is_empty()).then(|| (failed, self.fetches.now.clone())));
     }
 
     fn stored(&self) -> Vec<Arc<Bundle>> {
@@ -177,7 +185,7 @@ impl Repo {
             bundles: other.stored(),
         };
         Source {
-            version: self.fetches.1.commit.clone(),
+            version: self.fetches.now.commit.clone(),
             is_paused: self.is_paused,
             hold: self.not_read(self.commit).max(self.unbuilt().map(|(hold, _)| hold)),
             bundles: self.stored(),

@@ -160,7 +160,14 @@ impl Requests<'_> {
                 });
             }
             Write::Delete(permit) => {
-                self.deleted.extend(self.cluster.delete(&permit.item().id, permit.uid(), permit.resource_version())?);
+                let mut gone = self.cluster.delete(&permit.item().id, permit.uid(), permit.resource_version())?;
+                // The server cannot delete a Namespace only if it is empty, so what came after the look is lost.
+                if let Ok(seen) = facts.occupants(&permit.item().id) {
+                    let was_seen = |it: &Stored| seen.objects.iter().any(|(_, live)| live.uid == it.live.uid);
+                    let late = gone.extract_if(.., |(id, it)| !id.is_namespace() && !was_seen(it));
+                    self.cluster.latecomers_lost += late.count();
+                }
+                self.deleted.extend(gone);
             }
             Write::BeginRecord(release, rendering) => {
                 for item in release.items.inventory().filter(|_| release.keeps_resources) {

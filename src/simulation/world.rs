@@ -123,6 +123,13 @@ impl World {
         self.freezes.clone().into_iter().for_each(|freeze| self.toggle(freeze));
         self.push(self.head().mended());
         self.settle(RECOVERY)?;
+        if self.clusters.iter().any(|cluster| cluster.latecomers_lost > 0) {
+            // They are reported as missing, and come back with the next change.
+            let mut changed = self.head().clone();
+            changed.0.values_mut().for_each(|folder| folder.value += 1);
+            self.push(changed);
+            self.settle(RECOVERY)?;
+        }
         self.check_is_at_git()
     }
 

@@ -41,8 +41,7 @@ pub struct Store<'a> {
     scan: Scan,
     /// What the deletions controller is told.
     state: SyncState,
-    /// The fetch before this one, and this one.
-    fetches: (Fetch, Fetch),
+    fetches: sync::Fetches,
     /// What the GitRepo's annotation says, for other shards and for after a restart.
     published: Option<Broken>,
     /// The folders that gave no Bundle because they failed.
@@ -67,8 +66,10 @@ impl<'a> Store<'a> {
         let commit = Arc::new(Commit { accepted, snapshot, downloads: context.charts.downloads() });
         let before =
             Fetch { commit: repo.status.commit.clone(), time: repo.status.last_polling_triggered.unwrap_or_default() };
-        let fetches = (before, Fetch { commit: head.clone(), time: Time::now() });
-        let unbuilt = controller.board.sync_state(&key).and_then(|last| last.unbuilt);
+        let last = controller.board.sync_state(&key);
+        let was_whole = last.as_ref().is_some_and(|last| !last.is_writing && last.unbuilt.is_none());
+        let fetches = sync::Fetches { before, now: Fetch { commit: head.clone(), time: Time::now() }, was_whole };
+        let unbuilt = last.and_then(|last| last.unbuilt);
         let state =
             SyncState { uid: repo.uid(), generation: repo.generation(), commit: head, is_writing: true, unbuilt };
         Self {
@@ -165,14 +166,14 @@ impl<'a> Store<'a> {
             .iter()
             .filter_map(|(name, slip)| Some((*stored.get(&**name)?, slip.as_deref().unwrap_or_default())));
         let (marked, removals): (Vec<_>, Vec<_>) = removals.partition(|(it, slip)| sync::removal(it) == Some(slip));
-        let after = sync::inherited(marked.iter().chain(&removals).map(|(bundle, _)| &***bundle), &self.fetches.0);
+        let after = self.fetches.inherited(marked.iter().chain(&removals).map(|(bundle, _)| &***bundle));
         if !drafts.is_empty() || !removals.is_empty() {
             self.post();
         }
         let is_new = |(_, draft): &(Folder, Draft)| plan.create.binary_search(&draft.built.bundle.name_any()).is_ok();
         let (new, changed): (Vec<_>, Vec<_>) = drafts.into_iter().partition(is_new);
         self.write(new, &after).await;
-        self.write(changed, &self.fetches.0.clone()).await;
+        self.write(changed, &after).await;
         self.mark_as_removed(removals).await;
 
         let commit = self.state.commit.clone();
@@ -201,7 +202,7 @@ impl<'a> Store<'a> {
         let ids = self.failed_ids.iter().flatten().map(String::as_str);
         let folders = stable_hash(&Vec::from_iter(ids.chain(messages)));
         let same = self.published.as_ref().filter(|last| last.folders == folders);
-        let at = same.map_or(&self.fetches.1, |last| &last.at).clone();
+        let at = same.map_or(&self.fetches.now, |last| &last.at).clone();
         Some(Unbuilt {
             hold: unbuilt(&self.key.name, first.reason, first.class(), first.place.path.as_deref()),
             broken: Broken { folders, at },
@@ -218,16 +219,11 @@ impl<'a> Store<'a> {
         }
     }
 
-    fn changed(&self, stored: Option<&Bundle>, after: &Fetch) -> String {
-        sync::changed(stored, after, &self.fetches.1).text()
-    }
-
     /// Their deployments are then uninstalled as far as the gate allows, and until then they can come back.
     async fn mark_as_removed(&mut self, removals: Vec<(&Arc<Bundle>, &str)>) {
         let (cache, this) = (&self.context.bundles, &*self);
         let mark = async |(bundle, slip): (&Arc<Bundle>, &str)| {
-            let annotations =
-                json!({annotation::REMOVED: slip, Changed::KEY: this.changed(Some(bundle), &this.fetches.0)});
+            let annotations = json!({annotation::REMOVED: slip, Changed::KEY: this.fetches.changed(Some(bundle), &this.fetches.before).text()});
             let labels = json!({label::KEPT_AT: this.state.commit});
             let patch = json!({"metadata": {"uid": bundle.metadata.uid, "annotations": annotations, "labels": labels}});
             let marked = found(cache.merge_patch(&Key::of(&**bundle), &patch).await);
@@ -311,7 +307,7 @@ impl<'a> Store<'a> {
         let (context, this) = (self.context, &*self);
         let write = |(folder, Draft { mut built, attachments }): (Folder, Draft)| {
             let name = built.bundle.name_any();
-            let changed = this.changed(context.bundles.get(&Key::of(&built.bundle)).as_deref(), after);
+            let changed = this.fetches.changed(context.bundles.get(&Key::of(&built.bundle)).as_deref(), after).text();
             built.bundle.annotations_mut().insert(Changed::KEY.into(), changed);
             let written = context.writer.write(built.bundle, attachments?);
             Some(written.map(move |result| (folder, name, result)))

@@ -7,6 +7,7 @@ use super::object::{is_inherited, placement, put_in_place, recreate};
 use super::ownership::owns;
 use super::planning::Planning;
 use super::step::{Attempt, Freshness, Planned, Stop, Write};
+use crate::api::deletion::Leaving;
 use crate::api::{CorrectDrift, ModifiedStatus};
 use crate::deploy::model::comparison::{Allowance, modified};
 use crate::deploy::model::item::Item;
@@ -68,8 +69,7 @@ fn drift_of<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pla
         return Ok((!allowance.may_be_missing).then(|| ModifiedStatus { missing: true, ..modified(item) }));
     };
     let is_own = owns(cx, release, live);
-    let is_left_to_us =
-        if is_own { cx.owner().has_not_applied(&live.marks) } else { is_inherited(cx, release, item, live)? };
+    let is_left_to_us = if is_own { is_as_handed_over(cx, live)? } else { is_inherited(cx, release, item, live)? };
     if is_left_to_us && !is_held(cx.deployment()) && !live.is_deleting {
         return put_in_place(cx, release, placement(release, item)).map(|_| None);
     }
@@ -88,6 +88,14 @@ fn drift_of<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pla
     let drift = facts.comparison(&placement(release, item))?.and_then(|compared| compared.drift.as_ref());
     drift.iter().for_each(|_| cx.expire_in(RECHECK_INTERVAL));
     Ok(drift.map(|(drift, _)| drift.clone()))
+}
+
+/// As an earlier owner left it. One that is leaving may have had a write under way when we took its release.
+fn is_as_handed_over(cx: &Planning, live: &LiveObject) -> Planned<bool> {
+    Ok(match live.marks.bundle_set().filter(|set| *set != cx.owner().set_id) {
+        Some(set) => cx.facts.peers()?.with_set(set).is_none_or(|peer| Leaving::of(peer).is_some()),
+        None => cx.owner().has_not_applied(&live.marks),
+    })
 }
 
 /// The last comparison's result, if it still holds or is too fresh to repeat.

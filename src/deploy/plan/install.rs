@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::facts::Rendered;
+use super::object::has_applied;
 use super::ownership::{check_release_is_free, owns};
 use super::planning::Planning;
 use super::step::{Crds, Freshness, Planned, Stop, Write, all, failures_of};
@@ -131,7 +132,7 @@ fn can_go_on_with(cx: &Planning, release: &Release) -> bool {
 
 /// A change or a removal was taken back before it had a record, but after the peers had been told of it. What they
 /// took meanwhile is not drift: it is applied again.
-fn recall_what_was_let_go(cx: &Planning, release: &Release) -> Planned<()> {
+fn recall_what_was_let_go(cx: &mut Planning, release: &Release) -> Planned<()> {
     let deployment = cx.deployment();
     let had_let_go =
         |said: &IntentStatus| !said.leaving.is_empty() || said.deployment_id != deployment.spec.deployment_id;
@@ -144,8 +145,12 @@ fn recall_what_was_let_go(cx: &Planning, release: &Release) -> Planned<()> {
         .iter()
         .filter(|item| item.kind.is_some() && !item.expires && !release.notes.unapplied.contains(&item.id));
     let lost = all(watched.map(|item| {
-        let live = cx.facts.object(item, Freshness::Confirmed)?;
-        let is_lost = live.is_none_or(|live| live.is_deleting || !(item.id.is_foundation() || owns(cx, release, live)));
+        let is_lost = match cx.facts.object(item, Freshness::Confirmed)?.filter(|live| !live.is_deleting) {
+            Some(live) => {
+                !(item.id.is_foundation() || owns(cx, release, live) || has_applied(cx, release, item, live)?)
+            }
+            None => true,
+        };
         Ok(is_lost.then(|| item.id.clone()))
     }))?;
     let mut recalled = release.clone();

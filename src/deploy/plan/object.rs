@@ -48,13 +48,17 @@ fn apply_if_due<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) ->
             && known.drift.is_none()
             && live.marks.set_id.as_ref() == Some(&cx.owner().set_id)
             && !item.is_copy;
-        // Another that has taken it since is not fought, but what it lets go of is taken back.
-        let is_applied = known.applied_by == Some(release.revision) && !is_inherited(cx, release, item, live)?;
-        if is_unchanged || is_applied {
+        if has_applied(cx, release, item, live)? || is_unchanged {
             return Ok(done);
         }
     }
     put_in_place(cx, release, placement(release, item))
+}
+
+/// Another that has taken it since is not fought, but what it lets go of is taken back.
+pub fn has_applied(cx: &mut Planning, release: &Release, item: &Item, live: &LiveObject) -> Planned<bool> {
+    let known = cx.facts.memory.known.get(&item.id).filter(|known| known.uid == live.uid);
+    Ok(known.is_some_and(|known| known.applied_by == Some(release.revision)) && !is_inherited(cx, release, item, live)?)
 }
 
 pub fn is_inherited(cx: &mut Planning, release: &Release, item: &Item, live: &LiveObject) -> Planned<bool> {

@@ -2,7 +2,7 @@
 
 use super::planning::Planning;
 use super::step::{Planned, Stop};
-use crate::api::deletion::{Leaving, SourceRef};
+use crate::api::deletion::{Departure, Leaving, SourceRef};
 use crate::api::{BundleDeployment, Reason, UninstallPhase};
 use crate::deploy::model::intent::{Intent, Silence, Token, last_wanted};
 use crate::deploy::model::item::Item;
@@ -45,6 +45,10 @@ pub fn ownership(cx: &mut Planning, release: &Release, item: &Item, live: &LiveO
             let Some(holder) = cx.facts.peers()?.with_set(set) else { return Ok(Ownership::Inherited) };
             match has_let_go(cx, holder, id)? {
                 Some(true) => return Ok(Ownership::Inherited),
+                // It may be deleting it at this moment.
+                None if Leaving::of(holder).is_some() && id.is_foundation() => {
+                    return Err(wait_for_peer(cx, holder, id));
+                }
                 _ if id.is_foundation() => return Ok(Ownership::Shared),
                 _ if may_take => return Ok(Ownership::Taken),
                 None => return Err(wait_for_peer(cx, holder, id)),
@@ -83,6 +87,13 @@ fn wait_for_peer(cx: &mut Planning, peer: &BundleDeployment, id: &ObjectId) -> S
     Stop::Early(result)
 }
 
+/// Whether a leaving deployment has to ask its own gate before `heir` gets its record. The heir would prune by the rules
+/// of another source, or with a slip in the target forgotten.
+pub fn needs_own_clearance(leaving: &BundleDeployment, heir: &BundleDeployment) -> bool {
+    SourceRef::of(leaving) != SourceRef::of(heir)
+        || Leaving::of(leaving).is_some_and(|it| it.departure == Departure::Mistargeted)
+}
+
 /// Ends early unless the release is ours, nobody's, or one that its bundle has let go of.
 pub fn check_release_is_free(cx: &mut Planning, latest: Option<&Release>) -> Planned<()> {
     let owner = cx.owner();
@@ -93,9 +104,9 @@ pub fn check_release_is_free(cx: &mut Planning, latest: Option<&Release>) -> Pla
     let holder = cx.facts.peers()?.get(name).filter(|holder| release_key(holder) == owner.release);
     let Some(holder) = holder else { return Ok(()) };
     if Leaving::of(holder).is_some() {
-        // Until it has spoken, it may still be applying. What we would prune has to pass its own source's gate first.
-        let is_sibling = SourceRef::of(holder) == SourceRef::of(cx.deployment());
-        if uninstall_phase(holder).is_some_and(|phase| is_sibling || phase > UninstallPhase::Begun) {
+        // Until it has spoken, it may still be applying.
+        let is_cleared = |phase| phase > UninstallPhase::Begun || !needs_own_clearance(holder, cx.deployment());
+        if uninstall_phase(holder).is_some_and(is_cleared) {
             return Ok(());
         }
         cx.out.result.is_inconclusive = true;

@@ -11,7 +11,7 @@ use crate::deploy::model::peers::is_held;
 use crate::deploy::model::record::Status;
 use crate::deploy::model::record::notes::Operation;
 use crate::deploy::model::release::{Release, Work};
-use crate::deploy::model::steps::{StepResult, Steps};
+use crate::deploy::model::steps::{StepName, StepResult, Steps};
 use crate::error_handling::{Failure, capped};
 
 const MAX_DESCRIPTION_BYTES: usize = 300;
@@ -130,7 +130,13 @@ fn prune<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<(StepResult
 
 /// Keeps the record true, for `helm list` and for the next pass.
 fn note_progress(cx: &Planning, release: &Release, steps: &Steps, leftovers: Option<Vec<&Item>>) -> Planned<()> {
-    if let Some((_, stop)) = steps.stop() {
+    if let Some((step, stop)) = steps.stop() {
+        // Or what the gate has kept would be asked about again and again while a hook fails.
+        if let Some(left) =
+            leftovers.filter(|it| step == StepName::PostHooks && it.len() < release.items.leftovers.len())
+        {
+            return Err(cx.facts.write(Write::UpdateRecord(Box::new(with_leftovers(release, left)), None)));
+        }
         return match stop.blocker().filter(|failure| !failure.is_retryable() && release.status.is_pending()) {
             Some(failure) => {
                 let description = capped(failure.to_string(), MAX_DESCRIPTION_BYTES);
@@ -153,12 +159,18 @@ fn note_progress(cx: &Planning, release: &Release, steps: &Steps, leftovers: Opt
     {
         return Ok(());
     }
-    let mut next = release.clone();
-    (next.notes.unapplied, next.items.leftovers) = (unapplied, leftovers.into_iter().cloned().collect());
-    next.notes.kept.retain(|id| next.items.leftovers.iter().any(|item| item.id == *id));
+    let mut next = with_leftovers(release, leftovers);
+    next.notes.unapplied = unapplied;
     jobs::drop_stale(cx, &next)?;
     let description = (!release.is_settled()).then(|| settle(cx, &mut next).to_owned());
     Err(cx.facts.write(Write::UpdateRecord(Box::new(next), description)))
+}
+
+fn with_leftovers(release: &Release, leftovers: Vec<&Item>) -> Release {
+    let mut next = release.clone();
+    next.notes.kept.retain(|id| leftovers.iter().any(|item| item.id == *id));
+    next.items.leftovers = leftovers.into_iter().cloned().collect();
+    next
 }
 
 /// Returns Helm's description of how it ended.

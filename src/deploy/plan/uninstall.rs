@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::deletion::{Cause, DeletionRules, Disposal, HoldReason};
+use super::ownership::needs_own_clearance;
 use super::planning::Planning;
 use super::removal::{self, Fate, Removal};
 use super::step::{Freshness, Planned, Stop, Write, all, then};
 use super::{history, hooks, jobs};
-use crate::api::deletion::{Annotation, Clearance, Departure, Leaving, SourceRef};
+use crate::api::deletion::{Annotation, Clearance, Departure, Leaving};
 use crate::api::keys::annotation;
 use crate::api::{BundleDeployment, UninstallPhase};
 use crate::deploy::model::hook::HookEvent;
@@ -149,8 +150,8 @@ fn is_taken_over<'a>(cx: &mut Planning<'a>, release: &'a Release, phase: &mut Un
         |peer: &&BundleDeployment| release_key(peer) == release.key && matches!(Intent::of(peer), Intent::Wants(_));
     let Some(heir) = cx.facts.peers()?.staying().find(is_heir) else { return Ok(false) };
     cx.follow(heir.name_str());
-    if SourceRef::of(heir) != SourceRef::of(cx.deployment()) {
-        clear_for_a_stranger(cx, release)?;
+    if needs_own_clearance(cx.deployment(), heir) {
+        await_own_clearance(cx, release)?;
         *phase = UninstallPhase::Emptied;
     }
     if Leaving::of(cx.deployment()).is_some_and(|leaving| leaving.departure == Departure::Deleted) {
@@ -160,8 +161,8 @@ fn is_taken_over<'a>(cx: &mut Planning<'a>, release: &'a Release, phase: &mut Un
     Err(Stop::Early(StepResult::waiting(wait)))
 }
 
-/// An heir from another source prunes by that source's rules, so ours are asked before it gets the record.
-fn clear_for_a_stranger<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<()> {
+/// Ends early while the gate holds anything that the heir does not want.
+fn await_own_clearance<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<()> {
     let rules = rules(cx, release, &[release])?;
     let objects = Vec::from_iter(release.items.inventory());
     let fates = all(objects.iter().map(|item| removal::fate(cx, &rules, item, Cause::Unwanted, Freshness::Confirmed)))?;

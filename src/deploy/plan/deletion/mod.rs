@@ -182,8 +182,9 @@ fn wanted(id: &ObjectId, live: &LiveObject, cause: Cause, rules: &DeletionRules)
     if let Some(heir) = peers.wanting(object) {
         // What a person deletes must not wait for somebody else's bundle. That one takes it up when it can.
         let is_left = cause == Cause::ReleaseNamespace || is_deleted_by_hand(rules.deployment);
-        // A bundle whose release we took over has come back.
-        let has_it = live.marks.set_id == Some(names::set_id(heir.name_str()));
+        // A bundle whose release we took over has come back. Until it has a record of its own, only ours lists this.
+        let has_it = live.marks.set_id == Some(names::set_id(heir.name_str()))
+            && heir.status.applied_deployment_id == heir.spec.deployment_id;
         return Some(if is_left || has_it {
             Disposal::Keep(KeepReason::Wanted)
         } else {

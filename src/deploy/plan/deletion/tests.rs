@@ -129,6 +129,10 @@ fn of_helm(release: &str) -> Value {
     map("a").annotated("meta.helm.sh/release-name", release).annotated("meta.helm.sh/release-namespace", "shop")
 }
 
+fn taken_back(old: BundleDeployment) -> Question {
+    Question { lineage: succeeding("old"), ..found(map("a").of("old")) }.beside(old)
+}
+
 fn succeeding(bundle: &str) -> Lineage {
     Lineage { sets: vec![owner(bundle).set_id], releases: vec![owner(bundle).release] }
 }
@@ -137,6 +141,8 @@ fn succeeding(bundle: &str) -> Lineage {
 #[case::ours(a_map(), "delete")]
 #[case::of_our_release(found(of_helm("web")), "delete")]
 #[case::of_the_bundle_before(Question { lineage: succeeding("old"), ..found(map("a").of("old")) }, "delete")]
+#[case::back_with_the_bundle_before(taken_back(wanting("old", &[map("a")])), "keep: Wanted")]
+#[case::which_has_not_applied_its_version(taken_back(wanting("old", &[map("a")]).spec("deploymentID", "v2")), "hand to old")]
 #[case::of_another_bundle(found(map("a").of("db")), "keep: NotOurs")]
 #[case::of_another_release(found(of_helm("db")), "keep: NotOurs")]
 #[case::nobodys(found(map("a")), "keep: NotOurs")]

@@ -57,6 +57,11 @@ fn a_running_hook(#[case] mut world: World, #[case] changes: &str, #[case] outco
 #[case::is_tolerated(
     deployed(&[migrate().fail_ok(), map("a")]).failed("h"), "create a", "pre-hooks: tolerated JobFailed"
 )]
+#[case::does_not_ask_again_about_what_was_kept(
+    deployed(&[map("a"), space("n")]).existing(map("in").with(json!({"metadata": {"namespace": "n"}})).kept())
+        .push(&[map("a"), job("h").hook("post-upgrade")]).passed().failed("h").cleared(None),
+    "", "post-hooks: JobFailed"
+)]
 fn a_failed_hook(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str) {
     assert_eq!(world.pass().brief(), [changes, outcome]);
 }

@@ -33,6 +33,10 @@ fn of_helm(release: &str) -> Value {
 #[case::its_bundle_has_let_go(contested().passed().beside(wanting("db", &[])), "apply a", "ready")]
 #[case::its_bundle_is_gone(held_by_db(), "apply a", "ready")]
 #[case::nobodys_namespace(git(&[space("n")]).existing(space("n")), "share n", "ready")]
+#[case::a_namespace_that_its_bundle_may_be_deleting(
+    git(&[space("n")]).existing(space("n").of("db")).beside(wanting("db", &[space("n")]).leaving(Departure::Removed)),
+    "", "prepare: waiting"
+)]
 #[case::anothers_crd(
     git(&[crd()]).existing(crd().of("db")).beside(wanting("db", &[crd()])), "share widgets.example.com", "ready"
 )]
@@ -46,14 +50,18 @@ fn a_conflict_names_both_bundles() {
     assert!(messages.contains("bundles db and web") && messages.contains("ConfigMap shop/a"), "{messages}");
 }
 
-/// The release `web` was deployed by the bundle `web`, and now the bundle `new` wants it.
 fn uninstalling(name: &str) -> crate::api::BundleDeployment {
-    let mut deployment = wanting(name, &[]).leaving(Departure::Removed);
+    uninstalling_as(name, Departure::Removed)
+}
+
+fn uninstalling_as(name: &str, departure: Departure) -> crate::api::BundleDeployment {
+    let mut deployment = wanting(name, &[]).leaving(departure);
     let said = deployment.status.intent.get_or_insert_default();
-    (said.leaving, said.uninstall) = ("Removed/1".into(), Some(crate::api::UninstallPhase::Begun));
+    (said.leaving, said.uninstall) = (format!("{departure}/1"), Some(crate::api::UninstallPhase::Begun));
     deployment
 }
 
+/// The release `web` was deployed by the bundle `web`, and now the bundle `new` wants it.
 fn wanting_webs_release() -> World {
     let world = deployed(&[map("a"), map("b")]).and(|it| it.deployment = silent("new"));
     world.restarted().helm("releaseName", "web").push(&[map("a")])
@@ -69,6 +77,10 @@ fn wanting_webs_release() -> World {
     wanting_webs_release().beside(uninstalling("web").of_repo("other")),
     "", "render: waiting"
 )]
+#[case::has_a_slip_in_its_target(
+    wanting_webs_release().beside(uninstalling_as("web", Departure::Mistargeted)), "", "render: waiting"
+)]
+#[case::wrote_once_more_after_it_was_taken(wanting_webs_release().passed().existing(map("a").of("web")), "apply a", "ready")]
 #[case::is_gone(wanting_webs_release(), "apply a, delete b", "ready")]
 fn a_release_whose_bundle(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str) {
     assert_eq!(world.pass().brief(), [changes, outcome]);

@@ -37,7 +37,7 @@ pub struct Cluster {
     pub results: BTreeMap<Key, Results>,
     /// What has been written since the watchers were last told.
     pub changed: Vec<ObjectId>,
-    /// Objects that went with a Namespace whose deletion was under way when they were created.
+    /// What a push asked for while the deletion of its Namespace was under way, and what went with that.
     pub latecomers_lost: usize,
     version: u64,
 }

@@ -59,6 +59,10 @@ impl Judge {
         self.keeping.extend(keeping.map(|(number, _)| names::set_id(&bundle_name(*number))));
     }
 
+    pub fn wants(&self, id: &ObjectId) -> bool {
+        self.wanted.contains(id)
+    }
+
     pub fn note_freeze(&mut self, is_frozen: bool) {
         let steady = || Frozen::Just(self.wanted.difference(&self.dropped).cloned().collect());
         self.freeze = is_frozen.then(|| self.freeze.take().unwrap_or_else(steady));

@@ -9,6 +9,7 @@ use super::upstream::Place;
 use super::world::{Process, World};
 use crate::api::deletion::{Clearance, Leaving};
 use crate::api::{BundleDeployment, UninstallPhase};
+use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::peers::uninstall_phase;
 use crate::deploy::plan::planning::Conclusion;
 use crate::deploy::plan::step::Write;
@@ -50,6 +51,8 @@ impl World {
             });
             let judge = &self.judges[place.0];
             requests.deleted.iter().try_for_each(|(id, gone)| judge.check_deletion(id, gone, &facts.start, folder))?;
+            let is_wanted_again = |(id, _): &&(ObjectId, _)| id.is_namespace() && judge.wants(id);
+            requests.cluster.latecomers_lost += requests.deleted.iter().filter(is_wanted_again).count();
             facts.learn_from(write, reply, now);
             return Ok(true);
         }

@@ -256,7 +256,8 @@ fn order(survey: &Survey, deployment: &BundleDeployment, now: Timestamp) -> Orde
         Reach::Agent(Agent::NeverSeen) if leaving.is_some() => return Order::Remove { keep_resources },
         // What a person deletes does not wait for an agent that is away. That uninstalls it when it is back.
         Reach::Agent(Agent::Silent { .. }) if is_deleted => false,
-        Reach::Agent(_) => deployment.status.intent.is_some(),
+        // It may be in the middle of this deployment's first pass.
+        Reach::Agent(_) => survey.site.deployments.iter().any(|it| it.status.intent.is_some()),
     };
     if asks_first || leaving.is_none() {
         return Order::Clear(Some(Box::new(clearance)));

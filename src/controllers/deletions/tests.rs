@@ -385,6 +385,7 @@ const HELD: &str = "hold the removal";
 #[case::with_nothing_to_confirm(
     stock().confirming("ConfigMap").and(|it| it.source.keep_resources = true), "remove, keeping"
 )]
+#[case::our_agent_has_yet_to_speak_of_it(Scene { reach: stock().reach, ..leaving(Removed).saying("web", Value::Null) }, "go")]
 #[case::our_agent_asks(Scene { reach: stock().reach, ..leaving(Removed) }, "go")]
 #[case::and_is_waited_for(away(leaving(Removed)), "go")]
 #[case::except_by_a_person(away(leaving(Deleted)), "remove")]

@@ -70,7 +70,13 @@ pub fn plan(facts: &Facts, now: Instant) -> Plan {
     let is_still_asking =
         said.is_some_and(|it| it.needs_clearance) && out.result.all_failures().any(Failure::is_outage);
     let needs_clearance = out.needs_clearance || is_still_asking;
-    out.result.intent = intent.or_else(|| said.cloned()).map(|intent| IntentStatus { needs_clearance, ..intent });
+    // With no intent at all, the objects that a rollback lists would pass for what the deployment wants.
+    let is_rolled_back = facts.start.latest.as_ref().is_some_and(|latest| latest.notes.abandoned.is_some());
+    let unsaid = || IntentStatus { objects: last_wanted(deployment).0.into_owned(), ..IntentStatus::default() };
+    out.result.intent = intent
+        .or_else(|| said.cloned())
+        .or_else(|| is_rolled_back.then(unsaid))
+        .map(|intent| IntentStatus { needs_clearance, ..intent });
     out.result.began_revision = facts.began_revision;
     Plan::Done(Box::new(out))
 }

@@ -1,6 +1,7 @@
 //! `helm.atomic`.
 
 use super::prelude::*;
+use crate::deploy::model::intent::{Intent, Silence};
 
 const REJECTED: &str = "wave-0: ApplyRejected";
 
@@ -85,4 +86,14 @@ fn rolled_back() -> World {
 #[case::on_a_push(rolled_back().push(&[map("a"), map("b")]), "create b", "ready")]
 fn it_is_tried_again(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str) {
     assert_eq!(world.pass().brief(), [changes, outcome]);
+}
+
+#[test]
+fn a_rollback_that_cannot_say_what_git_wants_is_not_read_as_wanting_nothing() {
+    let mut world = breaking(git(&[]), &[map("a")]).passed().restarted().refusing("render", ApiUnavailable);
+    world.deployment.status.intent = None;
+    let said = world.pass().result.intent;
+    assert!(said.is_some());
+    world.deployment.status.intent = said;
+    assert_eq!(Intent::of(&world.deployment), Intent::Unknown(Silence::Unrendered));
 }

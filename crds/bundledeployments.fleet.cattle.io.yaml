@@ -813,6 +813,11 @@ spec:
                   deploymentID:
                     description: The ID that was rendered, or that could not be.
                     type: string
+                  heirs:
+                    additionalProperties:
+                      type: string
+                    description: The bundles that have yet to take over an object, each with a hash of what it was then known to want.
+                    type: object
                   leaving:
                     description: The value of the annotation `plimsoll.dev/leaving` that has been acted on.
                     type: string

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BundleRef, CorrectDrift, DeploymentOptions, HelmOpOptions, ModifiedStatus, NonReadyStatus, Reason, Report,
-    ResourceCounts, Time,
+    ResourceCounts, StringMap, Time,
 };
 
 resource! {
@@ -111,6 +111,8 @@ structs! {
         pub count: usize,
         /// There is something to delete, which needs the controller's clearance.
         pub needs_clearance: bool,
+        /// The bundles that have yet to take over an object, each with a hash of what it was then known to want.
+        pub heirs: StringMap,
         /// The value of the annotation `plimsoll.dev/leaving` that has been acted on.
         pub leaving: String,
         /// How far that has come: Begun, Emptied or Done.

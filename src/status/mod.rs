@@ -14,7 +14,7 @@ pub use deployment::{deployment_display, deployment_standing, deployment_state};
 pub use display::{bundle_display, ready_of};
 pub use roll_up::{ChildKind, RollUp, Standing, worst_state};
 pub use source::SourceRollUp;
-pub(crate) use source::has_no_target;
+pub(crate) use source::{has_no_target, has_yet_to_prune};
 
 #[cfg(test)]
 mod tests;

@@ -7,11 +7,13 @@ use super::display::source_display;
 use super::resources::{ResourceTable, add_counts, add_deployment_counts};
 use super::roll_up::worst_state;
 use super::{ChildKind, RollUp, Standing, deployment_standing};
+use crate::api::deletion::{Leaving, SourceRef};
 use crate::api::keys::label;
 use crate::api::{
     Bundle, BundleDeployment, BundleState, BundleSummary, Cluster, ConditionType, Reason, Report, ResourceCounts,
     SourceStatus, WaitReason,
 };
+use crate::deploy::model::intent::hash_of_wanted;
 use crate::error_handling::{Failure, Outcome};
 use crate::k8s::{Key, Meta};
 
@@ -21,6 +23,22 @@ const MAX_CLUSTERS_COUNTED_APART: usize = 1000;
 /// The summary also counts the clusters that it is leaving.
 pub(crate) fn has_no_target(bundle: &Bundle) -> bool {
     !bundle.status.partitions.is_empty() && bundle.status.partitions.iter().all(|partition| partition.count == 0)
+}
+
+/// A deployment is Ready while a sibling is to take over what it dropped. If that one drops it too, there is something
+/// to prune after all, which the deployment and then its Bundle learn only later.
+pub(crate) fn has_yet_to_prune(
+    deployment: &BundleDeployment,
+    find_peer: impl Fn(&str) -> Option<Arc<BundleDeployment>>,
+) -> bool {
+    let Some(said) = deployment.status.intent.as_ref().filter(|_| Leaving::of(deployment).is_none()) else {
+        return false;
+    };
+    let has_changed = |(name, heard): (&String, &String)| {
+        find_peer(name)
+            .is_some_and(|heir| SourceRef::of(&heir) == SourceRef::of(deployment) && hash_of_wanted(&heir) != *heard)
+    };
+    (said.needs_clearance && !deployment.status.report.is_ready()) || said.heirs.iter().any(has_changed)
 }
 
 pub struct SourceRollUp {

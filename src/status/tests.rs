@@ -125,6 +125,28 @@ fn a_source_trusts_only_a_current_bundle(
     assert_eq!(json!(status.resources[0].per_cluster_state), per_cluster);
 }
 
+fn heir(repository: &str, objects: &str) -> BundleDeployment {
+    let labels = json!({ "fleet.cattle.io/bundle-namespace": "ns", "fleet.cattle.io/repo-name": repository });
+    deployment(json!({ "metadata": { "labels": labels }, "status": { "intent": { "objects": objects } } }))
+}
+
+#[rstest]
+#[case::the_heir_still_wants_it(Some(heir("shop", "it")), json!({}), false)]
+#[case::the_heir_has_dropped_it(Some(heir("shop", "")), json!({}), true)]
+#[case::another_sources_heir_delays_nothing(Some(heir("other", "")), json!({}), false)]
+#[case::asking_to_delete(None, json!({ "intent": { "needsClearance": true }, "conditions": [] }), true)]
+#[case::a_hold_is_tolerated(None, json!({ "intent": { "needsClearance": true } }), false)]
+fn a_ready_bundle_may_have_something_left_to_prune(
+    #[case] heir_now: Option<BundleDeployment>,
+    #[case] status: Value,
+    #[case] expected: bool,
+) {
+    let heirs = json!({ "db": crate::deploy::model::intent::hash_of_wanted(&heir("shop", "it")) });
+    let giver: Value = patched(json!(heir("shop", "")), json!({ "status": { "intent": { "heirs": heirs } } }));
+    let giver = patched(giver, json!({ "status": status }));
+    assert_eq!(has_yet_to_prune(&giver, |_| heir_now.clone().map(Arc::new)), expected);
+}
+
 #[rstest]
 #[case::local("fleet-local", None, None, "Local")]
 #[case::direct("edge", None, None, "Direct")]

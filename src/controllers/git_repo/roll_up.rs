@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::store::input_hash;
 use super::{Controller, Scan, State};
-use crate::api::{Bundle, ConditionType, GitRepo, GitRepoStatus, Reason, Report};
+use crate::api::{Bundle, BundleDeployment, ConditionType, GitRepo, GitRepoStatus, Reason, Report};
 use crate::bundle::sync;
 use crate::controllers::metrics::METRICS;
 use crate::controllers::report::PROGRESS_DELAY;
 use crate::controllers::source;
 use crate::error_handling::{Outcome, Progress};
 use crate::k8s::{Key, Meta};
-use crate::status::SourceRollUp;
+use crate::status::{SourceRollUp, has_yet_to_prune};
 
 impl Controller {
     pub(super) async fn roll_up(self: Arc<Self>, key: Key) -> Option<Duration> {
@@ -73,8 +73,9 @@ impl Controller {
             self.syncs.add(key.clone());
         }
         let is_due = |name: &str| scan.due.contains(name) || damaged.contains(&name);
-        let mut roll_up =
-            source::roll_up(&self.context, &bundles, |bundle| is_due(bundle.name_str()) || has_yet_to_report(bundle));
+        let mut roll_up = source::roll_up(&self.context, &bundles, |bundle| {
+            is_due(bundle.name_str()) || has_yet_to_report(bundle) || self.is_ready_too_soon(bundle)
+        });
         let mut missing: Vec<&str> = scan.due.iter().map(String::as_str).chain(damaged.iter().copied()).collect();
         missing.retain(|name| self.context.bundles.get(&key.sibling(name)).is_none());
         missing.sort_unstable();
@@ -91,6 +92,14 @@ impl Controller {
             source::limit_progress(&mut outcome, Progress::Working("the commit is being read".into()));
         }
         (outcome, roll_up)
+    }
+
+    fn is_ready_too_soon(&self, bundle: &Bundle) -> bool {
+        let is_pruning = |it: &Arc<BundleDeployment>| {
+            has_yet_to_prune(it, |peer| self.context.deployments.get(&Key::new(it.namespace_str(), peer)))
+        };
+        bundle.status.report.is_ready()
+            && self.context.deployments_of_bundle.get(&Key::of(bundle)).iter().any(is_pruning)
     }
 
     /// A folder without files fails only for as long as its Bundle is there.

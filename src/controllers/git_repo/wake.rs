@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Controller;
 use super::accept::{DEFAULT_CREDENTIALS, KNOWN_HOSTS};
-use crate::api::{Bundle, GitRepo, Reason};
+use crate::api::{Bundle, BundleDeployment, GitRepo, Reason};
 use crate::controllers::context::{bundle_of, coalescing_delay, git_repo_of};
 use crate::controllers::policy;
 use crate::controllers::source::{RANCHER_AUTHORITIES, RANCHER_NAMESPACE};
@@ -29,9 +29,11 @@ pub fn subscribe(controller: &Arc<Controller>) -> Vec<Subscription> {
         }),
         context.deployments.on_change(move |old, new| {
             // Anything else that matters changes the Bundle's status, and arrives that way.
-            let objects =
-                |it: &crate::api::BundleDeployment| (it.status.resources.clone(), it.status.resource_counts.clone());
-            if new.is_some_and(|new| old.is_some_and(|old| objects(old) != objects(new)))
+            let objects = |it: &BundleDeployment| (it.status.resources.clone(), it.status.resource_counts.clone());
+            let may_prune = |it: &BundleDeployment| {
+                it.status.intent.as_ref().is_some_and(|said| said.needs_clearance || !said.heirs.is_empty())
+            };
+            if old.zip(new).is_some_and(|(old, new)| objects(old) != objects(new) || may_prune(old))
                 && let Some(bundle) = new.and_then(bundle_of).and_then(|key| deployments.context.bundles.get(&key))
             {
                 deployments.roll_up_owner(&bundle);

@@ -156,6 +156,12 @@ pub fn last_wanted(deployment: &BundleDeployment) -> ObjectSet<'_> {
     }
 }
 
+/// Changes whenever a hand-over to this deployment has to be judged again.
+pub fn hash_of_wanted(heir: &BundleDeployment) -> String {
+    let mark = Leaving::of(heir).map_or("", |leaving| leaving.mark);
+    format!("{:016x}", stable_hash(&[&last_wanted(heir).0, mark]))
+}
+
 /// The objects in a deployment's status.
 pub fn listed(deployment: &BundleDeployment) -> impl Iterator<Item = ObjectId> {
     deployment.status.resources.iter().map(|it| ObjectId::new(&it.api_version, &it.kind, &it.namespace, &it.name))

@@ -76,7 +76,7 @@ pub fn plan(facts: &Facts, now: Instant) -> Plan {
     out.result.intent = intent
         .or_else(|| said.cloned())
         .or_else(|| is_rolled_back.then(unsaid))
-        .map(|intent| IntentStatus { needs_clearance, ..intent });
+        .map(|intent| IntentStatus { needs_clearance, heirs: std::mem::take(&mut out.heirs), ..intent });
     out.result.began_revision = facts.began_revision;
     Plan::Done(Box::new(out))
 }

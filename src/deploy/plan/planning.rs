@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::facts::Facts;
 use super::memory::Memory;
-use crate::api::{BundleDeployment, DeploymentOptions, HelmOptions, Reason};
+use crate::api::{BundleDeployment, DeploymentOptions, HelmOptions, Reason, StringMap};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::marks::Owner;
 use crate::deploy::model::object::ObjectId;
@@ -26,6 +26,8 @@ pub struct Conclusion {
     /// The newest record is of the version that is wanted, so it says what the peers are to be told.
     pub speaks_for_latest: bool,
     pub needs_clearance: bool,
+    /// For `status.intent.heirs`.
+    pub heirs: StringMap,
     /// A hold that should end in a moment is being waited out.
     pub awaits_clearance: bool,
     pub has_tried_again: bool,

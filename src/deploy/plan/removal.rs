@@ -9,7 +9,7 @@ use super::planning::Planning;
 use super::step::{Freshness, Planned, Stop, Write, all};
 use crate::api::Reason;
 use crate::api::deletion::Hold;
-use crate::deploy::model::intent::ObjectSet;
+use crate::deploy::model::intent::{ObjectSet, hash_of_wanted};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::live::LiveObject;
 use crate::deploy::model::marks::Marks;
@@ -204,6 +204,9 @@ pub fn remove<'i>(cx: &mut Planning, rules: &DeletionRules, items: &[&'i Item], 
                 }
                 Fate::Disposed(Disposal::HandTo(heir), _) => {
                     cx.follow(&heir);
+                    if !cx.out.heirs.contains_key(&heir) {
+                        cx.out.heirs.extend(rules.peers.get(&heir).map(|it| (heir.clone(), hash_of_wanted(it))));
+                    }
                     removal.handed.push((&item.id, heir));
                 }
                 Fate::Disposed(Disposal::Hold(HoldReason::Vacating(peer)), _) => {

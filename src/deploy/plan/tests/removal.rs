@@ -76,3 +76,11 @@ fn a_hold(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str
 fn clearance_is_asked_for_while_it_is_needed(#[case] mut world: World, #[case] asks: bool) {
     assert_eq!(world.pass().result.intent.unwrap().needs_clearance, asks);
 }
+
+#[rstest]
+#[case::handed_over(handed_over(), &["db"])]
+#[case::never_taken_up(handed_over().passed().beside(wanting("db", &[])), &[])]
+#[case::taken_up(handed_over().passed().existing(map("a").of("db")), &[])]
+fn an_heir_is_named_while_it_is_awaited(#[case] mut world: World, #[case] heirs: &[&str]) {
+    assert_eq!(Vec::from_iter(world.pass().result.intent.unwrap().heirs.into_keys()), heirs);
+}

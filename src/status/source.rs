@@ -36,7 +36,7 @@ pub(crate) fn has_yet_to_prune(
     };
     let has_changed = |(name, heard): (&String, &String)| {
         find_peer(name)
-            .is_some_and(|heir| SourceRef::of(&heir) == SourceRef::of(deployment) && hash_of_wanted(&heir) != *heard)
+            .is_none_or(|heir| SourceRef::of(&heir) == SourceRef::of(deployment) && hash_of_wanted(&heir) != *heard)
     };
     (said.needs_clearance && !deployment.status.report.is_ready()) || said.heirs.iter().any(has_changed)
 }

@@ -134,8 +134,9 @@ fn heir(repository: &str, objects: &str) -> BundleDeployment {
 #[case::the_heir_still_wants_it(Some(heir("shop", "it")), json!({}), false)]
 #[case::the_heir_has_dropped_it(Some(heir("shop", "")), json!({}), true)]
 #[case::another_sources_heir_delays_nothing(Some(heir("other", "")), json!({}), false)]
-#[case::asking_to_delete(None, json!({ "intent": { "needsClearance": true }, "conditions": [] }), true)]
-#[case::a_hold_is_tolerated(None, json!({ "intent": { "needsClearance": true } }), false)]
+#[case::the_heir_is_gone(None, json!({}), true)]
+#[case::asking_to_delete(Some(heir("shop", "it")), json!({ "intent": { "needsClearance": true }, "conditions": [] }), true)]
+#[case::a_hold_is_tolerated(Some(heir("shop", "it")), json!({ "intent": { "needsClearance": true } }), false)]
 fn a_ready_bundle_may_have_something_left_to_prune(
     #[case] heir_now: Option<BundleDeployment>,
     #[case] status: Value,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::store::input_hash;
 use super::{Controller, Scan, State};
+use crate::api::keys::label;
 use crate::api::{Bundle, BundleDeployment, ConditionType, GitRepo, GitRepoStatus, Reason, Report};
 use crate::bundle::sync;
 use crate::controllers::metrics::METRICS;
@@ -12,7 +13,7 @@ use crate::controllers::report::PROGRESS_DELAY;
 use crate::controllers::source;
 use crate::error_handling::{Outcome, Progress};
 use crate::k8s::{Key, Meta};
-use crate::status::{SourceRollUp, has_yet_to_prune};
+use crate::status::{SourceRollUp, has_stock_agent, has_yet_to_prune};
 
 impl Controller {
     pub(super) async fn roll_up(self: Arc<Self>, key: Key) -> Option<Duration> {
@@ -95,8 +96,15 @@ impl Controller {
     }
 
     fn is_ready_too_soon(&self, bundle: &Bundle) -> bool {
+        // Fleet's agent leaves in place what an agent of ours has written before it.
+        let is_left_over = |it: &BundleDeployment| {
+            let cluster = it.label(label::CLUSTER_NAMESPACE).zip(it.label(label::CLUSTER));
+            let cluster = cluster.and_then(|(namespace, name)| self.context.clusters.get(&Key::new(namespace, name)));
+            cluster.is_some_and(|cluster| has_stock_agent(&cluster))
+        };
         let is_pruning = |it: &Arc<BundleDeployment>| {
             has_yet_to_prune(it, |peer| self.context.deployments.get(&Key::new(it.namespace_str(), peer)))
+                && !is_left_over(it)
         };
         bundle.status.report.is_ready()
             && self.context.deployments_of_bundle.get(&Key::of(bundle)).iter().any(is_pruning)

@@ -66,17 +66,19 @@ pub fn plan(facts: &Facts, now: Instant) -> Plan {
     let latest = facts.start.latest.as_deref().filter(|_| out.speaks_for_latest);
     let said = deployment.status.intent.as_ref();
     let intent = latest.map(|release| install::intent_of(deployment, release)).or(out.result.intent.take());
-    // An approval lasts for as long as the request does, so an outage must not withdraw that.
-    let is_still_asking =
-        said.is_some_and(|it| it.needs_clearance) && out.result.all_failures().any(Failure::is_outage);
-    let needs_clearance = out.needs_clearance || is_still_asking;
+    // An approval lasts for as long as the request does, so an outage must not withdraw that. Nor does it
+    // end a hand-over.
+    let standing = said.filter(|_| out.result.all_failures().any(Failure::is_outage));
+    let needs_clearance = out.needs_clearance || standing.is_some_and(|it| it.needs_clearance);
+    let mut heirs = standing.map(|it| it.heirs.clone()).unwrap_or_default();
+    heirs.append(&mut out.heirs);
     // With no intent at all, the objects that a rollback lists would pass for what the deployment wants.
     let is_rolled_back = facts.start.latest.as_ref().is_some_and(|latest| latest.notes.abandoned.is_some());
     let unsaid = || IntentStatus { objects: last_wanted(deployment).0.into_owned(), ..IntentStatus::default() };
     out.result.intent = intent
         .or_else(|| said.cloned())
         .or_else(|| is_rolled_back.then(unsaid))
-        .map(|intent| IntentStatus { needs_clearance, heirs: std::mem::take(&mut out.heirs), ..intent });
+        .map(|intent| IntentStatus { needs_clearance, heirs, ..intent });
     out.result.began_revision = facts.began_revision;
     Plan::Done(Box::new(out))
 }

@@ -80,6 +80,9 @@ fn clearance_is_asked_for_while_it_is_needed(#[case] mut world: World, #[case] a
 #[rstest]
 #[case::handed_over(handed_over(), &["db"])]
 #[case::never_taken_up(handed_over().passed().beside(wanting("db", &[])), &[])]
+#[case::unknown_in_an_outage(
+    handed_over().passed().beside(wanting("db", &[])).refusing("read a", ApiUnavailable), &["db"]
+)]
 #[case::taken_up(handed_over().passed().existing(map("a").of("db")), &[])]
 fn an_heir_is_named_while_it_is_awaited(#[case] mut world: World, #[case] heirs: &[&str]) {
     assert_eq!(Vec::from_iter(world.pass().result.intent.unwrap().heirs.into_keys()), heirs);

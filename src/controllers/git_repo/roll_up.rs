@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::store::input_hash;
 use super::{Controller, Scan, State};
-use crate::api::keys::label;
 use crate::api::{Bundle, BundleDeployment, ConditionType, GitRepo, GitRepoStatus, Reason, Report};
 use crate::bundle::sync;
+use crate::controllers::context::cluster_of;
 use crate::controllers::metrics::METRICS;
 use crate::controllers::report::PROGRESS_DELAY;
 use crate::controllers::source;
@@ -98,8 +98,7 @@ impl Controller {
     fn is_ready_too_soon(&self, bundle: &Bundle) -> bool {
         // Fleet's agent leaves in place what an agent of ours has written before it.
         let is_left_over = |it: &BundleDeployment| {
-            let cluster = it.label(label::CLUSTER_NAMESPACE).zip(it.label(label::CLUSTER));
-            let cluster = cluster.and_then(|(namespace, name)| self.context.clusters.get(&Key::new(namespace, name)));
+            let cluster = cluster_of(it).and_then(|key| self.context.clusters.get(&key));
             cluster.is_some_and(|cluster| has_stock_agent(&cluster))
         };
         let is_pruning = |it: &Arc<BundleDeployment>| {

@@ -285,3 +285,20 @@ async fn a_leader_that_loses_its_lease_stops_writing_and_can_lead_again() -> Res
     assert!(lease.get().await?["spec"]["leaseTransitions"].as_u64() >= Some(2));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_shard_that_starts_first_is_not_ready_on_no_cluster() -> Result<()> {
+    let world = World::on(ControlPlane::management().await?, Launch::default().flag("--shard-id", "early")).await?;
+    let repo = world.repo_with(files! {"it.yaml" => greeting("hello")}).await?;
+    let spec = json!({"repo": repo.url(), "branch": "main", "targetNamespace": world.name});
+    let labels = json!({"fleet.cattle.io/shard-ref": "early"});
+    let metadata = json!({"name": world.name, "namespace": world.workspace, "labels": labels});
+    let app = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": metadata, "spec": spec});
+    let app = world.apply(app).await?;
+    app.has("/status/summary/desiredReady", 1).await?;
+
+    let _default = Launch::default().start(&world.plane).await?;
+    app.becomes_ready().await?;
+    assert_eq!(world.greeting().await?, "hello");
+    Ok(())
+}

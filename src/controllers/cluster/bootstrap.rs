@@ -9,9 +9,9 @@ use crate::api::keys::{DEFAULT_GROUP, LOCAL_CLUSTER, LOCAL_NAMESPACE, finalizer}
 use crate::api::{Cluster, ClusterGroup, ClusterGroupSpec, LabelSelector, StringMap};
 use crate::controllers::context::Context;
 use crate::error_handling::Result;
-use crate::k8s::{Cache, Cached, Key, unless_exists};
+use crate::k8s::{Cache, Cached, Key};
 
-/// What exists already is left as it is.
+/// What exists already is left as it is. Every shard does this, since any may be the first to start.
 pub async fn run(context: &Context) {
     while let Some(wait) = attempt(context).await {
         tokio::time::sleep(wait).await;
@@ -20,8 +20,7 @@ pub async fn run(context: &Context) {
 
 /// Says when to try again, if it has failed.
 pub async fn attempt(context: &Context) -> Option<Duration> {
-    let result = if context.settings.shard.0.is_empty() { create_all(context).await } else { Ok(()) };
-    context.reporter.retry::<Cluster>(&Key::new(LOCAL_NAMESPACE, ""), result)
+    context.reporter.retry::<Cluster>(&Key::new(LOCAL_NAMESPACE, ""), create_all(context).await)
 }
 
 async fn create_all(context: &Context) -> Result<()> {
@@ -51,8 +50,13 @@ pub fn local_cluster() -> (Cluster, ClusterGroup) {
 }
 
 async fn create<K: Cached>(cache: &Cache<K>, object: K) -> Result<()> {
-    if cache.get(&Key::of(&object)).is_some() {
+    let key = Key::of(&object);
+    if cache.get(&key).is_some() {
         return Ok(());
     }
-    unless_exists(cache.create(object).await)
+    match cache.create(object).await {
+        // Another shard was quicker, and our watch may not have shown that yet.
+        Err(error) if error.is_already_exists() => Ok(cache.get_live(&key).await.map(drop)?),
+        created => Ok(created.map(drop)?),
+    }
 }

@@ -8,6 +8,7 @@
 #[macro_use]
 mod story;
 
+mod applying;
 mod charts;
 mod clusters;
 mod command_line;
@@ -19,6 +20,7 @@ mod explained_failures;
 mod generated;
 mod git_access;
 mod harness;
+mod isolation;
 mod jobs;
 mod limits;
 mod oci_storage;
@@ -33,4 +35,6 @@ mod stored_formats;
 mod takeover;
 mod targeting;
 mod tenants;
+mod tools;
+mod truth;
 mod webhooks;

@@ -1,0 +1,1 @@
+//! What is applied, and when it counts as healthy.

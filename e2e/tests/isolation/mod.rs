@@ -1,0 +1,1 @@
+//! One slow or greedy source holds up no other.

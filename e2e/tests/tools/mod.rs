@@ -1,0 +1,1 @@
+//! The offline commands, and the connection to the cluster.

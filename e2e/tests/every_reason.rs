@@ -145,8 +145,14 @@ impl Scene {
                 self.object(map("theirs", ""), "/theirs").await
             }
             Reason::ApiUnavailable => {
+                self.refused_by_proxy(503, "ServiceUnavailable").await.map(|app| (app, "/greeting".into()))
+            }
+            Reason::ServerError => {
                 self.refused_by_proxy(500, "InternalError").await.map(|app| (app, "/greeting".into()))
             }
+            Reason::ObjectNotFound | Reason::DependencyNotFound | Reason::WatchFailing => return Ok(None),
+            // No input is known to cause a panic. The driver's own tests raise one.
+            Reason::InternalError => return Ok(None),
             Reason::Conflict => return self.conflict().await.map(|()| None),
             Reason::KindNotFound => self.object(widget(&self.world, "one"), "Widget").await,
             Reason::NamespaceNotFound => {

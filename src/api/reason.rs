@@ -94,6 +94,13 @@ pub enum Reason {
     StorageUnavailable,
 
     DeletionHeld,
+
+    // New reasons go last, so that the others keep their discriminants.
+    ObjectNotFound,
+    DependencyNotFound,
+    ServerError,
+    WatchFailing,
+    InternalError,
 }
 
 /// An agent newer than this program may know more reasons; its report must still be read.

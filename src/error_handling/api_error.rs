@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use kube::core::Status;
+use kube::core::response::StatusDetails;
 
 use super::{Failure, with_causes};
 use crate::api::Reason;
@@ -57,12 +58,12 @@ impl ApiError {
     }
 
     pub fn reason(&self) -> Reason {
-        self.status().map_or(Reason::ApiUnavailable, classify)
+        self.status().map_or(Reason::ApiUnavailable, |status| classify(&self.action, status))
     }
 
     /// For a request to another cluster, where no answer at all is that cluster's fault.
     pub fn on_remote_cluster(self) -> Failure {
-        let reason = self.status().map_or(Reason::ClusterUnreachable, classify);
+        let reason = self.status().map_or(Reason::ClusterUnreachable, |status| classify(&self.action, status));
         self.into_failure(reason)
     }
 
@@ -94,11 +95,13 @@ impl From<ApiError> for Failure {
     }
 }
 
-fn classify(status: &Status) -> Reason {
+fn classify(action: &str, status: &Status) -> Reason {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| status.message.contains(phrase));
     let details = status.details.as_ref();
     let has_cause = |reason| details.is_some_and(|details| details.causes.iter().any(|cause| cause.reason == reason));
-    let names_an_object = details.is_some_and(|details| !details.name.is_empty());
+    let missing = details.filter(|details| !details.name.is_empty());
+    // A proxy's error page is no Status, and the client gives it a reason of its own.
+    let is_from_api_server = matches!(status.reason.as_str(), "" | "InternalError") && !status.message.is_empty();
     match status.code {
         401 => Reason::Forbidden,
         403 if has_cause("NamespaceTerminating") => Reason::NamespaceTerminating,
@@ -108,7 +111,8 @@ fn classify(status: &Status) -> Reason {
         403 | 405 if says(&["custom resource definition is terminating"]) => Reason::KindNotFound,
         404 if details.is_some_and(|details| details.kind == "namespaces") => Reason::NamespaceNotFound,
         // The object went while we were writing it.
-        404 if names_an_object => Reason::Conflict,
+        404 if missing.is_some_and(|missing| is_about(action, missing)) => Reason::Conflict,
+        404 if missing.is_some() => Reason::ObjectNotFound,
         404 => Reason::KindNotFound,
         409 => Reason::Conflict,
         413 => Reason::ContentTooLarge,
@@ -118,9 +122,36 @@ fn classify(status: &Status) -> Reason {
         400..=499 => Reason::ApplyRejected,
         500 if says(&["request is too large", "larger than max"]) => Reason::ContentTooLarge,
         500 if says(&["failed to create typed patch object"]) => Reason::ApplyRejected,
+        500..=599 if says(ABOUT_ONE_OBJECT) => Reason::ServerError,
+        500 if is_from_api_server && !says(CONTROL_PLANE_TROUBLE) => Reason::ServerError,
         _ => Reason::ApiUnavailable,
     }
 }
+
+/// Whether `action` was aimed at the object that is missing. The kind counts: a RoleBinding often has its Role's name.
+fn is_about(action: &str, missing: &StatusDetails) -> bool {
+    let resource = missing.kind.to_lowercase();
+    let is_the_kind = |word: &str| {
+        let ending = resource.strip_prefix(word.to_lowercase().trim_end_matches('y'));
+        matches!(ending, Some("" | "y" | "s" | "es" | "ys" | "ies"))
+    };
+    let mut words = action.split([' ', '/']);
+    words.clone().any(is_the_kind) && words.any(|word| word == missing.name)
+}
+
+/// These come before `CONTROL_PLANE_TROUBLE`, as a webhook too may refuse a connection or miss a deadline.
+const ABOUT_ONE_OBJECT: &[&str] = &["webhook", "managedFields", "managed fields"];
+
+/// The ways in which the API server says that it cannot reach its own storage, or tell who may do what.
+const CONTROL_PLANE_TROUBLE: &[&str] = &[
+    "etcd",
+    "rpc error",
+    "context deadline exceeded",
+    "context canceled",
+    "connection refused",
+    "storage is (re)initializing",
+    "shutting down",
+];
 
 /// The ways in which the API server's validation says that a field cannot change.
 const IMMUTABLE: &[&str] = &[
@@ -148,7 +179,9 @@ mod tests {
     #[case(422, "spec.replicas: Invalid value: -1", Reason::ApplyRejected)]
     #[case(429, "slow down", Reason::RateLimited)]
     #[case(500, "etcdserver: request is too large", Reason::ContentTooLarge)]
-    #[case(500, "failed calling webhook", Reason::ApiUnavailable)]
+    #[case(500, "failed calling webhook: connection refused", Reason::ServerError)]
+    #[case(500, "request to convert CR to an invalid group/version: example.com/v1", Reason::ServerError)]
+    #[case(500, "etcdserver: leader changed", Reason::ApiUnavailable)]
     #[case(503, "", Reason::ApiUnavailable)]
     fn answers_are_classified(#[case] code: u16, #[case] message: &str, #[case] reason: Reason) {
         let error = ApiError::new("write", kube::Error::Api(Status::failure(message, "").with_code(code).boxed()));

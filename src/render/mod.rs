@@ -122,13 +122,18 @@ pub async fn crds(request: &Request<'_>) -> Result<Vec<Object>> {
 }
 
 pub async fn render(request: &Request<'_>) -> Result<Rendered> {
-    render_layout(request).await.map_err(|failure| match request.path {
+    render_assuming(request, &[]).await
+}
+
+/// For a render without a cluster: charts are told that it serves `api_versions` besides the built-in ones.
+pub(crate) async fn render_assuming(request: &Request<'_>, api_versions: &[String]) -> Result<Rendered> {
+    render_layout(request, api_versions).await.map_err(|failure| match request.path {
         "" => failure,
         path => failure.at_path(path),
     })
 }
 
-async fn render_layout(request: &Request<'_>) -> Result<Rendered> {
+async fn render_layout(request: &Request<'_>, api_versions: &[String]) -> Result<Rendered> {
     let layout = Layout::of(request.files, request.options);
     let generated = json!({"apiVersion": "v2", "name": request.name, "version": request.chart_version});
     let mut rendered = Rendered { chart: generated, warnings: layout.warnings(request.options), ..Rendered::default() };
@@ -136,14 +141,14 @@ async fn render_layout(request: &Request<'_>) -> Result<Rendered> {
     let manifests = match layout.chart {
         Some(directory) => {
             let chart = Chart::at(request.files, directory, request.path)?;
-            Some(helm::template(&chart, request, &mut rendered).await?)
+            Some(helm::template(&chart, request, api_versions, &mut rendered).await?)
         }
         None => None,
     };
     let objects = match (&layout.kustomization, manifests) {
         (Some(directory), manifests) => kustomize::build(request, directory, manifests).await?,
         (None, Some(manifests)) => manifests.objects,
-        (None, None) => raw::objects(request, &mut rendered).await?,
+        (None, None) => raw::objects(request, api_versions, &mut rendered).await?,
     };
     if let Some(chart) = layout.missing_chart(request.options).filter(|_| objects.is_empty()) {
         let message =

@@ -33,7 +33,7 @@ pub fn may_have_templates(files: &Files) -> bool {
     files.keys().any(|name| name.starts_with(TEMPLATES) || name.starts_with(OVERLAYS) && name.contains("/templates/"))
 }
 
-pub async fn objects(request: &Request<'_>, rendered: &mut Rendered) -> Result<Vec<Object>> {
+pub async fn objects(request: &Request<'_>, api_versions: &[String], rendered: &mut Rendered) -> Result<Vec<Object>> {
     let base = below(request.files, "").filter(|(name, _)| !name.starts_with(OVERLAYS));
     let mut manifests: Manifests = base
         .map(|(name, bytes)| (name, Manifest { origin: join(request.path, name), content: Content::Text(bytes) }))
@@ -54,9 +54,8 @@ pub async fn objects(request: &Request<'_>, rendered: &mut Rendered) -> Result<V
     }
     if !templates.is_empty() {
         templates.insert(CHART_FILE.into(), yaml::to_string(&rendered.chart).into_bytes().into());
-        objects.extend(
-            helm::template(&Chart::new(templates, Some(request.path.into()))?, request, rendered).await?.objects,
-        );
+        let chart = Chart::new(templates, Some(request.path.into()))?;
+        objects.extend(helm::template(&chart, request, api_versions, rendered).await?.objects);
     }
     Ok(objects)
 }

@@ -27,7 +27,12 @@ pub struct Manifests {
 }
 
 /// Renders the templates, and notes the chart's metadata, CRDs and warnings in `rendered`.
-pub async fn template(chart: &Chart<'_>, request: &Request<'_>, rendered: &mut Rendered) -> Result<Manifests> {
+pub async fn template(
+    chart: &Chart<'_>,
+    request: &Request<'_>,
+    api_versions: &[String],
+    rendered: &mut Rendered,
+) -> Result<Manifests> {
     rendered.chart = chart.metadata()?;
     let validation = match &request.options.helm {
         Some(helm) if helm.skip_schema_validation => Validation::Skip,
@@ -35,7 +40,7 @@ pub async fn template(chart: &Chart<'_>, request: &Request<'_>, rendered: &mut R
     };
     let kubeconfig = request.kubeconfig.filter(|_| chart.reads_cluster(request.options));
     let archive = chart.archive(request.revision)?;
-    let (text, crds) = run(chart, request, &archive, validation, kubeconfig).await?;
+    let (text, crds) = run(chart, request, &archive, validation, kubeconfig, api_versions).await?;
     rendered.crds = crds;
     let objects = objects::from_output(&text, |template| chart.source(template.unwrap_or_default()))?;
     Ok(Manifests { text, objects })
@@ -44,7 +49,7 @@ pub async fn template(chart: &Chart<'_>, request: &Request<'_>, rendered: &mut R
 /// Helm is asked, because values decide which subcharts are enabled.
 pub async fn crds(chart: &Chart<'_>, request: &Request<'_>) -> Result<Vec<Object>> {
     match chart.archive_of_crds()? {
-        Some(archive) => Ok(run(chart, request, &archive, Validation::Skip, None).await?.1),
+        Some(archive) => Ok(run(chart, request, &archive, Validation::Skip, None, &[]).await?.1),
         None => Ok(Vec::new()),
     }
 }
@@ -56,6 +61,7 @@ async fn run(
     archive: &[u8],
     validation: Validation,
     kubeconfig: Option<&str>,
+    api_versions: &[String],
 ) -> Result<(Vec<u8>, Vec<Object>)> {
     let sandbox = Sandbox::new()?;
     sandbox.write(CHART_ARCHIVE, archive)?;
@@ -69,7 +75,7 @@ async fn run(
     let live = kubeconfig.is_some();
     let run = Run {
         program: Program::Helm,
-        arguments: arguments(request, validation, live),
+        arguments: arguments(request, validation, live, api_versions),
         environment: &[("HELM_PLUGINS", "plugins")],
         input: input.as_bytes(),
         live,
@@ -101,7 +107,7 @@ fn capture_plugin() -> Value {
     })
 }
 
-fn arguments(request: &Request, validation: Validation, live: bool) -> Vec<String> {
+fn arguments(request: &Request, validation: Validation, live: bool, api_versions: &[String]) -> Vec<String> {
     let switches = [
         ("--is-upgrade", request.is_upgrade),
         ("--skip-schema-validation", validation == Validation::Skip),
@@ -118,6 +124,7 @@ fn arguments(request: &Request, validation: Validation, live: bool) -> Vec<Strin
     if !request.kube_version.is_empty() {
         arguments.push(format!("--kube-version={}", request.kube_version));
     }
+    arguments.extend(api_versions.iter().map(|version| format!("--api-versions={version}")));
     arguments.extend(["--".into(), release_name(request.name, request.options), format!("./{CHART_ARCHIVE}")]);
     arguments
 }

@@ -4,24 +4,20 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use futures::StreamExt;
-use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::Key;
 use super::guarded::Guarded;
+use super::health::Member;
 use super::store::{Change, Indexer, Store};
+use super::watch::{Event, Follower, News, Watch};
+use super::{Key, WATCH_HEALTH, call};
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
-
-/// Objects in one page of a list. A Bundle can be a megabyte.
-const PAGE_SIZE: u32 = 200;
 
 pub trait Cached:
     Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
@@ -53,7 +49,8 @@ struct Shared<K> {
     store: RwLock<Store<K>>,
     listeners: RwLock<BTreeMap<u64, Listener<K>>>,
     next_listener: AtomicU64,
-    synced: watch::Sender<bool>,
+    /// How many lists have been completed.
+    lists: watch::Sender<u64>,
 }
 
 impl<K> Clone for Cache<K> {
@@ -65,6 +62,12 @@ impl<K> Clone for Cache<K> {
 /// Listens until dropped.
 #[must_use]
 pub struct Subscription(Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl Subscription {
+    pub(super) fn new(cancel: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self(Some(Box::new(cancel)))
+    }
+}
 
 impl Drop for Subscription {
     fn drop(&mut self) {
@@ -102,44 +105,27 @@ impl<K: Cached> Cache<K> {
             store: RwLock::new(Store::new()),
             listeners: RwLock::default(),
             next_listener: AtomicU64::new(0),
-            synced: watch::Sender::new(false),
+            lists: watch::Sender::new(0),
         }))
     }
 
     /// Lists, then watches, for as long as it is polled.
     pub async fn run(self) {
-        let selection = &self.0.selection;
-        let config = watcher::Config {
-            label_selector: selection.labels.clone(),
-            field_selector: selection.fields.clone(),
-            page_size: Some(PAGE_SIZE),
-            ..watcher::Config::default()
-        };
-        let mut events = watcher::watcher(self.api(selection.namespace.as_deref().unwrap_or_default()), config).boxed();
-        let mut failures = 0;
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => self.observe(Event::Init),
-                Ok(event) => {
-                    failures = 0;
-                    self.observe(event);
-                }
-                Err(error) => {
-                    // A CRD's first watch is always refused, and any watch may expire.
-                    if failures > 0 {
-                        tracing::warn!(kind = %K::kind(&()), %error, "cannot watch; trying again");
-                    }
-                    tokio::time::sleep(watch_retry_delay(failures)).await;
-                    failures += 1;
-                }
-            }
-        }
+        let Selection { namespace, labels, fields, .. } = self.0.selection.clone();
+        let watch =
+            Watch { api: self.api(&namespace.unwrap_or_default()), plural: K::plural(&()).into(), labels, fields };
+        watch.run(&Filler { cache: self, health: WATCH_HEALTH.join() }).await;
     }
 
     /// Waits for the first complete list. Before that, absence from the cache means nothing.
     pub async fn synced(&self) {
         // The sender lives in `self`, so the wait cannot fail.
-        let _ = self.0.synced.subscribe().wait_for(|synced| *synced).await;
+        let _ = self.0.lists.subscribe().wait_for(|lists| *lists > 0).await;
+    }
+
+    /// Versions from before a list cannot be compared with those after it, since etcd may have been restored.
+    pub(super) fn lists(&self) -> u64 {
+        *self.0.lists.borrow()
     }
 
     pub fn client(&self) -> &Client {
@@ -184,7 +170,7 @@ impl<K: Cached> Cache<K> {
             listener(None, Some(&object));
         }
         let cache = self.clone();
-        Subscription(Some(Box::new(move || drop(cache.0.listeners.write().remove(&id)))))
+        Subscription::new(move || drop(cache.0.listeners.write().remove(&id)))
     }
 
     pub(super) fn api(&self, namespace: &str) -> Api<Guarded<K>> {
@@ -199,20 +185,9 @@ impl<K: Cached> Cache<K> {
         object
     }
 
-    fn observe(&self, event: Event<Guarded<K>>) {
-        let listed = matches!(event, Event::InitDone);
-        let mut store = self.0.store.write();
-        let changes = match event {
-            Event::Init => return store.begin_list(),
-            Event::InitApply(object) | Event::Apply(object) => Vec::from_iter(store.observed(self.slimmed(object))),
-            Event::Delete(object) => Vec::from_iter(store.observed_deletion(&object)),
-            Event::InitDone => store.end_list(),
-        };
-        drop(store);
+    fn change(&self, change: impl FnOnce(&mut Store<K>) -> Vec<Change<K>>) {
+        let changes = change(&mut self.0.store.write());
         self.announce(changes);
-        if listed {
-            self.0.synced.send_replace(true);
-        }
     }
 
     fn slimmed(&self, mut object: Guarded<K>) -> Guarded<K> {
@@ -235,8 +210,36 @@ impl<K: Cached> Cache<K> {
     }
 }
 
-/// The wait before a watch that has failed this often in a row is tried again: 100 ms, doubling to about 2 s.
-/// It stays short because nothing is noticed while a watch is down.
-pub fn watch_retry_delay(failures: u32) -> Duration {
-    Duration::from_millis(100 << failures.min(4)).mul_f64(1.0 + fastrand::f64() / 2.0)
+struct Filler<K> {
+    cache: Cache<K>,
+    health: Member<'static>,
+}
+
+impl<K: Cached> Follower<Guarded<K>> for Filler<K> {
+    fn see(&self, event: Event<Guarded<K>>) {
+        let cache = &self.cache;
+        cache.change(|store| {
+            Vec::from_iter(match event {
+                Event::Listed(object) => store.listed(cache.slimmed(object)),
+                Event::Changed(object) => store.observed(cache.slimmed(object)),
+                Event::Deleted(object) => store.observed_deletion(&object),
+            })
+        });
+    }
+
+    fn hear(&self, news: News) {
+        match news {
+            News::ListBegun => self.cache.0.store.write().begin_list(),
+            News::ListEnded { version, .. } => {
+                self.cache.change(|store| store.end_list(version));
+                self.cache.0.lists.send_modify(|lists| *lists += 1);
+            }
+            News::ListFailed(_) | News::Broken | News::Failing(_) | News::Mended => {}
+        }
+        self.health.hear(&news);
+    }
+
+    async fn call<T: Send>(&self, action: String, request: impl Future<Output = kube::Result<T>> + Send) -> Result<T> {
+        Ok(call(action, request).await?)
+    }
 }

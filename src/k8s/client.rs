@@ -15,7 +15,7 @@ pub const FIELD_MANAGER: &str = "plimsoll";
 /// Longer than the 30 s that an admission webhook may take, so that the server's own error arrives.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(40);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-/// The server ends each watch within five minutes, so a connection that is silent for longer is dead.
+/// A last resort: requests and watches have shorter deadlines of their own.
 const SILENCE_LIMIT: Duration = Duration::from_secs(310);
 
 /// Finds the cluster as kubectl does: the given file, else `KUBECONFIG` or `~/.kube/config`, else the pod's account.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
 use kube::core::ObjectMeta;
@@ -11,6 +12,7 @@ use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Key, call, found};
+use crate::api::Reason;
 use crate::error_handling::ApiError;
 
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
@@ -87,17 +89,30 @@ impl Election {
     }
 
     async fn try_acquire(&self, sighting: &mut Option<Sighting>) -> Result<Option<Lease>, ApiError> {
-        let Some(lease) = self.read().await? else {
-            let metadata = ObjectMeta { name: Some(self.key.name.to_string()), ..ObjectMeta::default() };
-            let lease = self.claimed(Lease { metadata, spec: None });
-            let params = PostParams::default();
-            return call(format!("create Lease {}", self.key), self.leases.create(&params, &lease)).await.map(Some);
-        };
+        let Some(lease) = self.read().await? else { return self.create().await.map(Some) };
         let spec = lease.spec.clone().unwrap_or_default();
         if self.is_ours(&lease) || is_free(spec, sighting, Instant::now()) {
             return self.write(&self.claimed(lease)).await.map(Some);
         }
         Ok(None)
+    }
+
+    /// On a new cluster, without the chart, nothing else has made the Lease's namespace.
+    async fn create(&self) -> Result<Lease, ApiError> {
+        let named = |name: &str| ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
+        let (lease, params) =
+            (self.claimed(Lease { metadata: named(&self.key.name), spec: None }), PostParams::default());
+        let create = || call(format!("create Lease {}", self.key), self.leases.create(&params, &lease));
+        match create().await {
+            Err(error) if error.reason() == Reason::NamespaceNotFound => {}
+            answer => return answer,
+        }
+        let namespace = Namespace { metadata: named(&self.key.namespace), ..Namespace::default() };
+        let namespaces = Api::all(self.leases.clone().into_client());
+        match call(format!("create Namespace {}", self.key.namespace), namespaces.create(&params, &namespace)).await {
+            Err(error) if !error.is_already_exists() => Err(error),
+            Ok(_) | Err(_) => create().await,
+        }
     }
 
     /// Returns when the Lease can no longer be counted on.

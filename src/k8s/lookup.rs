@@ -12,8 +12,11 @@ use crate::error_handling::ApiError;
 
 pub struct Lookup<K> {
     names: Cache<PartialObjectMeta<K>>,
-    contents: Arc<Mutex<HashMap<Key, Arc<K>>>>,
+    contents: Arc<Mutex<Contents<K>>>,
 }
+
+/// Each with the number of lists that there had been when it was read.
+type Contents<K> = HashMap<Key, (u64, Arc<K>)>;
 
 impl<K> Clone for Lookup<K> {
     fn clone(&self) -> Self {
@@ -48,15 +51,14 @@ impl<K: Cached<Scope = kube::core::NamespaceResourceScope>> Lookup<K> {
 
     /// The newest resource version that is known, our own writes included. It costs no request.
     pub fn version_of(&self, key: &Key) -> Option<u64> {
-        let written = self.contents.lock().get(key).map(|known| known.revision());
+        let written = self.known(key).map(|known| known.revision());
         written.max(self.names.get(key).map(|watched| watched.revision()))
     }
 
     /// For an object that must exist: `None` is confirmed by the server.
     pub async fn get(&self, key: &Key) -> Result<Option<Arc<K>>, ApiError> {
         let watched = self.names.get(key).map(|meta| meta.revision());
-        let known = self.contents.lock().get(key).cloned();
-        match known.filter(|known| watched.is_some_and(|watched| known.revision() >= watched)) {
+        match self.known(key).filter(|known| watched.is_some_and(|watched| known.revision() >= watched)) {
             Some(known) => Ok(Some(known)),
             None => self.get_live(key).await,
         }
@@ -84,8 +86,14 @@ impl<K: Cached<Scope = kube::core::NamespaceResourceScope>> Lookup<K> {
     pub fn remember(&self, mut object: K) -> Arc<K> {
         object.managed_fields_mut().clear();
         let object = Arc::new(object);
-        self.contents.lock().insert(Key::of(&*object), object.clone());
+        self.contents.lock().insert(Key::of(&*object), (self.names.lists(), object.clone()));
         object
+    }
+
+    fn known(&self, key: &Key) -> Option<Arc<K>> {
+        let (lists, known) = self.contents.lock().get(key).cloned()?;
+        let is_as_listed = || self.names.get(key).is_some_and(|watched| watched.revision() == known.revision());
+        (lists == self.names.lists() || is_as_listed()).then_some(known)
     }
 }
 

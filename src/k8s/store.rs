@@ -19,8 +19,10 @@ pub(super) struct Store<K> {
     pub indexes: Vec<(Indexer<K>, KeysByTerm)>,
     /// The newest version that the watch has delivered. An answer to a request that is no newer is old news.
     watched: u64,
-    /// While listing: the objects that the list has not yet confirmed.
+    /// While listing: the objects from before the list that it has not yet confirmed.
     unconfirmed: BTreeSet<Key>,
+    /// While listing: those that only an answer has shown since it began.
+    unlisted: Option<BTreeSet<Key>>,
 }
 
 impl<K: Resource> Store<K> {
@@ -31,6 +33,7 @@ impl<K: Resource> Store<K> {
             indexes: Vec::new(),
             watched: 0,
             unconfirmed: BTreeSet::new(),
+            unlisted: None,
         }
     }
 
@@ -47,22 +50,35 @@ impl<K: Resource> Store<K> {
 
     pub fn begin_list(&mut self) {
         self.unconfirmed = self.objects.keys().cloned().collect();
-        self.watched = 0;
+        (self.watched, self.unlisted) = (0, Some(BTreeSet::new()));
     }
 
-    pub fn end_list(&mut self) -> Vec<Change<K>> {
-        std::mem::take(&mut self.unconfirmed).iter().filter_map(|key| self.remove(key)).collect()
+    /// A list wins over what was there before it even with a lower version, which is what a restored etcd gives.
+    pub fn listed(&mut self, new: Guarded<K>) -> Option<Change<K>> {
+        let key = Key::of(&new);
+        self.unlisted.as_mut().map(|unlisted| unlisted.remove(&key));
+        if !self.unconfirmed.remove(&key) {
+            return self.observed(new);
+        }
+        let is_same = self.objects.get(&key).is_some_and(|old| old.meta() == new.meta());
+        (!is_same).then(|| self.put(key, Arc::new(new.object), new.problem))
     }
 
-    /// From a list or the watch. A list wins even with a lower version, which is what a restored etcd gives.
+    /// Drops what the list of this version lacks, unless it was written later.
+    pub fn end_list(&mut self, version: u64) -> Vec<Change<K>> {
+        self.watched = version;
+        let mut gone = self.unlisted.take().unwrap_or_default();
+        gone.retain(|key| self.objects.get(key).is_some_and(|object| object.revision() <= version));
+        gone.append(&mut self.unconfirmed);
+        gone.iter().filter_map(|key| self.remove(key)).collect()
+    }
+
+    /// From the watch.
     pub fn observed(&mut self, new: Guarded<K>) -> Option<Change<K>> {
         let key = Key::of(&new);
         self.watched = self.watched.max(new.revision());
-        let from_list = self.unconfirmed.remove(&key);
-        match self.objects.get(&key).map(|old| old.revision()) {
-            Some(old) if old == new.revision() || (old > new.revision() && !from_list) => None,
-            Some(_) | None => Some(self.put(key, Arc::new(new.object), new.problem)),
-        }
+        let is_news = self.objects.get(&key).is_none_or(|old| old.revision() < new.revision());
+        is_news.then(|| self.put(key, Arc::new(new.object), new.problem))
     }
 
     pub fn observed_deletion(&mut self, gone: &Guarded<K>) -> Option<Change<K>> {
@@ -79,6 +95,7 @@ impl<K: Resource> Store<K> {
         let object = Arc::new(new.object);
         let change = is_news.then(|| {
             self.unconfirmed.remove(&key);
+            self.unlisted.as_mut().map(|unlisted| unlisted.insert(key.clone()));
             self.put(key, object.clone(), new.problem)
         });
         (object, change)
@@ -151,10 +168,21 @@ mod tests {
         store.observed(version("gone", 1));
         store.observed(version("restored", 9));
         store.begin_list();
-        store.observed(version("restored", 2));
-        store.answered(version("new", 3));
-        assert_eq!(store.end_list().len(), 1);
-        assert_eq!(contents(&store), [("new", 3), ("restored", 2)]);
+        store.answered(version("short-lived", 3));
+        store.listed(version("restored", 2));
+        store.answered(version("new", 5));
+        assert_eq!(store.end_list(4).len(), 2);
+        assert_eq!(contents(&store), [("new", 5), ("restored", 2)]);
         assert_eq!(store.indexes[index].1[&Key::new("", "all")].len(), 2);
+    }
+
+    #[test]
+    fn a_list_wins_although_a_restored_cluster_has_used_the_version_again() {
+        let (mut store, mut other) = (Store::new(), version("a", 7));
+        other.object.metadata.generation = Some(2);
+        store.observed(version("a", 7));
+        store.begin_list();
+        assert!(store.listed(other).is_some());
+        assert_eq!(store.objects[&Key::new("", "a")].generation(), 2);
     }
 }

@@ -30,7 +30,7 @@ use crate::controllers::context::Context;
 use crate::controllers::gauges;
 use crate::controllers::metrics::METRICS;
 use crate::error_handling::{Failure, Result};
-use crate::k8s::{Election, Key};
+use crate::k8s::{Election, Key, WATCH_HEALTH};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -106,12 +106,13 @@ impl Process {
     }
 }
 
-/// Runs `work` whenever this replica leads, and starts it afresh if it ends.
+/// Runs `work` whenever this replica leads, and starts it afresh if it ends or etcd is restored.
 async fn keep_leading(election: Option<&Election>, work: impl AsyncFn()) -> Result<()> {
     loop {
+        let term = WATCH_HEALTH.until_restored(work());
         match election {
-            Some(election) => drop(election.lead(work()).await),
-            None => work().await,
+            Some(election) => drop(election.lead(term).await),
+            None => term.await,
         }
         tokio::time::sleep(RESTART_DELAY).await;
     }
@@ -132,9 +133,9 @@ async fn serve(listener: TcpListener, routes: Router) {
 fn routes(vitals: &Arc<Vitals>) -> Router {
     let (probed, scraped) = (vitals.clone(), vitals.clone());
     let ready = move || async move {
-        match probed.is_ready.load(Ordering::Relaxed) {
-            true => (StatusCode::OK, "ok"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, "still reading the cluster"),
+        match probed.why_not_ready() {
+            None => (StatusCode::OK, "ok".to_owned()),
+            Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
         }
     };
     let metrics =
@@ -143,6 +144,11 @@ fn routes(vitals: &Arc<Vitals>) -> Router {
 }
 
 impl Vitals {
+    fn why_not_ready(&self) -> Option<String> {
+        let failing = WATCH_HEALTH.failure().map(|failure| format!("{}: {failure}", failure.reason));
+        failing.or_else(|| (!self.is_ready.load(Ordering::Relaxed)).then(|| "still reading the cluster".into()))
+    }
+
     fn scrape(&self) -> String {
         let leading = self.leading.lock().upgrade();
         let mut text = leading.map(|context| gauges::of(&context)).unwrap_or_default();

@@ -1,28 +1,23 @@
 //! Refuses to start on CRDs that would silently drop what we write.
 
-use std::time::Duration;
+use std::time::Instant;
 
-use backon::{ExponentialBuilder, Retryable};
 use serde_json::Value;
 
 use crate::api::{self, Reason, VERSION};
 use crate::deploy::Api;
-use crate::error_handling::{Failure, Result, and_more};
+use crate::error_handling::{Failure, Result, and_more, backoff};
 
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const ADVICE: &str = "run `plimsoll crds | kubectl apply --server-side --force-conflicts -f -`, \
                       or install the plimsoll-crd chart";
 
 /// Waits for an API server that is away.
 pub async fn definitions(client: &kube::Client) -> Result<()> {
-    let pace = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_delay(LONGEST_RETRY);
     let api = Api::new(client.clone(), false);
     let mut problems = Vec::new();
     for ours in api::definitions() {
         let name = ours["metadata"]["name"].as_str().unwrap_or_default();
-        let attempts = (|| read(&api, name)).retry(pace.without_max_times()).when(Failure::is_retryable);
-        let stored = attempts.notify(|failure, _| tracing::warn!(reason = %failure.reason, "{failure}")).await?;
-        problems.extend(match stored {
+        problems.extend(match read(&api, name).await? {
             None => Some(format!("{name} is missing")),
             Some(stored) => missing_field(schema(&ours), schema(&stored)).map(|field| format!("{name} lacks {field}")),
         });
@@ -33,9 +28,19 @@ pub async fn definitions(client: &kube::Client) -> Result<()> {
 }
 
 async fn read(api: &Api, name: &str) -> Result<Option<Value>> {
-    match api.get_path(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")).await {
-        Err(refusal) if refusal.is_not_found() => Ok(None),
-        answer => Ok(Some(answer?)),
+    let started = Instant::now();
+    loop {
+        let failure =
+            match api.get_path(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")).await {
+                Ok(stored) => return Ok(Some(stored)),
+                Err(refusal) if refusal.is_not_found() => return Ok(None),
+                Err(refusal) => Failure::from(refusal),
+            };
+        if !failure.is_retryable() {
+            return Err(failure);
+        }
+        tracing::warn!(reason = %failure.reason, "{failure}");
+        tokio::time::sleep(backoff(started.elapsed())).await;
     }
 }
 

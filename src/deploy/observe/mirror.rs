@@ -2,13 +2,10 @@
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use futures::StreamExt;
-use futures::stream::BoxStream;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
-use kube::runtime::watcher::{self, Event};
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -20,11 +17,9 @@ use crate::deploy::model::kind::Kind;
 use crate::deploy::model::object::Fields;
 use crate::error_handling::{Failure, Result};
 use crate::fingerprint::fingerprint;
-use crate::k8s::{Key, segment, watch_retry_delay};
+use crate::k8s::watch::{Event, Follower, News, Watch};
+use crate::k8s::{Key, segment};
 
-/// How long to leave a list that was refused for good.
-const AFTER_REFUSAL: Duration = Duration::from_secs(10);
-const PAGE_SIZE: u32 = 250;
 const MAX_OUTLIVING: usize = 256;
 
 /// What a mirror keeps of an object. Listeners are woken when it changes.
@@ -61,11 +56,18 @@ pub struct Mirrors {
     api: Api,
     signals: Arc<Signals>,
     running: Mutex<HashMap<u64, Weak<dyn Any + Send + Sync>>>,
+    restores: Arc<AtomicU64>,
 }
 
 impl Mirrors {
     pub fn new(api: Api, signals: Arc<Signals>) -> Self {
-        Self { api, signals, running: Mutex::default() }
+        Self { api, signals, running: Mutex::default(), restores: Arc::default() }
+    }
+
+    /// Rises when the cluster's etcd turns out to have been restored. Resource versions from before then mean nothing.
+    #[allow(dead_code)]
+    pub fn restores(&self) -> u64 {
+        self.restores.load(Ordering::Relaxed)
     }
 
     /// `namespace` is empty for all.
@@ -76,7 +78,7 @@ impl Mirrors {
         let watch = known.unwrap_or_else(|| {
             let scope =
                 Scope { labels: T::LABELS.into(), metadata_only: T::METADATA_ONLY, ..Scope::new(kind, namespace) };
-            let watch = Arc::new(Running::start(id, self.api.clone(), scope, self.signals.clone()));
+            let watch = Arc::new(Running::start(id, scope, self));
             running.retain(|_, watch| watch.strong_count() > 0);
             running.insert(id, Arc::downgrade(&watch) as Weak<dyn Any + Send + Sync>);
             watch
@@ -138,16 +140,22 @@ struct Running<T> {
 }
 
 impl<T: Digest> Running<T> {
-    fn start(id: u64, api: Api, scope: Scope, signals: Arc<Signals>) -> Self {
+    fn start(id: u64, scope: Scope, all: &Mirrors) -> Self {
         let mirror = Arc::new(Mirror {
             id,
-            signals,
+            signals: all.signals.clone(),
             entries: RwLock::default(),
             outliving: Mutex::default(),
             state: watch::Sender::new(None),
         });
         let mut task = JoinSet::new();
-        task.spawn(mirror.clone().run(api, scope));
+        let (api, restores) = (all.api.clone(), all.restores.clone());
+        let filler =
+            Filler { mirror: mirror.clone(), api, restores, listed: Mutex::default(), failure: Mutex::default() };
+        match scope.metadata_only {
+            true => task.spawn(filler.run::<PartialObjectMeta<DynamicObject>>(scope)),
+            false => task.spawn(filler.run::<DynamicObject>(scope)),
+        };
         Self { mirror, _task: task }
     }
 }
@@ -161,31 +169,6 @@ struct Mirror<T> {
 }
 
 impl<T: Digest> Mirror<T> {
-    async fn run(self: Arc<Self>, api: Api, scope: Scope) {
-        let mut failures = 0;
-        loop {
-            // A watcher would resume a broken watch in silence. A new one lists, which shows if the cluster is there.
-            let (mut events, mut pause) = (events(&api, &scope), Duration::ZERO);
-            match self.list(&api, &scope, &mut events).await {
-                Ok(()) => {
-                    self.announce(Ok(()));
-                    while let Some(Ok(event)) = events.next().await {
-                        self.observe(event);
-                        failures = 0;
-                    }
-                    self.state.send_replace(None);
-                }
-                Err(failure) => {
-                    pause = if failure.is_retryable() { pause } else { AFTER_REFUSAL };
-                    self.announce(Err(failure));
-                }
-            }
-            drop(events);
-            tokio::time::sleep(pause.max(watch_retry_delay(failures))).await;
-            failures += 1;
-        }
-    }
-
     /// Whoever looked while the mirror was not complete must look again, and so must all when it goes down.
     fn announce(&self, state: Result<()>) {
         let is_down = state.is_err();
@@ -195,23 +178,7 @@ impl<T: Digest> Mirror<T> {
         }
     }
 
-    async fn list(&self, api: &Api, scope: &Scope, events: &mut Events) -> Result<(), Failure> {
-        let mut entries = BTreeMap::new();
-        loop {
-            let next = async { events.next().await.transpose().map_err(cause) };
-            match api.call(format!("list {}", scope.kind.plural), next).await? {
-                Some(Event::InitApply(object)) => entries.extend(T::of(&object).map(|entry| (key_of(&object), entry))),
-                Some(Event::InitDone) | None => break,
-                Some(Event::Init | Event::Apply(_) | Event::Delete(_)) => {}
-            }
-        }
-        *self.entries.write() = entries;
-        Ok(())
-    }
-
-    fn observe(&self, event: Event<Value>) {
-        let is_deleted = matches!(event, Event::Delete(_));
-        let (Event::Apply(object) | Event::Delete(object)) = &event else { return };
+    fn observe(&self, object: &Value, is_deleted: bool) {
         let key = key_of(object);
         let new = T::of(object).filter(|entry| !is_deleted || entry.outlives_object());
         let mut entries = self.entries.write();
@@ -240,46 +207,77 @@ fn key_of(object: &Value) -> Key {
     Key::new(object.text("metadata.namespace"), object.text("metadata.name"))
 }
 
-type Events = BoxStream<'static, watcher::Result<Event<Value>>>;
+/// Keeps a mirror filled.
+struct Filler<T> {
+    mirror: Arc<Mirror<T>>,
+    api: Api,
+    restores: Arc<AtomicU64>,
+    /// The list that is under way.
+    listed: Mutex<BTreeMap<Key, T>>,
+    /// While the watch keeps failing, a list is soon out of date, and must not pass for the present.
+    failure: Mutex<Option<Failure>>,
+}
 
-fn events(api: &Api, scope: &Scope) -> Events {
-    match scope.metadata_only {
-        true => events_of::<PartialObjectMeta<DynamicObject>>(api, scope),
-        false => events_of::<DynamicObject>(api, scope),
+impl<T: Digest> Filler<T> {
+    async fn run<K>(self, Scope { kind, namespace, labels, .. }: Scope)
+    where
+        K: kube::Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>,
+        K: Clone + std::fmt::Debug + serde::Serialize + serde::de::DeserializeOwned + Send,
+    {
+        let (group, version) = kind.api_version.split_once('/').unwrap_or(("", &kind.api_version));
+        let resource =
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, &kind.name), &kind.plural);
+        let api: kube::Api<K> = match namespace.is_empty() || !kind.namespaced {
+            true => kube::Api::all_with(self.api.client().clone(), &resource),
+            false => kube::Api::namespaced_with(self.api.client().clone(), &segment(&namespace), &resource),
+        };
+        let labels = Some(labels).filter(|labels| !labels.is_empty());
+        Watch { api, plural: kind.plural, labels, fields: None }.run(&self).await;
     }
 }
 
-fn events_of<K>(api: &Api, Scope { kind, namespace, labels, .. }: &Scope) -> Events
-where
-    K: kube::Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>,
-    K: Clone + std::fmt::Debug + serde::Serialize + serde::de::DeserializeOwned + Send + 'static,
-{
-    let (group, version) = kind.api_version.split_once('/').unwrap_or(("", &kind.api_version));
-    let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, &kind.name), &kind.plural);
-    let api: kube::Api<K> = match namespace.is_empty() || !kind.namespaced {
-        true => kube::Api::all_with(api.client().clone(), &resource),
-        false => kube::Api::namespaced_with(api.client().clone(), &segment(namespace), &resource),
-    };
-    let label_selector = (!labels.is_empty()).then(|| labels.clone());
-    let config = watcher::Config { label_selector, page_size: Some(PAGE_SIZE), ..watcher::Config::default() };
-    let untyped = |event: Event<K>| {
+impl<K: serde::Serialize, T: Digest> Follower<K> for Filler<T> {
+    fn see(&self, event: Event<K>) {
+        // It has just been read from JSON.
         let value = |object: K| serde_json::to_value(object).unwrap_or_default();
         match event {
-            Event::Init => Event::Init,
-            Event::InitApply(object) => Event::InitApply(value(object)),
-            Event::InitDone => Event::InitDone,
-            Event::Apply(object) => Event::Apply(value(object)),
-            Event::Delete(object) => Event::Delete(value(object)),
+            Event::Listed(object) => {
+                let object = value(object);
+                self.listed.lock().extend(T::of(&object).map(|entry| (key_of(&object), entry)));
+            }
+            Event::Changed(object) => self.mirror.observe(&value(object), false),
+            Event::Deleted(object) => self.mirror.observe(&value(object), true),
         }
-    };
-    watcher::watcher(api, config).map(move |event| event.map(untyped)).boxed()
-}
+    }
 
-fn cause(error: watcher::Error) -> kube::Error {
-    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => cause,
-        WatchError(status) => kube::Error::Api(status),
-        NoResourceVersion => kube::Error::Service(Box::new(error)),
+    fn hear(&self, news: News) {
+        let (mirror, mut failure) = (&self.mirror, self.failure.lock());
+        let is_down = mirror.state.borrow().as_ref().is_some_and(Result::is_err);
+        match news {
+            News::ListBegun => self.listed.lock().clear(),
+            News::ListEnded { is_restored, .. } => {
+                self.restores.fetch_add(is_restored.into(), Ordering::Relaxed);
+                *mirror.entries.write() = std::mem::take(&mut self.listed.lock());
+                mirror.announce(failure.clone().map_or(Ok(()), Err));
+            }
+            News::ListFailed(cause) => mirror.announce(Err(cause)),
+            News::Broken if is_down => {}
+            News::Broken => drop(mirror.state.send_replace(None)),
+            News::Failing(cause) => {
+                *failure = Some(cause.clone());
+                // A list's failure says more.
+                if !is_down {
+                    mirror.announce(Err(cause));
+                }
+            }
+            News::Mended => {
+                *failure = None;
+                mirror.announce(Ok(()));
+            }
+        }
+    }
+
+    async fn call<R: Send>(&self, action: String, request: impl Future<Output = kube::Result<R>> + Send) -> Result<R> {
+        Ok(self.api.call(action, request).await?)
     }
 }

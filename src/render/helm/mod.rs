@@ -13,7 +13,7 @@ use super::process::{Exit, MAX_OUTPUT_BYTES, Program, Run, Sandbox, too_much_out
 use super::{Rendered, Request, release_name, release_namespace};
 use crate::api::Reason;
 use crate::error_handling::Result;
-use crate::yaml;
+use crate::{k8s, yaml};
 
 const CHART_ARCHIVE: &str = "chart.tgz";
 const KUBECONFIG: &str = "kubeconfig";
@@ -67,7 +67,7 @@ async fn run(
     sandbox.write(CHART_ARCHIVE, archive)?;
     sandbox.write("plugins/capture/plugin.yaml", capture_plugin().to_string().as_bytes())?;
     if let Some(kubeconfig) = kubeconfig {
-        sandbox.write(KUBECONFIG, kubeconfig.as_bytes())?;
+        sandbox.write(KUBECONFIG, k8s::self_contained(kubeconfig).await?.as_bytes())?;
     }
     let values =
         Value::Object(request.options.helm.as_ref().and_then(|helm| helm.values.clone()).unwrap_or_default().0);

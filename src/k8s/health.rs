@@ -64,9 +64,11 @@ impl WatchHealth {
         let mut states = self.state.subscribe();
         let is_fresh = |state: &State| state.watches.values().all(|watch| !watch.is_outdated);
         let Ok(restores) = states.wait_for(is_fresh).await.map(|state| state.restores) else { return };
+        // The answer holds a lock, which the work may need while it is dropped.
+        let restored = async { drop(states.wait_for(|state| state.restores != restores).await) };
         tokio::select! {
             biased;
-            _ = states.wait_for(|state| state.restores != restores) => {}
+            () = restored => {}
             () = work => {}
         }
     }

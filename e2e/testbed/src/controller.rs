@@ -64,7 +64,12 @@ impl Launch {
 
     /// Reaches its own API server through a proxy from [`ControlPlane::proxy`].
     pub fn through(self, proxy: &Server) -> Self {
-        Self { api_url: Some(proxy.url()), ..self }
+        self.reaching(&proxy.url())
+    }
+
+    /// Reaches its own API server at another address, such as a [`Relay`](crate::Relay)'s.
+    pub fn reaching(self, url: &str) -> Self {
+        Self { api_url: Some(url.to_owned()), ..self }
     }
 
     /// Starts the process and waits for `/readyz`.
@@ -145,6 +150,18 @@ impl Controller {
 
     pub async fn becomes_ready(&self) -> Result<()> {
         self.daemon()?.becomes_healthy(|| http().get(format!("http://{}/readyz", self.0.metrics))).await
+    }
+
+    /// Waits until `/readyz` refuses, and returns why.
+    pub async fn becomes_unready(&self) -> Result<String> {
+        let refusal = || {
+            let request = http().get(format!("http://{}/readyz", self.0.metrics));
+            in_background(async {
+                let answer = request.send().await?;
+                Ok(if answer.status().is_success() { None } else { Some(answer.text().await?) })
+            })
+        };
+        eventually("/readyz to refuse", refusal).await
     }
 
     /// The body of `/metrics`, `/healthz` or `/readyz`, which must answer with success.

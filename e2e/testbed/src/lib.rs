@@ -29,6 +29,7 @@ mod host;
 mod kube;
 pub mod manifests;
 mod process;
+mod relay;
 mod server;
 mod tls;
 mod wait;
@@ -44,6 +45,7 @@ pub use kube::{
     items, text,
 };
 pub use manifests::greeting;
+pub use relay::Relay;
 pub use server::{Answer, Fault, Request, Server, Tunnel};
 pub use tls::Authority;
 pub use wait::{PATIENCE, eventually, eventually_within};

@@ -1,1 +1,4 @@
 //! The offline commands, and the connection to the cluster.
+
+mod credentials;
+mod watches;

@@ -37,8 +37,11 @@ pub struct ControlPlane(Arc<Inner>);
 struct Inner {
     dir: PathBuf,
     api: Api,
+    address: SocketAddr,
+    etcd_address: SocketAddr,
     audited_token: String,
-    daemons: Mutex<Vec<Daemon>>,
+    servers: Mutex<Vec<Daemon>>,
+    controller_manager: Mutex<Option<Daemon>>,
     installed: tokio::sync::Mutex<HashMap<String, ChartPod>>,
     _kubelet: Task,
 }
@@ -83,12 +86,30 @@ impl ControlPlane {
         std::fs::write(dir.join("kubeconfig"), kubeconfig(api.url(), &token))?;
         write_keys(&dir)?;
 
-        let etcd = Daemon::spawn(etcd(etcd_address)?.in_dir(&dir), dir.join("etcd.log"))?;
-        let server = Daemon::spawn(api_server(address, etcd_address).in_dir(&dir), dir.join("apiserver.log"))?;
-        server.becomes_healthy(|| api.request(Method::GET, "/readyz")).await?;
-        let kubelet = kubelet::start(api.clone()).await?;
-        let daemons = Mutex::new(vec![server, etcd]);
-        Ok(Self(Arc::new(Inner { dir, api, audited_token, daemons, installed: Default::default(), _kubelet: kubelet })))
+        let servers = Mutex::new(start_servers(&dir, &api, address, etcd_address).await?);
+        let (_kubelet, (controller_manager, installed)) = (kubelet::start(api.clone()).await?, Default::default());
+        let inner =
+            Inner { dir, api, address, etcd_address, audited_token, servers, controller_manager, installed, _kubelet };
+        Ok(Self(Arc::new(inner)))
+    }
+
+    /// Saves etcd's content to a file.
+    pub async fn snapshot(&self) -> Result<PathBuf> {
+        let file = scratch_dir("snapshot")?.join("etcd.db");
+        let endpoint = format!("--endpoints=http://{}", self.0.etcd_address);
+        tool("etcdctl").args([&endpoint, "snapshot", "save"]).arg(&file).stdout().await?;
+        Ok(file)
+    }
+
+    /// Stops the cluster and starts it from a [`snapshot`](Self::snapshot), at the same address. Never the shared one.
+    pub async fn restore(&self, snapshot: &Path) -> Result<()> {
+        let Inner { dir, api, address, etcd_address, servers, controller_manager, .. } = &*self.0;
+        let had_controllers = controller_manager.lock().take().is_some();
+        servers.lock().clear();
+        std::fs::remove_dir_all(dir.join("etcd"))?;
+        tool("etcdctl").args(["snapshot", "restore", "--data-dir=etcd"]).arg(snapshot).in_dir(dir).stdout().await?;
+        *servers.lock() = start_servers(dir, api, *address, *etcd_address).await?;
+        if had_controllers { self.start_controller_manager() } else { Ok(()) }
     }
 
     fn start_controller_manager(&self) -> Result<()> {
@@ -98,7 +119,7 @@ impl ControlPlane {
             .args(["--service-account-private-key-file=accounts.key", "--root-ca-file=ca.crt"])
             .args(["--kube-api-qps=500", "--kube-api-burst=500"])
             .arg(format!("--controllers={KUBERNETES_CONTROLLERS}"));
-        self.0.daemons.lock().push(Daemon::spawn(command, self.0.dir.join("controller-manager.log"))?);
+        *self.0.controller_manager.lock() = Some(Daemon::spawn(command, self.0.dir.join("controller-manager.log"))?);
         Ok(())
     }
 
@@ -183,6 +204,13 @@ pub(crate) fn kubeconfig(url: &str, token: &str) -> String {
 
 fn random_token() -> String {
     std::iter::repeat_with(fastrand::alphanumeric).take(32).collect()
+}
+
+async fn start_servers(dir: &Path, api: &Api, address: SocketAddr, etcd_address: SocketAddr) -> Result<Vec<Daemon>> {
+    let etcd = Daemon::spawn(etcd(etcd_address)?.in_dir(dir), dir.join("etcd.log"))?;
+    let server = Daemon::spawn(api_server(address, etcd_address).in_dir(dir), dir.join("apiserver.log"))?;
+    server.becomes_healthy(|| api.request(Method::GET, "/readyz")).await?;
+    Ok(vec![server, etcd])
 }
 
 fn write_keys(dir: &Path) -> Result<()> {

@@ -1,0 +1,106 @@
+//! Clusters that are new or restored, and watches that fail or fall silent.
+
+use anyhow::Result;
+use serde_json::json;
+use testbed::manifests::config_map;
+use testbed::{Answer, ControlPlane, Launch, Relay, World, eventually, failures, greeting};
+
+/// More writes than a cluster makes by itself in the course of a test, so that its versions stay behind after a restore.
+const LOST_WRITES: usize = 300;
+
+async fn write_a_lot(plane: &ControlPlane) -> Result<()> {
+    for count in 0..LOST_WRITES {
+        let metadata = json!({"name": "counter", "namespace": "default"});
+        let data = json!({"count": count.to_string()});
+        plane.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn after_etcd_is_restored_the_cluster_catches_up_with_git_and_the_next_push_deploys() -> Result<()> {
+    let world = World::on(ControlPlane::management().await?, Launch::default().flag("--leader-elect", true)).await?;
+    let repo = world.repo_with([("app.yaml", greeting("hello"))]).await?;
+    let app = world.create_gitrepo(&repo, json!({})).await?;
+    app.becomes_ready().await?;
+    let snapshot = world.plane.snapshot().await?;
+    write_a_lot(&world.plane).await?;
+    let lost = repo.push([("app.yaml", greeting("bonjour")), ("more.yaml", config_map("more", "yes"))]).await?;
+    app.becomes_ready_at(&lost).await?;
+
+    world.plane.restore(&snapshot).await?;
+    app.becomes_ready_at(&lost).await?;
+    assert_eq!((world.greeting().await?, world.value_of("more").await?), ("bonjour".into(), "yes".into()));
+
+    app.becomes_ready_at(&repo.push([("app.yaml", greeting("hola"))]).await?).await?;
+    assert_eq!(world.greeting().await?, "hola");
+    Ok(())
+}
+
+#[tokio::test]
+async fn connections_that_fall_silent_show_in_readyz_and_are_replaced() -> Result<()> {
+    let relay = Relay::to(ControlPlane::shared().await?.api().url()).await?;
+    let world = World::with_own_controller(Launch::default().reaching(relay.url())).await?;
+    let repo = world.repo_with([("app.yaml", greeting("hello"))]).await?;
+    let app = world.create_gitrepo(&repo, json!({})).await?;
+    app.becomes_ready().await?;
+
+    relay.go_silent();
+    let why = world.controller.becomes_unready().await?;
+    assert!(why.contains("WatchFailing") && why.contains("silent"), "{why}");
+
+    relay.take_new_connections();
+    world.controller.becomes_ready().await?;
+    app.becomes_ready_at(&repo.push([("app.yaml", greeting("bonjour"))]).await?).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_watch_that_keeps_failing_shows_in_readyz_and_in_the_status_until_it_works() -> Result<()> {
+    let api = ControlPlane::shared().await?.proxy().await?;
+    let world = World::with_own_controller(Launch::default().through(&api)).await?;
+    let repo = world.repo_with([("app.yaml", greeting("hello"))]).await?;
+    let app = world.create_gitrepo(&repo, json!({})).await?;
+    app.becomes_ready().await?;
+
+    api.intercept(|request| {
+        let is_refused = request.path.ends_with("/configmaps") && request.query.contains("watch=true");
+        is_refused.then(|| Answer::api_status(500, "InternalError").into())
+    });
+    api.go_down().await;
+    api.come_up().await?;
+    assert!(world.controller.becomes_unready().await?.contains("watch configmaps"));
+    for object in [&world.bundle_deployment("").await?, &app] {
+        assert!(object.fails_with("WatchFailing").await?.message.contains("watch configmaps"));
+    }
+
+    api.heal();
+    world.controller.becomes_ready().await?;
+    app.becomes_ready().await?;
+    app.until("list no failure", |app| failures(app).is_empty()).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_healthy_watch_is_renewed_without_a_new_list() -> Result<()> {
+    let api = ControlPlane::shared().await?.proxy().await?;
+    let _world = World::with_own_controller(Launch::default().through(&api)).await?;
+    let is_watch = || {
+        let requests = api.requests().into_iter().filter(|request| request.path == "/api/v1/namespaces");
+        let reads = requests.filter(|request| request.method == "GET");
+        Vec::from_iter(reads.map(|request| request.query.contains("watch=true")))
+    };
+    eventually("a watch to follow a watch", || async { Ok(is_watch().ends_with(&[true, true]).then_some(())) }).await
+}
+
+#[tokio::test]
+async fn a_controller_leads_on_a_cluster_that_lacks_its_namespace() -> Result<()> {
+    let plane = ControlPlane::shared().await?;
+    let home = testbed::unique("home");
+    let launch = Launch::default().flag("--leader-elect", true).flag("--namespace", &home);
+    let world = World::with_own_controller(launch).await?;
+    let repo = world.repo_with([("app.yaml", greeting("hello"))]).await?;
+    world.create_gitrepo(&repo, json!({})).await?.becomes_ready().await?;
+    assert!(plane.object("Lease", &home, &format!("plimsoll-controller-{}", world.name)).exists().await?);
+    Ok(())
+}

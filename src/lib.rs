@@ -22,6 +22,7 @@ pub mod status;
 pub mod target;
 mod together;
 pub mod webhook;
+mod work;
 pub mod yaml;
 
 /// Property tests try the same cases on every run.

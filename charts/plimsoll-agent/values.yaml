@@ -31,10 +31,11 @@ retryBudget: 2m
 logLevel: info
 logFormat: json
 
-# Charts that HelmOps name. Losing the cache costs only a download.
+# Charts that HelmOps name. Losing the cache costs only a download. Its size is also the disk budget.
 cache:
   sizeLimit: 1Gi
 
+# The memory limit is also the budget that renderers and downloads keep to. Give it 512Mi or more.
 resources:
   requests:
     cpu: 50m

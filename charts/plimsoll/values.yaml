@@ -40,7 +40,7 @@ knownHosts:
   # More lines in known_hosts format.
   extra: []
 
-# Git repositories and charts. Losing the cache costs only a download.
+# Git repositories and charts. Losing the cache costs only a download. Its size is also the disk budget.
 cache:
   sizeLimit: 4Gi
 
@@ -53,6 +53,7 @@ metrics:
     enabled: false
     labels: {}
 
+# The memory limit is also the budget that renderers and downloads keep to. Give it 512Mi or more.
 resources:
   requests:
     cpu: 100m

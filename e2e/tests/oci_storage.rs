@@ -130,6 +130,16 @@ async fn a_registry_that_falters_shows_only_when_it_goes_on() -> Result<()> {
 }
 
 #[tokio::test]
+async fn lifting_a_registrys_size_limit_is_enough() -> Result<()> {
+    let story = Story::start().await?;
+    story.registry.intercept(|request| (request.method == "PUT").then(|| Answer::status(413).into()));
+    story.write_secret(json!({})).await?;
+    story.is_described_with("ContentTooLarge", "Terminal", "size limit").await?;
+    story.registry.heal();
+    story.app.becomes_ready().await.map(drop)
+}
+
+#[tokio::test]
 async fn an_artifact_that_is_gone_or_altered_is_never_deployed() -> Result<()> {
     let story = Story::start().await?;
     let Story { app, registry, world, .. } = &story;

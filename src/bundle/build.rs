@@ -52,6 +52,19 @@ impl Builder<'_> {
         Ok(Built { bundle, warnings, inputs: recorder.into_paths() })
     }
 
+    /// The name that building would give, found without any download.
+    pub(crate) fn name_of(&self, folder: &Folder) -> Result<String> {
+        Ok(self.name(folder, self.fleet_yaml(folder)?.fields.name))
+    }
+
+    fn name(&self, folder: &Folder, given: String) -> String {
+        if given.is_empty() {
+            names::bundle_name(&self.settings.name, &folder.path, folder.options.as_deref())
+        } else {
+            given
+        }
+    }
+
     fn bundle(&self, folder: &Folder) -> Result<(Bundle, Vec<String>)> {
         let FleetYaml { mut fields, mut warnings, source } = self.fleet_yaml(folder)?;
         let mut spec = fields.spec;
@@ -68,13 +81,10 @@ impl Builder<'_> {
         }
         self.settings.apply(&mut spec, fields.override_targets);
 
-        if fields.name.is_empty() {
-            fields.name = names::bundle_name(&self.settings.name, &folder.path, folder.options.as_deref());
-        }
         fields.annotations.retain(|key, _| !OWN_ANNOTATIONS.contains(&key.as_str()));
         fields.annotations.insert(annotation::PATH.into(), folder.shown().into());
         let metadata = ObjectMeta {
-            name: Some(fields.name),
+            name: Some(self.name(folder, fields.name)),
             namespace: Some(self.settings.namespace.clone()),
             labels: Some(self.settings.labels.clone().into_iter().chain(fields.labels).collect()),
             annotations: Some(fields.annotations),

@@ -12,6 +12,7 @@ use crate::source::chart::{Access, Downloads, Location};
 use crate::source::glob::Glob;
 use crate::source::path::{join, resolve};
 use crate::source::tree::{EntryKind, FileTree};
+use crate::work::job;
 use crate::yaml::{self, Lines};
 
 const SUBCHARTS: &str = "charts";
@@ -56,12 +57,14 @@ impl Dependencies<'_> {
         )
     }
 
-    /// As in Helm, one missing dependency has them all fetched anew. A Chart.yaml that cannot be read is left
+    /// As in Helm, one missing dependency has them all fetched anew. A Chart.yaml that cannot be parsed is left
     /// for rendering to report, since the bundle may not use this chart at all.
     fn update_within(&self, chart: &str, budget: &mut Budget) -> Result<Update> {
-        let listing =
-            |name| Some((name, metadata(self.tree, chart, name).filter(|(file, _)| file["dependencies"].is_array())?));
-        let Some((file, (listing, lines))) = listing("requirements.yaml").or_else(|| listing(CHART_FILE)) else {
+        let listing = |name| -> Result<_> {
+            let found = metadata(self.tree, chart, name)?.filter(|(file, _)| file["dependencies"].is_array());
+            Ok(found.map(|found| (name, found)))
+        };
+        let Some((file, (listing, lines))) = listing("requirements.yaml")?.or(listing(CHART_FILE)?) else {
             return Ok(Update::default());
         };
         let wanted = listing["dependencies"].as_array().map_or(&[][..], Vec::as_slice);
@@ -97,19 +100,26 @@ impl Dependencies<'_> {
         let Some(folder) = resolve(self.tree, chart, SUBCHARTS)?.ok().filter(|folder| folder.is_directory()) else {
             return Ok(Vec::new());
         };
-        let name_in = |tree: &dyn FileTree, path: &str| Some(text(&metadata(tree, path, CHART_FILE)?.0, "name"));
-        let packed_name = |file: &str| {
-            let tree = archive::unpack(&read(self.tree, &folder.path, file, MAX_FILES_BYTES)?, &Format::CHART).ok()?;
-            tree.list("").ok()?.iter().find_map(|top| name_in(&tree, &top.name))
+        let name_in = |tree: &dyn FileTree, path: &str| -> Result<_> {
+            Ok(metadata(tree, path, CHART_FILE)?.map(|(fields, _)| text(&fields, "name")))
         };
-        let entries = self.tree.list(&folder.path)?.into_iter().filter_map(|entry| {
+        let packed_name = |file: &str| {
+            let Some(bytes) = read(self.tree, &folder.path, file, MAX_FILES_BYTES)? else { return Ok(None) };
+            let Some(tree) = unless_unusable(archive::unpack(&bytes, &Format::CHART))? else { return Ok(None) };
+            tree.list("")?.iter().find_map(|top| name_in(&tree, &top.name).transpose()).transpose()
+        };
+        let mut entries = Vec::new();
+        for entry in self.tree.list(&folder.path)? {
             let name = match entry.kind {
-                EntryKind::Directory => name_in(self.tree, &join(&folder.path, &entry.name)),
-                EntryKind::File | EntryKind::Link => entry.name.ends_with(".tgz").then(|| packed_name(&entry.name))?,
+                EntryKind::Directory => name_in(self.tree, &join(&folder.path, &entry.name))?,
+                EntryKind::File | EntryKind::Link if entry.name.ends_with(".tgz") => {
+                    job::briefly(|| packed_name(&entry.name))?
+                }
+                EntryKind::File | EntryKind::Link => None,
             };
-            Some((entry.name, name?))
-        });
-        Ok(entries.collect())
+            entries.extend(name.map(|name| (entry.name, name)));
+        }
+        Ok(entries)
     }
 
     fn fetch(&self, chart: &str, dependency: &Value, budget: &mut Budget) -> Result<(String, Vec<u8>)> {
@@ -133,11 +143,14 @@ impl Dependencies<'_> {
 
     fn pack_local(&self, chart: &str, path: &str, budget: &mut Budget) -> Result<(String, Vec<u8>)> {
         let folder = resolve(self.tree, chart, path)?.ok().filter(|_| !path.starts_with('/'));
-        let found = folder.and_then(|folder| Some((metadata(self.tree, &folder.path, CHART_FILE)?.0, folder.path)));
+        let found = match folder {
+            Some(folder) => metadata(self.tree, &folder.path, CHART_FILE)?.map(|(fields, _)| (fields, folder.path)),
+            None => None,
+        };
         let (metadata, folder) = found.ok_or_else(|| {
             Failure::new(Reason::ChartNotFound, format!("file://{path} is no chart within the repository; correct it"))
         })?;
-        let ignored = read(self.tree, &folder, ".helmignore", MAX_METADATA_BYTES).unwrap_or_default();
+        let ignored = read(self.tree, &folder, ".helmignore", MAX_METADATA_BYTES)?.unwrap_or_default();
         let mut files = Files::new();
         self.gather(&folder, "", &HelmIgnore::parse(&String::from_utf8_lossy(&ignored)), &mut files, budget)?;
         budget.nesting = budget.nesting.checked_sub(1).ok_or_else(too_many)?;
@@ -203,12 +216,24 @@ fn too_many() -> Failure {
     Failure::new(Reason::ContentTooLarge, format!("the dependencies come to more than {limits}; look for a loop"))
 }
 
-fn read(tree: &dyn FileTree, folder: &str, name: &str, limit: u64) -> Option<Vec<u8>> {
-    tree.read(&resolve(tree, folder, name).ok()?.ok()?.path, limit).ok()
+/// `None` if there is no such file.
+fn read(tree: &dyn FileTree, folder: &str, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
+    let file = resolve(tree, folder, name)?.ok().filter(|file| !file.is_directory());
+    file.map(|file| tree.read(&file.path, limit)).transpose()
 }
 
-fn metadata(tree: &dyn FileTree, chart: &str, name: &str) -> Option<(Value, Lines)> {
-    yaml::first_document_with_lines(&read(tree, chart, name, MAX_METADATA_BYTES)?).ok()
+/// Rendering refuses a file that is malformed or too large, if it uses that file. Any other failure is ours, and says
+/// nothing about the file.
+fn unless_unusable<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(failure) if matches!(failure.reason, Reason::ContentCorrupt | Reason::ContentTooLarge) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn metadata(tree: &dyn FileTree, chart: &str, name: &str) -> Result<Option<(Value, Lines)>> {
+    let bytes = unless_unusable(read(tree, chart, name, MAX_METADATA_BYTES))?.flatten();
+    Ok(bytes.and_then(|bytes| yaml::first_document_with_lines(&bytes).ok()))
 }
 
 fn text(fields: &Value, key: &str) -> String {

@@ -12,8 +12,11 @@ use crate::error_handling::{Failure, Result};
 use crate::source::chart::{Access, Downloads, Location};
 use crate::source::path::{below, join, resolve};
 use crate::source::tree::{EntryKind, FileTree};
+use crate::work::job;
 
 const MAX_ENTRIES: usize = 100_000;
+/// Besides the bytes that were read: as a resource, and in the JSON that is hashed and stored.
+const COPIES_OF_A_FILE: u64 = 3;
 
 /// The files of a chart that no repository holds, as a HelmOp's deployer needs them.
 pub fn chart_files(helm: &HelmOptions, downloads: &Downloads, access: &Access) -> Result<Files> {
@@ -135,9 +138,10 @@ impl<'a> Collector<'a> {
 
     fn add(&mut self, name: String, bytes: Vec<u8>) -> Result<()> {
         self.bytes += bytes.len() as u64;
+        let copies = COPIES_OF_A_FILE * bytes.len() as u64;
         self.files.insert(name, bytes);
         if self.bytes <= MAX_FILES_BYTES {
-            return Ok(());
+            return job::charge(copies);
         }
         let largest = largest(self.files.iter().map(|(name, bytes)| (name.as_str(), bytes.len())));
         let message = format!(

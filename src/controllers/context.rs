@@ -80,7 +80,8 @@ impl Watches {
 
     fn cache<K: Cached>(&mut self, client: &kube::Client) -> Cache<K> {
         let cache = Cache::new(client.clone(), Selection::default());
-        self.start(cache.clone().run(), cache.clone());
+        let watched = cache.clone();
+        self.start(move || watched.clone().run(), cache.clone());
         cache
     }
 
@@ -89,12 +90,16 @@ impl Watches {
         K: Cached<Scope = kube::core::NamespaceResourceScope>,
     {
         let lookup = Lookup::new(client.clone(), selection);
-        self.start(lookup.clone().run(), lookup.names().clone());
+        let watched = lookup.clone();
+        self.start(move || watched.clone().run(), lookup.names().clone());
         lookup
     }
 
-    fn start<K: Cached>(&mut self, watch: impl Future<Output = ()> + Send + 'static, cache: Cache<K>) {
-        self.tasks.spawn(watch);
+    fn start<K: Cached, Watch>(&mut self, watch: impl Fn() -> Watch + Send + Sync + 'static, cache: Cache<K>)
+    where
+        Watch: Future<Output = ()> + Send + 'static,
+    {
+        self.tasks.spawn(crate::work::supervise(format!("the watch of {}", K::plural(&())), watch));
         self.first_lists.push(async move { cache.synced().await }.boxed());
     }
 }

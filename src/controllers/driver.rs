@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use super::context::Context;
-use super::report::{Next, Reported};
+use super::report::{Next, Reported, Reporter};
 use crate::api::{ConditionType, HasStatus, Report};
 use crate::error_handling::{Outcome, Result};
 use crate::k8s::{Cache, Cached, Key, Meta, Queue};
+use crate::work::caught;
 
 /// The part of a controller that is its own.
 pub trait Reconciler: Sync {
@@ -71,9 +74,39 @@ pub async fn run<R: Reconciler + Send + 'static>(
 ) {
     let pass = |key: Key| {
         let (context, reconciler) = (context.clone(), reconciler.clone());
-        async move { pass(&context, &*reconciler, &key).await }
+        async move {
+            let pass = pass(&context, &*reconciler, &key);
+            guarded(&context.reporter, reconciler.cache(), &key, R::CONDITION, pass).await
+        }
     };
     queue.run(workers, pass).await;
+}
+
+/// Makes a pass, and puts a panic in the object's status. `condition` is one that every pass reports, so that the next
+/// clears it.
+pub(super) async fn guarded<K: Reported>(
+    reporter: &Reporter,
+    cache: &Cache<K>,
+    key: &Key,
+    condition: ConditionType,
+    pass: impl Future<Output = Option<Duration>>,
+) -> Option<Duration> {
+    let failure = match caught(Box::pin(pass)).await {
+        Ok(again) => return again,
+        Err(failure) => failure,
+    };
+    let Some(object) = cache.get(key) else { return reporter.retry::<K>(key, Err(failure)) };
+    let outcome = Outcome::of(condition, Err(failure));
+    Box::pin(reporter.report(cache, &object, outcome, |report| with_report(&*object, &report))).await.soonest()
+}
+
+/// The stored status with another report. It goes through JSON, since the code that builds a status may be what panics.
+fn with_report<K: Reported>(object: &K, report: &Report) -> K::Status {
+    let fields = |value: Value| if let Value::Object(fields) = value { fields } else { Default::default() };
+    let (mut status, old) = (fields(json!(object.status())), fields(json!(object.report())));
+    status.retain(|name, _| !old.contains_key(name));
+    status.extend(fields(json!(report)));
+    serde_json::from_value::<K>(json!({"metadata": {}, "status": status})).as_ref().unwrap_or(object).status().clone()
 }
 
 async fn pass<R: Reconciler>(context: &Context, reconciler: &R, key: &Key) -> Option<Duration> {
@@ -99,4 +132,34 @@ async fn pass<R: Reconciler>(context: &Context, reconciler: &R, key: &Key) -> Op
     let found = outcome.check(R::CONDITION, found);
     let status = reconciler.sum_up(&object, found, &mut outcome);
     reconciler.schedule(key, reporter.report(cache, &object, outcome, status).await)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{GitRepo, Reason};
+    use crate::source::http::mock::{Mock, reply};
+
+    #[tokio::test]
+    async fn a_panic_reaches_the_status_leaves_the_rest_of_it_and_is_retried() {
+        let repo = json!({
+            "apiVersion": "fleet.cattle.io/v1alpha1",
+            "kind": "GitRepo",
+            "metadata": {"name": "app", "namespace": "team", "uid": "1", "generation": 1, "resourceVersion": "1"},
+            "status": {"commit": "abc", "observedGeneration": 1, "conditions": [{"type": "Ready", "status": "True"}]},
+        });
+        let api = Mock::start(move |_| reply(200, &[], repo.to_string()));
+        let client = crate::k8s::client_for(kube::Config::new(api.url.as_str().parse().unwrap())).unwrap();
+        let (cache, key) = (Cache::<GitRepo>::new(client, Default::default()), Key::new("team", "app"));
+        cache.merge_patch(&key, &json!({})).await.unwrap();
+        api.take_requests();
+
+        let reporter = Reporter::new(Duration::ZERO).without_events();
+        let again = guarded(&reporter, &cache, &key, ConditionType::Accepted, async { panic!("on purpose") }).await;
+
+        let status = serde_json::from_slice::<GitRepo>(&api.take_requests()[0].body).unwrap().status;
+        let report = &status.source.report;
+        assert_eq!((&*status.commit, report.failures[0].reason), ("abc", Reason::InternalError));
+        assert!(!report.is_ready() && again.is_some());
+    }
 }

@@ -14,6 +14,7 @@ use super::metrics::METRICS;
 use super::policy::{self, Rules};
 use super::report::Next;
 use super::{secrets, source};
+use crate::api::deletion::SourceKind;
 use crate::api::keys::{finalizer, label};
 use crate::api::{Bundle, Bytes, ConditionType, HelmOp, HelmOpOptions, HelmOpSpec, HelmOpStatus, Reason, Time};
 use crate::blocking;
@@ -22,6 +23,7 @@ use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Cache, Key, Meta, Queue};
 use crate::source::chart::{Access, Location, version};
+use crate::work::{self, Job};
 
 const WORKERS: usize = 32;
 
@@ -85,8 +87,15 @@ impl Reconciler for Controller {
         let Accepted { spec, options, location, access, interval, inputs } = accept(context, op).await?;
         outcome.poll_every = interval;
         let downloads = context.charts.downloads();
-        let ask = blocking::run(move || downloads.resolve_version(&location, &access));
-        let polled = outcome.check(ConditionType::Polled, self.poll(op, inputs, interval.is_some(), ask).await);
+        let (key, server) = (Key::of(op), location.server());
+        let job = Job::new(format!("{} {key}", SourceKind::HelmOp));
+        let ask = job.run(blocking::slow(&server, move || downloads.resolve_version(&location, &access)));
+        let is_outdated = || async {
+            let Some(newest) = context.helm_ops.get(&key).filter(|it| !it.is_deleting()) else { return true };
+            accept(context, &newest).await.is_ok_and(|accepted| accepted.inputs != inputs)
+        };
+        let polled = work::unless_outdated(is_outdated, self.poll(op, inputs, interval.is_some(), ask)).await;
+        let polled = outcome.check(ConditionType::Polled, polled);
         let Some(version) = polled else { return Ok((None, Progress::Unknown)) };
 
         let mut bundle = bundle_of(op, spec, options, &version);

@@ -35,16 +35,27 @@ pub async fn run(context: &Arc<Context>, prompts: &Prompts) {
     cluster::bootstrap::attempt(context).await;
     let mut controllers = JoinSet::new();
     let board = Arc::new(deletions::board::Board::new(metrics::METRICS.queue("Deletions")));
-    controllers.spawn(git_repo::run(context.clone(), prompts.clone(), board.clone()));
-    controllers.spawn(deletions::run(context.clone(), board));
-    controllers.spawn(helm_op::run(context.clone()));
-    controllers.spawn(bundle::run(context.clone()));
-    controllers.spawn(content::run(context.clone()));
-    controllers.spawn(cluster::run(context.clone()));
-    controllers.spawn(cluster_group::run(context.clone()));
-    controllers.spawn(schedule::run(context.clone()));
-    controllers.spawn(image_scan::run(context.clone()));
-    controllers.spawn(registration::run(context.clone()));
-    // None of them ends but by a panic, after which the caller starts them all afresh.
+    let (prompts, posts) = (prompts.clone(), board.clone());
+    start(&mut controllers, context, "GitRepo", move |context| git_repo::run(context, prompts.clone(), posts.clone()));
+    start(&mut controllers, context, "Deletions", move |context| deletions::run(context, board.clone()));
+    start(&mut controllers, context, "HelmOp", helm_op::run);
+    start(&mut controllers, context, "Bundle", bundle::run);
+    start(&mut controllers, context, "Content", content::run);
+    start(&mut controllers, context, "Cluster", cluster::run);
+    start(&mut controllers, context, "ClusterGroup", cluster_group::run);
+    start(&mut controllers, context, "Schedule", schedule::run);
+    start(&mut controllers, context, "ImageScan", image_scan::run);
+    start(&mut controllers, context, "Registration", registration::run);
     controllers.join_next().await;
+}
+
+/// One that panics is started again, and the others go on.
+fn start<Run: Future<Output = ()> + Send + 'static>(
+    controllers: &mut JoinSet<()>,
+    context: &Arc<Context>,
+    name: &'static str,
+    run: impl Fn(Arc<Context>) -> Run + Send + Sync + 'static,
+) {
+    let context = context.clone();
+    controllers.spawn(crate::work::supervise(name, move || run(context.clone())));
 }

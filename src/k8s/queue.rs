@@ -1,20 +1,17 @@
 //! A work queue: each key is waiting at most once, and is never worked on twice at the same time.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::Key;
-
-/// A pass that panics is a bug; the other keys go on, and this one is tried again at leisure.
-const AFTER_PANIC: Duration = Duration::from_secs(30);
+use crate::error_handling::RECHECK_INTERVAL;
+use crate::work::{Worker, caught};
 
 #[derive(Clone, Default)]
 pub struct Queue(Arc<Shared>);
@@ -30,15 +27,19 @@ struct State {
     ready: VecDeque<Key>,
     /// Keys in `ready`, and running keys that must run again.
     wanted: HashSet<Key>,
-    running: HashSet<Key>,
+    /// Each with the means to tell its pass that it is wanted again.
+    running: HashMap<Key, watch::Sender<()>>,
     timers: BTreeSet<(Instant, Key)>,
     timer_of: HashMap<Key, Instant>,
 }
 
 impl State {
     fn add(&mut self, key: Key) {
-        if self.wanted.insert(key.clone()) && !self.running.contains(&key) {
-            self.ready.push_back(key);
+        let is_new = self.wanted.insert(key.clone());
+        match self.running.get(&key) {
+            Some(wakes) => wakes.send_replace(()),
+            None if is_new => self.ready.push_back(key),
+            None => {}
         }
     }
 
@@ -72,7 +73,7 @@ impl State {
         let key = self.ready.pop_front()?;
         self.wanted.remove(&key);
         self.cancel_timer(&key);
-        self.running.insert(key.clone());
+        self.running.insert(key.clone(), watch::Sender::default());
         Some(key)
     }
 
@@ -109,19 +110,27 @@ impl Queue {
     }
 
     /// Runs up to `workers` passes at a time until dropped, which cancels them. A pass says when it is due again.
+    /// One that has stepped aside to wait for slow work is not counted.
     pub async fn run<Pass>(&self, workers: usize, pass: impl Fn(Key) -> Pass)
     where
         Pass: Future<Output = Option<Duration>> + Send + 'static,
     {
-        let mut passes = JoinSet::new();
+        let (mut passes, workers) = (JoinSet::new(), Arc::new(Semaphore::new(workers)));
         loop {
             let next_due = self.0.state.lock().fire_timers(Instant::now());
-            while passes.len() < workers {
-                let Some(key) = self.0.state.lock().start() else { break };
-                let work = AssertUnwindSafe(pass(key.clone())).catch_unwind();
-                passes.spawn(async move { (key, work.await.unwrap_or(Some(AFTER_PANIC))) });
-            }
+            let has_ready = !self.0.state.lock().ready.is_empty();
             tokio::select! {
+                Ok(worker) = workers.clone().acquire_owned(), if has_ready => {
+                    let Some((key, wakes)) = self.start() else { continue };
+                    let work = Worker::run(worker, wakes, caught(Box::pin(pass(key.clone()))));
+                    passes.spawn(async move {
+                        let again = work.await.unwrap_or_else(|failure| {
+                            tracing::error!(object = %key, reason = %failure.reason, "{failure}");
+                            Some(RECHECK_INTERVAL)
+                        });
+                        (key, again)
+                    });
+                }
                 Some(Ok((key, again))) = passes.join_next() => {
                     self.0.state.lock().finish(key.clone());
                     if let Some(wait) = again {
@@ -132,6 +141,13 @@ impl Queue {
                 () = self.0.changed.notified() => {}
             }
         }
+    }
+
+    fn start(&self) -> Option<(Key, watch::Receiver<()>)> {
+        let mut state = self.0.state.lock();
+        let key = state.start()?;
+        let wakes = state.running.get(&key)?.subscribe();
+        Some((key, wakes))
     }
 }
 
@@ -154,6 +170,30 @@ mod tests {
         assert_eq!(state.start(), None);
         state.finish(key("a"));
         assert_eq!((state.start(), state.start()), (Some(key("a")), None));
+    }
+
+    #[tokio::test]
+    async fn one_worker_gets_past_passes_that_wait_aside_or_panic_and_a_waiting_one_hears_its_wake() {
+        let (queue, done) = (Queue::default(), Arc::new(Notify::new()));
+        ["slow", "panics", "waker"].into_iter().for_each(|name| queue.add(key(name)));
+        let pass = |it: Key| {
+            let (queue, done) = (queue.clone(), done.clone());
+            async move {
+                match &*it.name {
+                    "slow" => {
+                        crate::work::aside(crate::work::wakes().next()).await;
+                        done.notify_one();
+                    }
+                    "waker" => queue.add(key("slow")),
+                    _ => panic!("on purpose"),
+                }
+                None
+            }
+        };
+        tokio::select! {
+            () = queue.run(1, pass) => panic!("the queue ended"),
+            heard = tokio::time::timeout(Duration::from_secs(60), done.notified()) => heard.unwrap(),
+        }
     }
 
     #[test]

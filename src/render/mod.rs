@@ -2,11 +2,13 @@
 
 mod helm;
 mod kustomize;
+mod lanes;
 mod layout;
 mod objects;
 mod patch;
 mod process;
 mod raw;
+mod unvendored;
 
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,7 @@ use self::helm::Chart;
 use self::layout::Layout;
 pub use self::objects::Object;
 pub(crate) use self::objects::{Skipped, file_of};
+pub(crate) use self::process::MEMORY_PER_BYTE_OF_YAML;
 pub use self::process::check_programs;
 use crate::api::{BundleResource, DeploymentOptions, Reason};
 pub use crate::bundle::Files;
@@ -100,6 +103,11 @@ pub fn release_namespace(options: &DeploymentOptions) -> &str {
     [&options.namespace, &options.default_namespace].into_iter().find(|name| !name.is_empty()).map_or("default", |n| n)
 }
 
+/// Whether [`render`] may start `helm` or `kustomize`.
+pub(crate) fn runs_a_program(files: &Files, options: &DeploymentOptions) -> bool {
+    !Layout::of(files, options).is_raw() || raw::may_have_templates(files)
+}
+
 /// Tells what [`render`] will need, without running anything.
 pub fn inspect(files: &Files, options: &DeploymentOptions) -> Result<Needs> {
     let layout = Layout::of(files, options);
@@ -116,7 +124,10 @@ pub fn inspect(files: &Files, options: &DeploymentOptions) -> Result<Needs> {
 /// [`Rendered::crds`] alone, found without rendering a template or reaching the cluster.
 pub async fn crds(request: &Request<'_>) -> Result<Vec<Object>> {
     match Layout::of(request.files, request.options).chart {
-        Some(directory) => helm::crds(&Chart::at(request.files, directory, request.path)?, request).await,
+        Some(directory) => {
+            let files = unvendored::left_out(request, directory, &mut Vec::new())?;
+            helm::crds(&Chart::at(&files, directory, request.path)?, request).await
+        }
         None => Ok(Vec::new()),
     }
 }
@@ -140,7 +151,8 @@ async fn render_layout(request: &Request<'_>, api_versions: &[String]) -> Result
 
     let manifests = match layout.chart {
         Some(directory) => {
-            let chart = Chart::at(request.files, directory, request.path)?;
+            let files = unvendored::left_out(request, directory, &mut rendered.warnings)?;
+            let chart = Chart::at(&files, directory, request.path)?;
             Some(helm::template(&chart, request, api_versions, &mut rendered).await?)
         }
         None => None,

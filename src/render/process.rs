@@ -1,34 +1,38 @@
 //! Runs `helm` and `kustomize` on a tenant's input: in a private directory, with an empty environment and limits.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::LazyLock;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
-use tokio::sync::Semaphore;
 
+use super::lanes::{Lane, QUICK};
 use super::layout::confined;
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
+use crate::source::disk::size_of;
+use crate::source::spool::{SCRATCH, no_storage};
+use crate::work::{Job, MIB, Turn, aside};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 const MAX_MESSAGE_BYTES: u64 = 64 << 10;
-const MAX_MEMORY_BYTES: u64 = 1 << 30;
-/// A short run spends a fifth of its time collecting garbage, so it collects less often while its heap is small.
-const GO_TUNING: [(&str, &str); 2] = [("GOGC", "400"), ("GOMEMLIMIT", "256MiB")];
-/// Live renders mostly wait, and have slots of their own so that a slow cluster holds up no offline render.
-const MAX_LIVE_RUNS: usize = 8;
-
-static LIVE_SLOTS: Semaphore = Semaphore::const_new(MAX_LIVE_RUNS);
-static OFFLINE_SLOTS: LazyLock<Semaphore> =
-    LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8))));
+/// What objects of the usual shape take once they are read, with the copies that a pass makes.
+pub const MEMORY_PER_BYTE_OF_YAML: u64 = 16;
+/// Go maps this much for its tables and never touches it. The kernel's limit counts it all the same.
+const UNTOUCHED_BYTES: u64 = 40 * MIB;
+/// Against other work, a slow run gets a tenth of a core.
+const LOW_PRIORITY: i32 = 10;
+/// The exit code of a Go program that did not end by itself.
+const GO_CRASHED: i32 = 2;
 
 #[derive(Clone, Copy, Debug, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -74,11 +78,23 @@ pub enum Exit {
     Complained(String),
 }
 
+/// How one start of a program ended.
+enum Ending {
+    /// What it printed is in the file.
+    Succeeded(File),
+    Complained(String),
+    /// It died, as a Go program does in many ways when it runs out of memory.
+    Crashed(String),
+    /// It was stopped, because it is slow and there is no room for another such run.
+    Displaced,
+}
+
 /// A directory that only we can read, removed when dropped.
 pub struct Sandbox {
     _directory: TempDir,
     /// With links resolved, as programs print it.
     path: PathBuf,
+    room: Mutex<Option<Turn>>,
 }
 
 impl Sandbox {
@@ -86,7 +102,11 @@ impl Sandbox {
         let private = std::fs::Permissions::from_mode(0o700);
         let directory =
             tempfile::Builder::new().prefix("plimsoll-").permissions(private).tempdir().map_err(no_storage)?;
-        Ok(Self { path: directory.path().canonicalize().map_err(no_storage)?, _directory: directory })
+        Ok(Self {
+            path: directory.path().canonicalize().map_err(no_storage)?,
+            _directory: directory,
+            room: Mutex::default(),
+        })
     }
 
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -113,33 +133,104 @@ impl Sandbox {
     }
 
     async fn run_within(&self, executable: &Path, run: &Run<'_>, deadline: Duration) -> Result<Exit> {
+        let (job, written) = (Job::current().unwrap_or_default(), size_of(&self.path));
+        let (lane, printed) = aside(self.run_until_it_fits(&job, executable, run, deadline)).await?;
+        let length = printed.as_ref().map_or(Ok(0), |file| file.metadata().map(|it| it.len())).map_err(no_storage)?;
+        let output = length + size_of(&self.path).saturating_sub(written);
+        self.count_on_disk(&job, written + output)?;
+        drop(lane);
+        job.charge(MEMORY_PER_BYTE_OF_YAML * output).await?;
+        match printed {
+            Ok(file) => {
+                let mut bytes = vec![0; length as usize];
+                file.read_exact_at(&mut bytes, 0).map(|()| Exit::Printed(bytes)).map_err(no_storage)
+            }
+            Err(message) => {
+                let sandbox = self.path.to_string_lossy();
+                Ok(Exit::Complained(message.replace(&format!("{sandbox}/"), "").replace(&*sandbox, ".")))
+            }
+        }
+    }
+
+    /// Output may have to wait for memory, and too much of it must not pile up meanwhile.
+    fn count_on_disk(&self, job: &Job, bytes: u64) -> Result<()> {
+        let mut room = self.room.lock();
+        *room = None;
+        if bytes > MIB {
+            let full = || Failure::new(Reason::StorageUnavailable, "no room for the output now; see --disk-budget");
+            *room = Some(SCRATCH.try_take(&format!("{} (output)", job.source()), bytes).ok_or_else(full)?);
+        }
+        Ok(())
+    }
+
+    /// Gives what it printed, or its complaint.
+    async fn run_until_it_fits(
+        &self,
+        job: &Job,
+        executable: &Path,
+        run: &Run<'_>,
+        deadline: Duration,
+    ) -> Result<(Lane, Result<File, String>)> {
+        let mut lane = Lane::quick(job, run.live).await?;
+        loop {
+            let memory = match (self.run_once(&mut lane, executable, run, deadline).await?, lane.more_memory()) {
+                (Ending::Displaced, _) => lane.memory,
+                (Ending::Crashed(_), Some(more)) => more,
+                (Ending::Crashed(message), None) if is_out_of_memory(&message) => {
+                    let need = format!("{} needs more than {} MiB of memory", run.program, lane.memory / MIB);
+                    let message = format!("{need}; split the bundle, or raise --memory-budget");
+                    return Err(Failure::new(Reason::RenderFailed, message));
+                }
+                (Ending::Crashed(message) | Ending::Complained(message), _) => return Ok((lane, Err(message))),
+                (Ending::Succeeded(printed), _) => return Ok((lane, Ok(printed))),
+            };
+            lane = lane.long(memory).await?;
+        }
+    }
+
+    async fn run_once(&self, lane: &mut Lane, executable: &Path, run: &Run<'_>, deadline: Duration) -> Result<Ending> {
         let program = run.program;
         let failed = |problem: String| Failure::new(Reason::RenderFailed, format!("{program} {problem}"));
-        let _slot = if run.live { LIVE_SLOTS.acquire().await } else { OFFLINE_SLOTS.acquire().await };
+        let printed = tempfile::tempfile_in(&self.path).map_err(no_storage)?;
         let child = Command::new(executable)
             .args(&run.arguments)
             .current_dir(&self.path)
             .env_clear()
             .env("HOME", &self.path)
             .env("TMPDIR", &self.path)
-            .envs(GO_TUNING)
+            // A short run spends a fifth of its time collecting garbage, so it does so less while its heap is small.
+            .env("GOGC", "400")
+            .env("GOMEMLIMIT", (lane.memory / 3 * 2).to_string())
             .envs(run.environment.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
             .spawn();
-        let mut group = Group::new(child.map_err(|error| failed(format!("did not start: {}", error.kind())))?);
-
-        match tokio::time::timeout(deadline, group.finish(run.input)).await {
-            Ok(Ok(Exit::Complained(message))) if is_out_of_memory(&message) => {
-                Err(failed(format!("needs more than {} MiB of memory; split the bundle", MAX_MEMORY_BYTES >> 20)))
+        let not_started = |error: io::Error| {
+            Failure::new(Reason::StorageUnavailable, format!("{program} did not start: {}", error.kind()))
+        };
+        let mut group = Group::new(child.map_err(not_started)?, lane.memory);
+        let pid = group.pid();
+        // This fails only if the child has gone, or has a lower priority already.
+        let give_way = || pid.map(|pid| rustix::process::setpriority_pgrp(Some(pid), LOW_PRIORITY));
+        let is_displaced = async {
+            lane.gives_way().then(give_way);
+            tokio::time::sleep(QUICK).await;
+            if lane.try_to_stay() {
+                give_way();
+                std::future::pending().await
             }
-            Ok(Ok(Exit::Complained(message))) => {
-                let sandbox = self.path.to_string_lossy();
-                Ok(Exit::Complained(message.replace(&format!("{sandbox}/"), "").replace(&*sandbox, ".")))
-            }
-            Ok(Ok(printed)) => Ok(printed),
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = tokio::time::timeout(deadline, group.finish(run.input, printed)) => ended,
+            () = is_displaced => Ok(Ok(Ending::Displaced)),
+        };
+        group.stop().await;
+        match ended {
+            Ok(Ok(ending)) => Ok(ending),
+            Ok(Err(error)) if error.kind() == io::ErrorKind::StorageFull => Err(no_storage(error)),
             Ok(Err(error)) if error.kind() == io::ErrorKind::FileTooLarge => Err(too_much_output(program)),
             Ok(Err(error)) => Err(failed(format!("could not be run: {}", error.kind()))),
             Err(_) if run.live => Err(Failure::new(
@@ -156,29 +247,27 @@ pub fn too_much_output(program: Program) -> Failure {
     Failure::new(Reason::ContentTooLarge, message)
 }
 
-fn no_storage(error: io::Error) -> Failure {
-    let message = format!("cannot use a temporary directory: {}; check the space and rights in TMPDIR", error.kind());
-    Failure::new(Reason::StorageUnavailable, message)
-}
-
 /// Go's last words, which go on to list addresses that differ from run to run.
 fn is_out_of_memory(message: &str) -> bool {
-    message.contains("\ngoroutine ")
-        && ["out of memory", "cannot allocate", "stack overflow"].iter().any(|sign| message.contains(sign))
+    let signs = ["out of memory", "cannot allocate", "stack overflow", "pthread_create failed"];
+    signs.iter().any(|sign| message.contains(sign))
 }
 
 /// A child and whatever it starts, all killed on drop.
 struct Group(Child);
 
 impl Group {
-    fn new(child: Child) -> Self {
+    fn new(child: Child, memory: u64) -> Self {
         let group = Self(child);
         #[cfg(target_os = "linux")]
         if let Some(pid) = group.pid() {
             use rustix::process::{Resource, Rlimit, prlimit};
             // This fails only if the child has gone or is under a lower limit already.
-            let limit = Rlimit { current: Some(MAX_MEMORY_BYTES), maximum: Some(MAX_MEMORY_BYTES) };
-            prlimit(Some(pid), Resource::Data, limit).ok();
+            let bytes = Some(memory + UNTOUCHED_BYTES);
+            prlimit(Some(pid), Resource::Data, Rlimit { current: bytes, maximum: bytes }).ok();
+            // If we are killed, nobody else would end a runaway.
+            let seconds = Some(4 * DEADLINE.as_secs());
+            prlimit(Some(pid), Resource::Cpu, Rlimit { current: seconds, maximum: seconds }).ok();
         }
         group
     }
@@ -188,8 +277,20 @@ impl Group {
         Pid::from_raw(self.0.id()?.try_into().ok()?)
     }
 
-    async fn finish(&mut self, input: &[u8]) -> io::Result<Exit> {
-        let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
+    fn kill(&self) {
+        if let Some(pid) = self.pid() {
+            rustix::process::kill_process_group(pid, Signal::KILL).ok();
+        }
+    }
+
+    /// Returns once its memory is free.
+    async fn stop(mut self) {
+        self.kill();
+        self.0.wait().await.ok();
+    }
+
+    async fn finish(&mut self, input: &[u8], mut printed: File) -> io::Result<Ending> {
+        let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) =
             (self.0.stdin.take(), self.0.stdout.take(), self.0.stderr.take())
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
@@ -200,27 +301,38 @@ impl Group {
             Ok(())
         };
         let output = async {
-            let output = read_up_to(stdout, MAX_OUTPUT_BYTES as u64 + 1).await?;
-            if output.len() > MAX_OUTPUT_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(output) }
+            let mut left = MAX_OUTPUT_BYTES;
+            loop {
+                let chunk = read_up_to(&mut stdout, 64 << 10).await?;
+                if chunk.is_empty() {
+                    return Ok(());
+                }
+                left = left.checked_sub(chunk.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+                printed.write_all(&chunk)?;
+            }
         };
         let message = async {
             let message = read_up_to(&mut stderr, MAX_MESSAGE_BYTES).await?;
             tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await.map(|_| message)
         };
-        let ((), output, message) = tokio::try_join!(feed, output, message)?;
-        Ok(match self.0.wait().await? {
-            status if status.success() => Exit::Printed(output),
-            status if message.is_empty() => Exit::Complained(format!("it ended with {status}")),
-            _ => Exit::Complained(String::from_utf8_lossy(&message).into_owned()),
+        let ((), (), message) = tokio::try_join!(feed, output, message)?;
+        let status = self.0.wait().await?;
+        let message = if message.is_empty() {
+            format!("it ended with {status}")
+        } else {
+            String::from_utf8_lossy(&message).into()
+        };
+        Ok(match status.code() {
+            Some(0) => Ending::Succeeded(printed),
+            Some(GO_CRASHED) | None => Ending::Crashed(message),
+            Some(_) => Ending::Complained(message),
         })
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if let Some(pid) = self.pid() {
-            rustix::process::kill_process_group(pid, Signal::KILL).ok();
-        }
+        self.kill();
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod chart;
 pub mod directory;
+pub(crate) mod disk;
 pub mod git;
 pub mod glob;
 pub mod http;
@@ -9,4 +10,5 @@ pub mod memory;
 pub mod oci;
 pub mod path;
 pub mod secret;
+pub(crate) mod spool;
 pub mod tree;

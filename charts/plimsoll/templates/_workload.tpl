@@ -73,6 +73,12 @@ spec:
             - --metrics-addr=0.0.0.0:8080
             - --cache-dir=/var/cache/plimsoll
             - --retry-budget={{ $values.retryBudget }}
+            {{- with (($values.resources).limits).memory }}
+            - --memory-budget={{ . }}
+            {{- end }}
+            {{- with $values.cache.sizeLimit }}
+            - --disk-budget={{ . }}
+            {{- end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}

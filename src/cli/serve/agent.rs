@@ -16,6 +16,7 @@ use crate::error_handling::Result;
 use crate::k8s::{Cache, Selection, client_for};
 use crate::source::chart::Charts;
 use crate::source::git::GitCache;
+use crate::work::{Budget, caught, supervise};
 use crate::{agent, render};
 
 const LEASE: &str = "plimsoll-agent";
@@ -28,6 +29,8 @@ pub struct Agent {
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
     heartbeat_interval: Duration,
     #[command(flatten)]
+    budget: Budget,
+    #[command(flatten)]
     process: Process,
 }
 
@@ -35,6 +38,7 @@ impl Agent {
     pub async fn run(self) -> Result<Exit> {
         let process = &self.process;
         process.logs.start();
+        self.budget.adopt();
         render::check_programs()?;
         let config = process.connection.config().await?;
         let agent = agent::Agent {
@@ -42,7 +46,7 @@ impl Agent {
             namespace: process.namespace.clone(),
             heartbeat_interval: self.heartbeat_interval,
         };
-        // Ready even while it is cut off: replacing its pod would not help.
+        // It need not be registered to be ready.
         let vitals = Arc::new(Vitals::default());
         vitals.is_ready.store(true, Ordering::Relaxed);
         let election = process.election(&agent.local, LEASE);
@@ -51,7 +55,7 @@ impl Agent {
             tracing::info!(cluster = %upstream.cluster, "registered");
             tokio::select! {
                 () = agent.send_heartbeats(&upstream) => {}
-                Err(failure) = self.deploy(&config, &upstream) => tracing::error!("{failure}"),
+                Err(failure) = async { caught(self.deploy(&config, &upstream)).await? } => tracing::error!("{failure}"),
             }
         };
         process.run(&vitals, election.as_ref(), keep_leading(election.as_ref(), lead)).await
@@ -62,7 +66,8 @@ impl Agent {
         let selection = Selection { namespace: Some(namespace.clone()), ..Selection::default() };
         let deployments = Cache::new(upstream.client.clone(), selection);
         let mut tasks = JoinSet::new();
-        tasks.spawn(deployments.clone().run());
+        let watched = deployments.clone();
+        tasks.spawn(supervise("the watch of bundledeployments", move || watched.clone().run()));
         deployments.synced().await;
         let charts = Charts::new(&cache_dir, GitCache::new(cache_dir.join("git")));
         deployment::run(Setup {

@@ -12,6 +12,7 @@ use crate::controllers::context::{Context, Settings};
 use crate::controllers::{self, Prompts};
 use crate::error_handling::Result;
 use crate::k8s::{Shard, client_for};
+use crate::work::Budget;
 use crate::{render, webhook};
 
 const LEASE: &str = "plimsoll-controller";
@@ -32,6 +33,8 @@ pub struct Controller {
     #[arg(long)]
     insecure_skip_host_key_checks: bool,
     #[command(flatten)]
+    budget: Budget,
+    #[command(flatten)]
     process: Process,
 }
 
@@ -39,6 +42,7 @@ impl Controller {
     pub async fn run(self) -> Result<Exit> {
         let process = &self.process;
         process.logs.start();
+        self.budget.adopt();
         render::check_programs()?;
         let config = process.connection.config().await?;
         let client = client_for(config.clone())?;

@@ -15,6 +15,8 @@ use crate::error_handling::Result;
 use crate::k8s::Meta;
 use crate::source::chart::Downloads;
 use crate::source::git::Snapshot;
+use crate::source::tree::FileTree;
+use crate::work::{Job, job};
 
 /// A fleet.yaml may set any label but these, by which a Bundle is found again.
 const OWN_LABELS: [&str; 4] = [label::REPO_NAME, label::COMMIT, label::SHARD, label::KEPT_AT];
@@ -29,6 +31,17 @@ pub struct Draft {
     pub built: Built,
     /// `None` if the folder has no files.
     pub attachments: Option<Attachments>,
+    /// Keeps its memory counted.
+    pub job: Option<Job>,
+}
+
+/// What is known of a folder before it is built.
+#[derive(PartialEq)]
+pub struct Outline {
+    pub folder: Folder,
+    /// Its git ID, and its Bundle's name. What keeps either from being read also fails the build.
+    pub id: Option<String>,
+    pub name: Option<String>,
 }
 
 impl Commit {
@@ -48,12 +61,28 @@ impl Commit {
         (found, unchanged)
     }
 
+    pub fn outline(&self, folder: Folder) -> Outline {
+        let id = self.snapshot.entry(&folder.real).ok().flatten().and_then(|entry| entry.id);
+        Outline { id, name: job::briefly(|| self.builder().name_of(&folder).ok()), folder }
+    }
+
+    /// What the same folder gave at an earlier commit, if that still holds. Files outside the folder may have changed,
+    /// so a failure holds only if it will be tried again anyway.
+    pub fn take_over(&self, earlier: Result<Draft>, folder: &Folder) -> Option<Result<Draft>> {
+        match earlier {
+            Ok(mut draft) => self.inputs().would_give(&draft.built.bundle, folder).then(|| {
+                draft.built.bundle.labels_mut().insert(label::COMMIT.into(), self.snapshot.commit.clone());
+                Ok(draft)
+            }),
+            Err(failure) => failure.is_retryable().then_some(Err(failure)),
+        }
+    }
+
     pub fn build(&self, folder: &Folder) -> Result<Draft> {
-        let Accepted { settings, chart_access, storage, .. } = &self.accepted;
-        let builder = Builder { tree: &self.snapshot, settings, downloads: &self.downloads, access: chart_access };
-        let mut built = builder.build(folder)?;
+        let Accepted { settings, storage, .. } = &self.accepted;
+        let mut built = self.builder().build(folder)?;
         if built.bundle.spec.resources.is_empty() {
-            return Ok(Draft { built, attachments: None });
+            return Ok(Draft { built, attachments: None, job: None });
         }
         let labels = built.bundle.labels_mut();
         for key in OWN_LABELS {
@@ -63,7 +92,12 @@ impl Commit {
         let attachments = Attachments::detach(&mut built.bundle, storage.as_ref())
             .map_err(|failure| failure.in_file(folder.shown(), None).in_bundle(built.bundle.name_str()))?;
         self.inputs().stamp(&mut built, folder);
-        Ok(Draft { built, attachments: Some(attachments) })
+        Ok(Draft { built, attachments: Some(attachments), job: Job::current() })
+    }
+
+    fn builder(&self) -> Builder<'_> {
+        let Accepted { settings, chart_access, .. } = &self.accepted;
+        Builder { tree: &self.snapshot, settings, downloads: &self.downloads, access: chart_access }
     }
 
     fn inputs(&self) -> Inputs<'_> {

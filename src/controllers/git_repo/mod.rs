@@ -3,6 +3,7 @@
 
 mod accept;
 mod build;
+mod builds;
 mod roll_up;
 mod store;
 mod sync;
@@ -10,21 +11,24 @@ mod wake;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 pub use self::accept::{polling_interval, settings_of};
+use self::builds::Builds;
 pub(super) use self::store::unbuilt;
 use super::context::Context;
 use super::deletions::board::Board;
+use super::driver::guarded;
 use super::metrics::METRICS;
-use crate::api::Time;
+use crate::api::{ConditionType, Time};
+use crate::bundle::Folder;
 use crate::error_handling::{Failure, Outcome};
 use crate::k8s::{Key, Queue};
 use crate::webhook::Notice;
 
-/// Most of a sync is waiting, and a server that hangs holds a worker.
+/// A sync holds none while it fetches or builds.
 const SYNC_WORKERS: usize = 64;
 const ROLL_UP_WORKERS: usize = 4;
 
@@ -47,6 +51,8 @@ struct Controller {
     syncs: Queue,
     roll_ups: Queue,
     states: Mutex<HashMap<Key, State>>,
+    /// The builds that a sync has left for the next, which follows at once.
+    unfinished: Mutex<HashMap<Key, Builds>>,
 }
 
 /// What the syncs of one GitRepo have found.
@@ -68,6 +74,8 @@ struct State {
     hook: Option<(Notice, Instant)>,
     /// A webhook came during this sync.
     is_prompted: bool,
+    /// The last sync was given up for a newer commit. The next is not, or frequent pushes would let none finish.
+    was_overtaken: bool,
     /// Since when the commit has been on its way to the clusters.
     deploying_since: Option<Instant>,
 }
@@ -91,22 +99,38 @@ struct Scan {
     /// The Bundles that are yet to be written.
     due: HashSet<String>,
     failures: Vec<Failure>,
+    /// Those of the failures that building gave. Each stands while its folder is being tried again.
+    unbuilt: HashMap<Folder, Failure>,
     warnings: Vec<String>,
     is_finished: bool,
 }
 
+impl Scan {
+    fn tidied(mut self) -> Arc<Self> {
+        self.warnings.sort();
+        self.warnings.dedup();
+        Arc::new(self)
+    }
+}
+
 pub async fn run(context: Arc<Context>, prompts: Prompts, board: Arc<Board>) {
     let (syncs, roll_ups) = (METRICS.queue("GitRepo"), METRICS.queue("GitRepoStatus"));
-    let controller = Arc::new(Controller { context, board, syncs, roll_ups, states: Mutex::default() });
+    let (states, unfinished) = Default::default();
+    let controller = Arc::new(Controller { context, board, syncs, roll_ups, states, unfinished });
     let _subscriptions = wake::subscribe(&controller);
     *prompts.0.lock() = Arc::downgrade(&controller);
     tokio::join!(
         controller.syncs.run(SYNC_WORKERS, |key| controller.clone().sync(key)),
-        controller.roll_ups.run(ROLL_UP_WORKERS, |key| controller.clone().roll_up(key)),
+        controller.roll_ups.run(ROLL_UP_WORKERS, |key| controller.clone().guarded_roll_up(key)),
     );
 }
 
 impl Controller {
+    async fn guarded_roll_up(self: Arc<Self>, key: Key) -> Option<Duration> {
+        let Context { reporter, git_repos, .. } = &*self.context;
+        guarded(reporter, git_repos, &key, ConditionType::Accepted, self.clone().roll_up(key.clone())).await
+    }
+
     fn prompt(&self, key: &Key, notice: Notice) {
         self.update(key, |state| (state.hook, state.is_prompted) = (Some((notice, Instant::now())), true));
         self.syncs.add(key.clone());

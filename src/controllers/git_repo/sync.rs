@@ -1,28 +1,34 @@
 //! One sync: accept the spec, fetch, and scan the commit if anything calls for it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::accept::{Accepted, accept, polling_interval};
+use super::builds::Builds;
 use super::store::Store;
-use super::{Controller, Fetched, State};
+use super::{Controller, Fetched, Scan, State};
+use crate::api::deletion::SourceKind;
 use crate::api::keys::finalizer;
-use crate::api::{ConditionType, GitRepo, Time};
+use crate::api::{ConditionType, GitRepo, Reason, Time};
 use crate::blocking;
 use crate::controllers::metrics::METRICS;
 use crate::controllers::{driver, source};
-use crate::error_handling::{Outcome, Recovery, Result, describe};
+use crate::error_handling::{Failure, Outcome, RECHECK_INTERVAL, Recovery, Result, describe};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta};
-use crate::source::git::{Snapshot, Wanted};
+use crate::source::git::{Address, Snapshot, Wanted};
+use crate::work::{self, Job, caught};
 
 /// A forge may send its hook before every one of its servers has the commit.
 const HOOK_PATIENCE: Duration = Duration::from_secs(30);
 const HOOK_RETRY: Duration = Duration::from_secs(2);
+/// A sync that is younger than this is left to finish.
+const SHORT_SYNC: Duration = Duration::from_secs(1);
 
 impl Controller {
     pub(super) async fn sync(self: Arc<Self>, key: Key) -> Option<Duration> {
         let context = &*self.context;
+        let builds = self.unfinished.lock().remove(&key);
         let Some(repo) = context.ours(&context.git_repos, &key) else {
             self.states.lock().remove(&key);
             self.board.post(&key, None);
@@ -31,7 +37,14 @@ impl Controller {
             return None;
         };
         self.update(&key, |state| (state.is_syncing, state.is_prompted) = (true, false));
-        let again = if repo.is_deleting() { self.finalize(&repo).await } else { self.converge(repo).await };
+        let pass = async {
+            if repo.is_deleting() { self.finalize(&repo).await } else { self.converge(repo.clone(), builds).await }
+        };
+        let again = caught(Box::pin(pass)).await.unwrap_or_else(|failure| {
+            let scan = Arc::new(Scan { failures: vec![failure], ..Scan::default() });
+            self.publish(&repo, Outcome::default(), |state| state.scan = Some(scan));
+            None
+        });
         self.update(&key, |state| (state.is_syncing, state.is_fresh) = (false, true));
         self.roll_ups.add(key);
         again
@@ -50,7 +63,7 @@ impl Controller {
         None
     }
 
-    async fn converge(&self, mut repo: Arc<GitRepo>) -> Option<Duration> {
+    async fn converge(&self, mut repo: Arc<GitRepo>, builds: Option<Builds>) -> Option<Duration> {
         let mut outcome = Outcome::default();
         outcome.poll_every = polling_interval(&repo.spec);
         let accepted = async {
@@ -62,24 +75,87 @@ impl Controller {
             return None;
         };
         let key = Key::of(&*repo);
+        let (job, commit, means) =
+            (Job::new(format!("{} {key}", SourceKind::GitRepo)), OnceLock::new(), means(&accepted));
+        let settings =
+            fingerprint((&repo.metadata.uid, repo.generation(), serde_json::json!(accepted.settings), means));
+        let builds = Builds::new(job.source().into(), settings, builds);
+        // The sync is cancelled, not dropped, so that it ends the writes that it has begun.
+        let watch = async {
+            self.until_outdated(&repo, means, &commit).await;
+            job.cancel();
+            std::future::pending().await
+        };
+        let again = tokio::select! {
+            biased;
+            again = job.run(self.fetch_and_store(&repo, accepted, outcome, builds, &commit)) => again,
+            never = Box::pin(watch) => never,
+        };
+        self.update(&key, |state| state.was_overtaken &= job.is_cancelled());
+        if job.is_cancelled() { Some(Duration::ZERO) } else { again }
+    }
+
+    /// Ends when the spec or the Secrets have changed, or when a newer commit than `commit` has come.
+    async fn until_outdated(&self, repo: &GitRepo, its_means: u64, commit: &OnceLock<String>) {
+        let (context, key, mut wakes) = (&*self.context, Key::of(repo), work::wakes());
+        tokio::time::sleep(SHORT_SYNC).await;
+        loop {
+            match polling_interval(&repo.spec) {
+                Some(interval) => drop(tokio::time::timeout(interval, wakes.next()).await),
+                None => wakes.next().await,
+            }
+            let work = |it: &GitRepo| (it.metadata.uid.clone(), it.generation(), it.is_deleting());
+            if context.ours(&context.git_repos, &key).is_none_or(|newest| work(&newest) != work(repo)) {
+                return;
+            }
+            let Ok(accepted) = accept(context, repo).await else { continue };
+            if means(&accepted) != its_means {
+                return;
+            }
+            let Some(commit) = commit.get().filter(|_| !self.update(&key, |state| state.was_overtaken)) else {
+                continue;
+            };
+            let job = Job::new(format!("{} {key}", SourceKind::GitRepo));
+            if job.run(self.fetch(&accepted, accepted.wanted.clone())).await.is_ok_and(|head| head.commit != *commit) {
+                return self.update(&key, |state| state.was_overtaken = true);
+            }
+        }
+    }
+
+    /// `fetched` is given the commit, once there is one to store.
+    async fn fetch_and_store(
+        &self,
+        repo: &GitRepo,
+        accepted: Accepted,
+        mut outcome: Outcome,
+        mut builds: Builds,
+        fetched: &OnceLock<String>,
+    ) -> Option<Duration> {
+        let key = Key::of(repo);
         let source = fingerprint((&accepted.spec.repo, &accepted.spec.branch, &accepted.spec.revision));
         let last = self.update(&key, |state| state.fetched.clone()).filter(|last| last.source == source);
 
         let started = Instant::now();
-        let snapshot = outcome.check(ConditionType::GitPolling, self.fetch(&accepted, accepted.wanted.clone()).await);
+        let snapshot = self.fetch(&accepted, accepted.wanted.clone()).await;
+        if Job::current().is_some_and(|job| job.is_cancelled()) {
+            return None;
+        }
+        let asked_to_wait = snapshot.as_ref().err().and_then(|failure| failure.retry_after).unwrap_or_default();
+        let until_next_poll = outcome.poll_every.unwrap_or(RECHECK_INTERVAL).max(asked_to_wait);
+        let snapshot = outcome.check(ConditionType::GitPolling, snapshot);
         METRICS.count_fetch(&key, snapshot.is_some(), started.elapsed());
         // While the server is away, a pause or a deleted Bundle is still served from the last commit.
         let is_reachable = snapshot.is_some();
         let commit = snapshot.as_ref().map(|snapshot| &snapshot.commit).or(last.as_ref().map(|last| &last.commit));
         let Some(commit) = commit.cloned() else {
-            self.publish(&repo, outcome, |_| ());
+            self.publish(repo, outcome, |_| ());
             return None;
         };
 
         let inputs =
             fingerprint((&commit, repo.generation(), serde_json::json!(accepted.settings), accepted.secret_versions));
         let has_moved = last.is_none_or(|last| last.commit != commit);
-        let (needs_scan, awaits_hook) = self.publish(&repo, outcome, |state| {
+        let (needs_scan, awaits_hook) = self.publish(repo, outcome, |state| {
             state.polled = is_reachable.then(Time::now).or(state.polled);
             if state.fetched.as_ref().is_none_or(|fetched| fetched.inputs != inputs) {
                 state.fetched = Some(Fetched { commit: commit.clone(), source, inputs, since: Instant::now() });
@@ -95,10 +171,17 @@ impl Controller {
         });
         if needs_scan {
             self.roll_ups.add_after(key.clone(), crate::controllers::report::PROGRESS_DELAY);
+            if is_reachable {
+                fetched.get_or_init(|| commit.clone());
+            }
             let pinned = Wanted { branch: None, revision: Some(commit) };
             let snapshot = if is_reachable { snapshot } else { self.fetch(&accepted, pinned).await.ok() };
             if let Some(snapshot) = snapshot {
-                Store::new(self, &repo, accepted, snapshot).run().await;
+                Store::new(self, repo, accepted, snapshot).run(&mut builds, until_next_poll).await;
+                if builds.unfinished().next().is_some() {
+                    self.unfinished.lock().insert(key, builds);
+                    return Some(Duration::ZERO);
+                }
             }
         }
         awaits_hook.then_some(HOOK_RETRY)
@@ -106,14 +189,13 @@ impl Controller {
 
     async fn fetch(&self, accepted: &Accepted, wanted: Wanted) -> Result<Snapshot> {
         let (git, remote) = (self.context.git.clone(), accepted.remote.clone());
-        blocking::run(move || git.fetch(&remote, &wanted)).await
+        blocking::slow(&Address::parse(&remote.url)?.server(), move || git.fetch(&remote, &wanted)).await
     }
 
     fn needs_scan(&self, key: &Key, state: &State) -> bool {
         state.scan.as_ref().is_none_or(|scan| {
-            let may_have_healed = scan.failures.iter().any(|it| describe(it.reason).recovery != Recovery::OnChange);
             !scan.is_finished
-                || may_have_healed
+                || scan.failures.iter().any(may_heal_by_itself)
                 || !self.damaged(key, scan).is_empty()
                 || self.has_let_go_of_emptied(key, scan)
         })
@@ -131,4 +213,14 @@ impl Controller {
             change(state)
         })
     }
+}
+
+/// A hash of what the servers are reached with.
+fn means(accepted: &Accepted) -> u64 {
+    fingerprint((&accepted.remote, accepted.secret_versions))
+}
+
+/// What a folder asks for and we lack is not mended by looking again.
+fn may_heal_by_itself(failure: &Failure) -> bool {
+    describe(failure.reason).recovery != Recovery::OnChange && failure.reason != Reason::Unsupported
 }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use serde_json::{Map, Value};
 
 use super::discovery::Discovery;
 use super::inputs::{self, content_id, options_with_values, values_from};
 use super::observer::{KeptRendering, Observer};
-use crate::api::DeploymentOptions;
+use crate::api::deletion::{Leaving, SourceRef};
 use crate::api::keys::{annotation, label};
+use crate::api::{BundleDeployment, DeploymentOptions};
+use crate::blocking;
 use crate::bundle::Files;
 use crate::deploy::client::identities::Identities;
 use crate::deploy::model::item::Item;
@@ -18,12 +21,16 @@ use crate::deploy::model::marks::Owner;
 use crate::deploy::model::rendering::Rendering;
 use crate::deploy::plan::facts::Rendered;
 use crate::deploy::plan::step::Crds;
-use crate::error_handling::{Failure, Result, mask};
-use crate::k8s::Meta;
+use crate::error_handling::{Failure, RECHECK_INTERVAL, Result, mask};
+use crate::k8s::{Key, Meta};
 use crate::render::{self, Request};
+use crate::source::chart::Location;
+use crate::work::{self, Job};
 
 /// Just under the time after which a terminal failure is checked again.
-const FAILURE_LIFETIME: Duration = Duration::from_secs(55);
+const FAILURE_LIFETIME: Duration = RECHECK_INTERVAL.saturating_sub(Duration::from_secs(5));
+/// As they are, as the archive that a program gets, and unpacked.
+const COPIES_FOR_A_PROGRAM: u64 = 4;
 /// Shorter values are too common to be secrets, and masking them would garble a message.
 const SHORTEST_MASKED_VALUE: usize = 6;
 
@@ -86,10 +93,67 @@ pub async fn rendering(
     if let Some(kept) = observer.kept().rendering.as_ref().filter(is_usable) {
         return kept.result.clone().map(Rendered::Done);
     }
+    let is_outdated = || async {
+        let work = |it: &BundleDeployment| {
+            (it.metadata.uid.clone(), it.spec.deployment_id.clone(), it.is_deleting(), Leaving::of(it).is_some())
+        };
+        let newest = observer.sources.upstream.deployments.get(&Key::of(&*observer.deployment));
+        newest.is_none_or(|newest| work(&newest) != work(&observer.deployment))
+            || inputs::input_hash(observer).await.is_ok_and(|hash| hash != inputs)
+    };
+    work::unless_outdated(is_outdated, Box::pin(render_anew(observer, inputs, revision, is_upgrade, crds))).await
+}
+
+/// The files, and the job that has the memory for them and for what is made of them.
+async fn admitted_files<'a>(observer: &'a Observer<'_>) -> Result<(Job, &'a Files)> {
+    if let Some(known) = work::kept_for_this_pass().zip(observer.files.get()) {
+        return Ok(known);
+    }
+    let source = SourceRef::of(&observer.deployment).map(|it| format!("{} {}/{}", it.kind, it.namespace, it.name));
+    let new_job = || Job::new(source.clone().unwrap_or_default());
+    let files = fetch_files(observer, &new_job()).await?;
+    let bytes: u64 = files.values().map(|bytes| bytes.len() as u64).sum();
+    let (job, runs_a_program) = (new_job(), render::runs_a_program(&files, &observer.deployment.spec.options));
+    let mut admitted = match runs_a_program {
+        true => job.admit(COPIES_FOR_A_PROGRAM * bytes).boxed(),
+        false => job.charge(render::MEMORY_PER_BYTE_OF_YAML * bytes).boxed(),
+    };
+    let files = match futures::poll!(&mut admitted) {
+        std::task::Poll::Ready(admitted) => admitted.map(|()| files)?,
+        // Any number of passes may wait here, so they hold nothing.
+        std::task::Poll::Pending => {
+            drop(files);
+            admitted.await?;
+            fetch_files(observer, &job).await?
+        }
+    };
+    work::keep_for_this_pass(&job);
+    Ok((job.clone(), observer.files.get_or_init(|| async { files }).await))
+}
+
+async fn fetch_files(observer: &Observer<'_>, job: &Job) -> Result<Files> {
+    let (spec, files) = (&observer.deployment.spec, job.run(Box::pin(inputs::files(observer))));
+    let Some(helm) = spec.options.helm.as_ref().filter(|_| spec.helm_chart_options.is_some()) else {
+        return files.await;
+    };
+    let server = Location::parse(&helm.repo, &helm.chart, &helm.version)?.map(|location| location.server());
+    let download = async {
+        let _turn = blocking::turn(job, &server.unwrap_or_default()).await?;
+        files.await
+    };
+    work::aside(download).await
+}
+
+async fn render_anew(
+    observer: &Observer<'_>,
+    inputs: &str,
+    revision: u32,
+    is_upgrade: bool,
+    crds: Crds,
+) -> Result<Rendered> {
     let (from, deployment, destination) =
         (values_from(observer).await?, &observer.deployment, &observer.sources.destination);
-    let files = observer.files.get_or_try_init(|| inputs::files(observer));
-    let (options, files) = tokio::try_join!(options_with_values(observer, &from), files)?;
+    let (options, (job, files)) = tokio::try_join!(options_with_values(observer, &from), admitted_files(observer))?;
     let user = destination.user(observer.service_account.as_deref());
     let order = Order {
         owner: &observer.owner,
@@ -103,7 +167,7 @@ pub async fn rendering(
         crds,
     };
     let is_live = render::inspect(files, &options)?.live;
-    let result = match render(&destination.identities, &observer.sources.discovery, order).await {
+    let result = match job.run(Box::pin(render(&destination.identities, &observer.sources.discovery, order))).await {
         Ok(Rendered::Done(rendering)) => Ok(rendering),
         Ok(after_crds) => return Ok(after_crds),
         Err(failure) => Err(without_values(failure, &from.values)),

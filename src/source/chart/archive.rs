@@ -7,9 +7,12 @@ use crate::error_handling::{Failure, Result};
 use crate::source::memory::MemoryTree;
 use crate::source::path::clean;
 use crate::source::tree::EntryKind;
+use crate::work::job;
 
 pub const MAX_UNPACKED_BYTES: u64 = 100 << 20;
 pub const MAX_ENTRIES: usize = 100_000;
+/// What an entry takes besides its name and contents.
+const BYTES_PER_ENTRY: u64 = 256;
 const MAX_NAME_BYTES: usize = 1024;
 /// Twice what `xz -9` needs.
 const MAX_XZ_MEMORY_KIB: u32 = 128 << 10;
@@ -63,6 +66,11 @@ pub fn unpack(bytes: &[u8], format: &Format) -> Result<MemoryTree> {
 
 fn unpack_within(bytes: &[u8], format: &Format, limit: u64) -> Result<MemoryTree> {
     let mut unpacker = Unpacker { tree: MemoryTree::default(), bytes_left: limit, entries_left: MAX_ENTRIES };
+    if let Format::Tar(Compression::Xz | Compression::Zstd) | Format::File(Compression::Xz | Compression::Zstd, _) =
+        format
+    {
+        job::charge(u64::from(MAX_XZ_MEMORY_KIB) << 10)?;
+    }
     let outcome = match format {
         Format::Tar(compression) => decompress(bytes, *compression).and_then(|tar| unpacker.tar(tar)),
         Format::Zip => unpacker.zip(bytes),
@@ -70,12 +78,15 @@ fn unpack_within(bytes: &[u8], format: &Format, limit: u64) -> Result<MemoryTree
             decompress(bytes, *compression).and_then(|file| unpacker.add(name, EntryKind::File, file))
         }
     };
-    outcome.map(|()| unpacker.tree).map_err(|error| match error.kind() {
-        io::ErrorKind::FileTooLarge => Failure::new(
+    outcome.map(|()| unpacker.tree).map_err(|error| match error.downcast() {
+        Ok(no_memory) => no_memory,
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Failure::new(
             Reason::ContentTooLarge,
             format!("the archive unpacks to more than {} MiB or {MAX_ENTRIES} entries; use a smaller one", limit >> 20),
         ),
-        _ => Failure::new(Reason::ContentCorrupt, format!("the archive cannot be unpacked: {error}; publish it again")),
+        Err(error) => {
+            Failure::new(Reason::ContentCorrupt, format!("the archive cannot be unpacked: {error}; publish it again"))
+        }
     })
 }
 
@@ -132,12 +143,24 @@ impl Unpacker {
         let path = clean(name).filter(|_| !name.starts_with('/'));
         let path = path.ok_or_else(|| io::Error::other(format!("{name} leads out of it")))?;
         let mut bytes = Vec::new();
-        contents.take(self.bytes_left + 1).read_to_end(&mut bytes)?;
+        Charged(contents.take(self.bytes_left + 1)).read_to_end(&mut bytes)?;
         let new_entries = 1 + self.tree.missing_directories(&path);
         self.bytes_left = self.bytes_left.checked_sub(bytes.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
         self.entries_left = self.entries_left.checked_sub(new_entries).ok_or(io::ErrorKind::FileTooLarge)?;
+        job::charge(new_entries as u64 * (BYTES_PER_ENTRY + path.len() as u64)).map_err(io::Error::other)?;
         self.tree.insert(&path, kind, bytes);
         Ok(())
+    }
+}
+
+/// Charges the job for all that is read.
+struct Charged<R>(R);
+
+impl<R: Read> Read for Charged<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let step = buffer.len().min(1 << 20);
+        let length = self.0.read(buffer.split_at_mut(step).0)?;
+        job::charge(length as u64).map(|()| length).map_err(io::Error::other)
     }
 }
 

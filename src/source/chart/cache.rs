@@ -5,23 +5,27 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use parking_lot::Mutex;
+
 use super::location::Checksum;
 use crate::error_handling::Result;
 use crate::go_json;
 use crate::source::http::Login;
+use crate::work::{budget, job};
 
-/// Beyond this, the archives that were used longest ago are removed.
-pub const MAX_CACHE_BYTES: u64 = 512 << 20;
+/// Held from making room for an archive until it is there.
+static STORING: Mutex<()> = Mutex::new(());
 
 #[derive(Clone)]
 pub(super) struct Cache {
     directory: PathBuf,
+    /// Beyond this, the archives that were used longest ago are removed.
     limit: u64,
 }
 
 impl Cache {
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory, limit: MAX_CACHE_BYTES }
+        Self { directory, limit: budget().chart_cache() }
     }
 
     /// The source and login are part of the key, so that knowing a digest gets nobody a private chart.
@@ -35,25 +39,29 @@ impl Cache {
     ) -> Result<Vec<u8>> {
         let key = (source, login.map(|login| (login.username(), login.password())), &digest.expected);
         let file = self.directory.join(go_json::sha256_hex(go_json::to_vec(&key)));
+        job::charge(file.metadata().map_or(0, |cached| cached.len()))?;
         if let Some(bytes) = fs::read(&file).ok().filter(|bytes| digest.matches(bytes)) {
             log(File::open(&file).and_then(|file| file.set_modified(SystemTime::now())));
             return Ok(bytes);
         }
         let bytes = download()?;
         if digest.matches(&bytes) {
-            log(self.store(file, &bytes).and_then(|()| self.trim()));
+            log(self.store(file, &bytes));
         }
         Ok(bytes)
     }
 
     fn store(&self, file: PathBuf, bytes: &[u8]) -> io::Result<()> {
+        let Some(room) = self.limit.checked_sub(bytes.len() as u64) else { return Ok(()) };
+        let _alone = STORING.lock();
         fs::create_dir_all(&self.directory)?;
+        self.trim(room)?;
         let mut unfinished = tempfile::NamedTempFile::new_in(&self.directory)?;
         unfinished.write_all(bytes)?;
         Ok(unfinished.persist(file).map(drop)?)
     }
 
-    fn trim(&self) -> io::Result<()> {
+    fn trim(&self, limit: u64) -> io::Result<()> {
         let describe = |entry: fs::DirEntry| {
             let metadata = entry.metadata().ok()?;
             Some((metadata.modified().ok()?, metadata.len(), entry.path()))
@@ -63,7 +71,7 @@ impl Cache {
         let mut total = 0;
         for (_, size, file) in files.into_iter().rev() {
             total += size;
-            if total > self.limit {
+            if total > limit {
                 fs::remove_file(file)?;
             }
         }

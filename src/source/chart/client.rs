@@ -1,7 +1,7 @@
 //! Downloads charts. Every call blocks.
 
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
@@ -15,14 +15,20 @@ use super::{Access, version};
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
 use crate::source::git::{Credentials, GitCache, Remote, Wanted};
-use crate::source::http::{Login, Request, Service, Tls, may_share_login, shown};
+use crate::source::http::{Login, Request, Response, Service, Tls, may_share_login, shown};
 use crate::source::oci::{self, Registry};
+use crate::source::spool::Spool;
 use crate::source::tree::FileTree;
+use crate::work::{Shares, job};
 use crate::yaml;
 
 pub const MAX_DOWNLOAD_BYTES: u64 = 100 << 20;
 /// Indexes are large, so a pass remembers only the latest few.
 const REMEMBERED_INDEXES: usize = 4;
+/// The text, and what reading it takes.
+const COPIES_OF_AN_INDEX: u64 = 3;
+/// Of one pass. One server gets half.
+const CONCURRENT_DOWNLOADS: u64 = 32;
 const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
 
 /// What outlives a pass: the caches on disk.
@@ -38,17 +44,18 @@ impl Charts {
     }
 
     pub fn downloads(&self) -> Downloads {
-        Downloads { charts: self.clone(), indexes: Mutex::default() }
+        Downloads { charts: self.clone(), indexes: Mutex::default(), servers: Shares::new(CONCURRENT_DOWNLOADS) }
     }
 }
 
 type IndexKey = (Url, Option<Login>, Tls);
-type IndexSlot = Arc<OnceLock<Result<Arc<[u8]>>>>;
+type IndexSlot = Arc<Mutex<Option<Result<Arc<Spool>>>>>;
 
 /// The downloads of one pass. A repository's index is fetched once for all its bundles, even if that fails.
 pub struct Downloads {
     charts: Charts,
     indexes: Mutex<IndexMap<IndexKey, IndexSlot>>,
+    servers: Shares,
 }
 
 /// The chart is `folder` of `tree`, or the one directory in it.
@@ -60,7 +67,7 @@ pub struct Download {
 impl Downloads {
     /// The version that would be downloaded now. Empty for a form that has none.
     pub fn resolve_version(&self, location: &Location, access: &Access) -> Result<String> {
-        with_allowed(location, access, |access| match &location.form {
+        self.ask(location, access, |access| match &location.form {
             Form::Repository { url, chart, version } => Ok(self.listing(url, chart, version, access)?.version),
             Form::Registry { name, version } => listed_tag(&registry(access), name, version),
             Form::Archive { .. } | Form::Git { .. } => Ok(String::new()),
@@ -69,7 +76,7 @@ impl Downloads {
 
     pub fn download(&self, location: &Location, access: &Access) -> Result<Download> {
         let tree: Box<dyn FileTree> = match &location.form {
-            Form::Git { url, revision, key } => Box::new(with_allowed(location, access, |access| {
+            Form::Git { url, revision, key } => Box::new(self.ask(location, access, |access| {
                 let credentials = key.clone().unwrap_or_else(|| git_credentials(url, access));
                 let (tls, known_hosts) = (access.tls.clone(), access.known_hosts.clone());
                 let wanted = Wanted { branch: None, revision: Some(revision.clone().unwrap_or_else(|| "HEAD".into())) };
@@ -85,12 +92,18 @@ impl Downloads {
 
     /// The version, if the form has one, and the packed chart.
     pub fn archive(&self, location: &Location, access: &Access) -> Result<(String, Vec<u8>)> {
-        with_allowed(location, access, |access| match &location.form {
+        self.ask(location, access, |access| match &location.form {
             Form::Repository { url, chart, version } => self.listed_archive(url, chart, version, access),
             Form::Registry { name, version } => self.registry_archive(name, version, access),
             Form::Archive { url, checksum, .. } => Ok((String::new(), self.file(url, checksum.as_ref(), access)?)),
             Form::Git { .. } => Err(Failure::new(Reason::SpecInvalid, "a git repository is not a chart repository")),
         })
+    }
+
+    fn ask<T>(&self, location: &Location, access: &Access, work: impl FnOnce(&Access) -> Result<T>) -> Result<T> {
+        job::about_to_wait()?;
+        let _turn = job::take("a turn to download", &self.servers, Some(&location.server()), 1)?;
+        with_allowed(location, access, work)
     }
 
     fn listing(&self, repository: &Url, chart: &str, version: &str, access: &Access) -> Result<Listing> {
@@ -104,8 +117,15 @@ impl Downloads {
             }
             slot
         };
-        let index = slot.get_or_init(|| get(&url, access, yaml::MAX_BYTES as u64).map(Arc::from)).clone()?;
-        index::find(&index, repository, chart, version)
+        let index = {
+            let mut slot = slot.lock();
+            let fetch = || request(&url, access)?.spool(yaml::MAX_BYTES as u64).map(Arc::new);
+            let index = slot.clone().unwrap_or_else(fetch);
+            // The others that need it must not inherit this job's cancellation.
+            job::check()?;
+            slot.insert(index).clone()?
+        };
+        job::briefly(|| index::find(&index.load(COPIES_OF_AN_INDEX)?, repository, chart, version))
     }
 
     fn listed_archive(
@@ -176,8 +196,12 @@ fn with_allowed<T>(location: &Location, access: &Access, work: impl FnOnce(&Acce
     })
 }
 
+fn request(url: &Url, access: &Access) -> Result<Response> {
+    Request::get(Service::Charts, url, &access.tls).login(access.login.as_ref()).send()
+}
+
 fn get(url: &Url, access: &Access, limit: u64) -> Result<Vec<u8>> {
-    Request::get(Service::Charts, url, &access.tls).login(access.login.as_ref()).send()?.bytes(limit)
+    request(url, access)?.bytes(limit)
 }
 
 fn registry(access: &Access) -> Registry {

@@ -71,6 +71,17 @@ impl Location {
         located(form, clean(&folder).ok_or_else(|| invalid("the folder after // leads out of the download"))?)
     }
 
+    /// The host and port.
+    pub(crate) fn server(&self) -> String {
+        match &self.form {
+            Form::Repository { url, .. } | Form::Archive { url, .. } => {
+                url[url::Position::BeforeHost..url::Position::AfterPort].into()
+            }
+            Form::Registry { name, .. } => name.split('/').next().unwrap_or(name).into(),
+            Form::Git { url, .. } => crate::source::git::Address::parse(url).map(|it| it.server()).unwrap_or_default(),
+        }
+    }
+
     /// Whether several versions are on offer there.
     pub fn has_versions(&self) -> bool {
         matches!(self.form, Form::Repository { .. } | Form::Registry { .. })

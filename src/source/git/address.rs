@@ -47,6 +47,14 @@ impl Address {
         format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git"))
     }
 
+    /// The host and port.
+    pub(crate) fn server(&self) -> String {
+        match self {
+            Self::Http { url, .. } => url.authority().into(),
+            Self::Ssh { server, .. } | Self::Daemon { server, .. } => server.to_string(),
+        }
+    }
+
     fn from_url(text: &str) -> Option<Self> {
         let mut url = Url::parse(text).ok()?;
         let path = percent_decode_str(url.path()).decode_utf8().ok()?.into_owned();

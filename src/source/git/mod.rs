@@ -10,6 +10,7 @@ mod github_app;
 mod known_hosts;
 mod protocol;
 mod refs;
+mod room;
 mod snapshot;
 mod ssh;
 mod store;
@@ -28,12 +29,14 @@ pub use self::credentials::{Credentials, SshKey};
 pub use self::known_hosts::KnownHosts;
 use self::protocol::{Depth, PackRequest};
 use self::refs::{Refs, Target};
+use self::room::Metered;
 pub use self::snapshot::Snapshot;
 use self::store::{Store, Stores};
 use self::transport::Connection;
 use super::http::Tls;
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
+use crate::work::{budget, job};
 
 /// A repository and the means to reach it. It has no `Debug`, because the URL may hold a password.
 #[derive(Clone, Default, Hash)]
@@ -60,7 +63,7 @@ pub struct GitCache {
 
 impl GitCache {
     pub fn new(directory: impl Into<PathBuf>) -> Self {
-        Self { stores: Arc::new(Stores::new(directory.into())) }
+        Self { stores: Arc::new(Stores::new(directory.into(), budget().git_cache())) }
     }
 
     /// The commit that `wanted` names now. Blocks.
@@ -68,7 +71,7 @@ impl GitCache {
         let address = Address::parse(&remote.url)?;
         let store = self.stores.get(&remote.cache_key());
         let origin = Origin { cache: self.clone(), remote: remote.clone(), address, store };
-        let commit = origin.fetch(wanted)?;
+        let commit = job::briefly(|| origin.fetch(wanted))?;
         Ok(Snapshot::new(origin, commit))
     }
 }
@@ -113,6 +116,7 @@ impl Origin {
     }
 
     fn fetch_once(&self, wanted: &Wanted) -> Result<Oid> {
+        job::about_to_wait()?;
         let (connection, refs) = Connection::open(self)?;
         let target = refs.resolve(wanted).map_err(|failure| failure.context(&self.address))?;
         // Whoever fetches the same commit at the same time waits here, and then finds it.
@@ -131,9 +135,9 @@ impl Origin {
     }
 
     fn download_commit(&self, connection: Connection, refs: &Refs, target: Target) -> Result<()> {
-        let bases = self.store.make_room_and_list_bases();
+        let bases = self.store.make_room_and_list_bases(self.cache.stores.largest_store());
         let request = PackRequest { wants: &[target.object], depth: Depth::Tip { bases: &bases } };
-        self.store.add_pack(|pack| connection.download(refs, &request, pack)).map_err(|failure| {
+        self.add_pack(connection, refs, &request).map_err(|failure| {
             match (failure.reason, target.advertised) {
                 (Reason::RevisionNotFound, false) => self.no_such_commit(target.commit),
                 // The ref moved between the two requests.
@@ -152,11 +156,15 @@ impl Origin {
             connection.close();
             return Ok(());
         }
-        self.store.make_room_and_list_bases();
+        self.store.make_room_and_list_bases(self.cache.stores.largest_store());
         let request = PackRequest { wants: &tips, depth: Depth::History };
-        self.store.add_pack(|pack| connection.download(refs, &request, pack))?;
+        self.add_pack(connection, refs, &request)?;
         self.store.remember_history_of(tips);
         Ok(())
+    }
+
+    fn add_pack(&self, connection: Connection, refs: &Refs, request: &PackRequest) -> Result<()> {
+        self.store.add_pack(|pack| connection.download(refs, request, &mut Metered::new(pack, &self.cache.stores)))
     }
 
     fn no_such_commit(&self, commit: Oid) -> Failure {

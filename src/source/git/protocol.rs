@@ -6,7 +6,9 @@ use std::time::Instant;
 use git2::Oid;
 
 use super::refs::Refs;
+use crate::error_handling::Failure;
 use crate::source::http::TRANSFER_TIMEOUT;
+use crate::work::job;
 
 /// Enough for half a million refs.
 pub const MAX_ADVERTISEMENT_BYTES: u64 = 64 << 20;
@@ -28,6 +30,8 @@ pub enum Problem {
         limit: u64,
     },
     Storage(io::Error),
+    /// The job was cancelled, or has no room.
+    Stopped(Failure),
 }
 
 pub struct PackRequest<'a> {
@@ -83,6 +87,7 @@ pub fn read_refs(stream: impl Read) -> Result<Refs, Problem> {
             // Over HTTP the list follows a heading and a flush.
             packets.next()?;
         } else {
+            job::charge(2 * line.len() as u64).map_err(Problem::Stopped)?;
             refs.add_line(&String::from_utf8_lossy(line))?;
         }
     }
@@ -98,7 +103,8 @@ pub fn read_pack(stream: impl Read, pack: &mut dyn Write) -> Result<(), Problem>
             None if started => return Ok(()),
             Some([PACK_BAND, bytes @ ..]) => {
                 started = true;
-                pack.write_all(bytes).map_err(Problem::Storage)?;
+                pack.write_all(bytes)
+                    .map_err(|error| error.downcast().map_or_else(Problem::Storage, Problem::Stopped))?;
             }
             Some([ERROR_BAND, words @ ..]) => return Err(refused(words)),
             None | Some(_) => {}
@@ -129,6 +135,7 @@ impl<R: Read> Packets<R> {
         if Instant::now() > self.deadline {
             return Err(Problem::Transport(io::ErrorKind::TimedOut.into()));
         }
+        job::check().map_err(Problem::Stopped)?;
         let mut prefix = [0; 4];
         self.stream.read_exact(&mut prefix).map_err(Problem::Transport)?;
         let length = str::from_utf8(&prefix).ok().and_then(|hex| u16::from_str_radix(hex, 16).ok());

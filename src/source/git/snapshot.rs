@@ -11,6 +11,7 @@ use super::{Origin, Wanted, store, submodules};
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
 use crate::source::tree::{Entry, EntryKind, FileTree};
+use crate::work::job;
 
 const MAX_SUBMODULE_DEPTH: usize = 10;
 const MAX_GITMODULES_BYTES: u64 = 1 << 20;
@@ -76,7 +77,10 @@ impl Snapshot {
                 Err(error) => {
                     tracing::warn!(error = error.message(), "the git cache is damaged; fetching again");
                     self.origin.store.discard(&objects);
-                    reader.repair = Some(self.fetch_again());
+                    let repaired = self.fetch_again();
+                    // Other jobs read this snapshot too, and must not inherit a cancellation.
+                    job::check()?;
+                    reader.repair = Some(repaired);
                 }
             }
         }
@@ -134,6 +138,7 @@ impl Snapshot {
         let known = self.submodules.lock().get(mount).cloned();
         let submodule = known.unwrap_or_else(|| {
             let fetched = self.fetch_submodule(mount, commit);
+            job::check()?;
             self.submodules.lock().entry(mount.into()).or_insert(fetched).clone()
         });
         submodule
@@ -158,15 +163,13 @@ impl Snapshot {
     }
 
     fn blob(&self, path: &str, id: Oid, limit: u64) -> Result<Vec<u8>> {
-        let within_limit = self.with_repository(|git| {
-            let database = git.odb()?;
-            let (size, _) = database.read_header(id)?;
-            Ok(if size as u64 > limit { Err(size) } else { Ok(database.read(id)?.data().to_vec()) })
-        })?;
-        within_limit.map_err(|size| {
+        let size = self.with_repository(|git| Ok(git.odb()?.read_header(id)?.0 as u64))?;
+        if size > limit {
             let message = format!("the file has {size} bytes, more than the limit of {limit}");
-            Failure::new(Reason::ContentTooLarge, message).in_file(path, None)
-        })
+            return Err(Failure::new(Reason::ContentTooLarge, message).in_file(path, None));
+        }
+        job::charge(size)?;
+        self.with_repository(|git| Ok(git.odb()?.read(id)?.data().to_vec()))
     }
 }
 

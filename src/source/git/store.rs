@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs;
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,13 +19,14 @@ use super::github_app::Token;
 use super::ssh::SshSession;
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
+use crate::source::disk::{children, size_of};
 use crate::source::http::Login;
 
 /// Each fetch adds a pack. Past either limit a store starts again with one shallow fetch.
 pub const MAX_PACKS: usize = 100;
 const MAX_STORE_BYTES: u64 = 2 << 30;
-/// Past this, the stores that were used longest ago are removed.
-const MAX_CACHE_BYTES: u64 = 8 << 30;
+/// A pack up to this size may use the part of the cache that larger ones must leave.
+const SMALL_PACK_BYTES: u64 = 1 << 20;
 const MAX_IDLE: Duration = Duration::from_secs(24 * 3600);
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 /// How many commits to offer the server as bases for a thin pack.
@@ -43,13 +44,34 @@ pub fn unavailable(error: impl Display) -> Failure {
 
 pub struct Stores {
     root: PathBuf,
+    limit: u64,
+    /// What was on disk when it was last measured, and all that has been reserved since.
+    taken: Mutex<Option<u64>>,
     open: Mutex<HashMap<String, Arc<Store>>>,
     trimmed: Mutex<Option<Instant>>,
 }
 
 impl Stores {
-    pub fn new(root: PathBuf) -> Self {
-        Self { root, open: Mutex::default(), trimmed: Mutex::default() }
+    pub fn new(root: PathBuf, limit: u64) -> Self {
+        Self { root, limit, taken: Mutex::default(), open: Mutex::default(), trimmed: Mutex::default() }
+    }
+
+    pub fn largest_store(&self) -> u64 {
+        MAX_STORE_BYTES.min(self.limit / 2)
+    }
+
+    /// Makes room for `more` bytes, with which a pack has `in_all`.
+    pub fn reserve(&self, more: u64, in_all: u64) -> Result<()> {
+        let limit = if in_all <= SMALL_PACK_BYTES { self.limit } else { self.limit / 16 * 15 };
+        let mut taken = self.taken.lock();
+        // More is freed than is needed, or the cache would be measured again for the very next bytes.
+        let before = taken.filter(|taken| taken + more <= limit).unwrap_or_else(|| self.trim(self.limit / 8 * 7));
+        if before + more > limit {
+            let message = "the git cache is full of repositories that are in use; raise --disk-budget";
+            return Err(Failure::new(Reason::StorageUnavailable, message));
+        }
+        *taken = Some(before + more);
+        Ok(())
     }
 
     pub fn get(&self, key: &str) -> Arc<Store> {
@@ -62,26 +84,28 @@ impl Stores {
         let Some(mut trimmed) = self.trimmed.try_lock() else { return };
         if trimmed.is_none_or(|last| last.elapsed() > TRIM_INTERVAL) {
             *trimmed = Some(Instant::now());
-            self.trim(MAX_CACHE_BYTES);
+            let mut taken = self.taken.lock();
+            *taken = Some(self.trim(self.limit));
         }
     }
 
-    /// Removes the stores that are idle or do not fit, but none that is being read.
-    pub fn trim(&self, limit: u64) {
+    /// Removes the stores that are idle or do not fit, oldest first, but none that is being read. Returns what is left.
+    pub fn trim(&self, limit: u64) -> u64 {
         let is_idle = |used: SystemTime| used.elapsed().is_ok_and(|idle| idle > MAX_IDLE);
         let in_use = |store: &Arc<Store>| Arc::strong_count(store) > 1;
-        let mut found: Vec<_> = children(&self.root).filter_map(|path| self.last_use(path)).collect();
-        found.sort_by(|a, b| b.cmp(a));
-        let mut total = 0;
-        for (used, key, path) in found {
-            total += size_of(&path);
+        let found = children(&self.root).filter_map(|path| Some((self.last_use(path.clone())?, size_of(&path))));
+        let mut found: Vec<_> = found.collect();
+        found.sort();
+        let mut total: u64 = found.iter().map(|(_, size)| size).sum();
+        for ((used, key, path), size) in found {
             let mut open = self.open.lock();
             if (total > limit || is_idle(used)) && !open.get(&key).is_some_and(in_use) {
                 open.remove(&key);
-                fs::remove_dir_all(path).ok();
+                total -= fs::remove_dir_all(path).map_or(0, |()| size);
             }
         }
         self.open.lock().retain(|_, store| in_use(store) || !is_idle(store.state.lock().used));
+        total
     }
 
     /// `None` for anything that is not a store.
@@ -153,11 +177,11 @@ impl Store {
         open(&self.objects()).is_ok_and(|repository| repository.find_commit(commit).is_ok())
     }
 
-    pub fn make_room_and_list_bases(&self) -> Vec<Oid> {
+    pub fn make_room_and_list_bases(&self, limit: u64) -> Vec<Oid> {
         let objects = self.objects();
         let is_pack = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "pack");
         let packs = children(&objects.join("pack")).filter(is_pack).count();
-        if packs == 0 || packs >= MAX_PACKS || size_of(&objects) > MAX_STORE_BYTES {
+        if packs == 0 || packs >= MAX_PACKS || size_of(&objects) > limit {
             self.discard(&objects);
         }
         self.state.lock().commits.clone()
@@ -239,16 +263,4 @@ fn index_pack(objects: &Path, download: impl FnOnce(&mut dyn Write) -> Result<()
     let mut indexer = Indexer::new(Some(&bases), &packs, 0o600, false).map_err(unavailable)?;
     download(&mut indexer)?;
     indexer.commit().map(drop).map_err(unavailable)
-}
-
-fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory).into_iter().flatten().filter_map(io::Result::ok).map(|entry| entry.path())
-}
-
-fn size_of(path: &Path) -> u64 {
-    match path.symlink_metadata() {
-        Ok(metadata) if metadata.is_dir() => children(path).map(|child| size_of(&child)).sum(),
-        Ok(metadata) => metadata.len(),
-        Err(_) => 0,
-    }
 }

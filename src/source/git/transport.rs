@@ -145,6 +145,7 @@ fn failure(address: &Address, problem: Problem) -> Failure {
             (Reason::ContentTooLarge, format!("the {what} is larger than the limit of {} MiB", limit >> 20))
         }
         Problem::Storage(error) => return super::store::unavailable(error),
+        Problem::Stopped(failure) => return failure.context(address),
     };
     Failure::new(reason, format!("{address}: {message}"))
 }

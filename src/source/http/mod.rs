@@ -19,8 +19,10 @@ use url::Url;
 pub use self::failure::{Service, shown};
 pub use self::login::{Login, may_share_login};
 pub use self::tls::Tls;
+use super::spool::{Problem, Spool};
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
+use crate::work::job;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a server may stay silent. A git server that is busy packing sends a sign of life every five seconds.
@@ -103,6 +105,7 @@ impl<'a> Request<'a> {
         if !matches!(self.url.scheme(), "http" | "https") {
             return Err(Failure::new(Reason::SpecInvalid, format!("{} is not an HTTP(S) URL", shown(&self.url))));
         }
+        job::about_to_wait()?;
         let mut request = client.request(self.method.clone(), self.url.clone()).headers(self.header_map()?);
         if let Some(body) = &self.body {
             request = request.body(body.clone());
@@ -164,18 +167,20 @@ impl Response {
     }
 
     /// The whole body. More than `limit` bytes is `ContentTooLarge`.
-    pub fn bytes(mut self, limit: u64) -> Result<Vec<u8>> {
-        let mut body = Vec::new();
-        let announced = self.inner.content_length().unwrap_or(0);
-        if announced <= limit {
-            let read = self.by_ref().take(limit.saturating_add(1)).read_to_end(&mut body);
-            read.map_err(|error| self.service.transport_failure(self.url(), &error))?;
-        }
-        if announced.max(body.len() as u64) > limit {
-            let message = format!("{} is larger than the limit of {limit} bytes", shown(self.url()));
-            return Err(Failure::new(Reason::ContentTooLarge, message));
-        }
-        Ok(body)
+    pub fn bytes(self, limit: u64) -> Result<Vec<u8>> {
+        self.spool(limit)?.load(1)
+    }
+
+    pub(crate) fn spool(mut self, limit: u64) -> Result<Spool> {
+        let announced = self.inner.content_length();
+        Spool::fill(&mut self, announced, limit).map_err(|problem| match problem {
+            Problem::Transport(error) => self.service.transport_failure(self.url(), &error),
+            Problem::TooLarge { limit } => {
+                let message = format!("{} is larger than the limit of {limit} bytes", shown(self.url()));
+                Failure::new(Reason::ContentTooLarge, message)
+            }
+            Problem::Ours(failure) => failure,
+        })
     }
 
     fn redirect(&self) -> Option<Url> {
@@ -189,6 +194,7 @@ impl Read for Response {
         if Instant::now() > self.deadline {
             return Err(io::ErrorKind::TimedOut.into());
         }
+        job::check().map_err(io::Error::other)?;
         self.inner.read(buffer)
     }
 }
@@ -216,6 +222,6 @@ fn client_for(tls: &Tls) -> Result<Client> {
 }
 
 #[cfg(test)]
-pub(super) mod mock;
+pub(crate) mod mock;
 #[cfg(test)]
 mod tests;

@@ -80,7 +80,13 @@ impl Storage {
     }
 
     pub async fn push(&self, id: &str, content: impl Into<Bytes>) -> Result<()> {
-        let content = content.into();
+        let manifest = self.upload(id, content.into()).await?;
+        self.publish(id, manifest).await
+    }
+
+    /// The first half of a push, which returns the manifest. It leaves nothing that has to be deleted: a registry
+    /// collects the blobs that no manifest names.
+    pub(crate) async fn upload(&self, id: &str, content: Bytes) -> Result<Bytes> {
         let manifest = Bytes::from(manifest(id, &content));
         self.run("push", id, &self.writer, move |registry, name| {
             if content.len() as u64 > MAX_ARTIFACT_BYTES {
@@ -89,10 +95,17 @@ impl Storage {
             }
             let repository = registry.repository(name, "pull,push")?;
             repository.push_blob(&EMPTY_CONFIG)?;
-            repository.push_blob(&content)?;
-            repository.push_manifest(TAG, &manifest)
+            repository.push_blob(&content).map(|()| manifest)
         })
         .await
+    }
+
+    /// The second half, with which the artifact exists.
+    pub(crate) async fn publish(&self, id: &str, manifest: Bytes) -> Result<()> {
+        let put = move |registry: &Registry, name: &str| {
+            registry.repository(name, "pull,push")?.push_manifest(TAG, &manifest)
+        };
+        self.run("push", id, &self.writer, put).await
     }
 
     /// The ID is a hash of the contents, so nobody who can write to the registry can change what is deployed.
@@ -127,7 +140,8 @@ impl Storage {
         work: impl FnOnce(&Registry, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (registry, name) = (Registry::new(Service::Registry, access.clone()), format!("{}/{id}", self.prefix));
-        crate::blocking::run(move || work(&registry, &name))
+        let server = self.prefix.split('/').next().unwrap_or(&self.prefix);
+        crate::blocking::slow(server, move || work(&registry, &name))
             .await
             .map_err(|failure| failure.context(format_args!("cannot {verb} {}", self.reference(id))))
     }

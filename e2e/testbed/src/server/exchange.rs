@@ -32,6 +32,12 @@ impl Request {
 pub enum Fault {
     /// Wait, then go on as usual.
     Delay(Duration),
+    /// Say nothing until the server is healed, then go on as usual.
+    Hang,
+    /// Send a body that never ends, ten bytes a second. To git, they are empty packets.
+    Trickle,
+    /// Send a body that never ends, as fast as it is taken.
+    Flood,
     /// Close the connection without passing the request on.
     Drop,
     /// Pass the request on, then close the connection, so that the client cannot know that it took effect.
@@ -97,9 +103,22 @@ pub(super) async fn respond(
         body: body.collect().await?.to_bytes(),
     };
     state.requests.lock().push(request.clone());
-    let fault = state.rules.lock().iter_mut().find_map(|rule| rule(&request));
+    let (fault, mut healed) = {
+        let mut rules = state.rules.lock();
+        let fault = rules.iter_mut().find_map(|rule| rule(&request));
+        let is_lasting = matches!(fault, Some(Fault::Hang | Fault::Trickle));
+        (fault, is_lasting.then(|| state.healed.subscribe()))
+    };
     match fault {
         None => answer(&state, request).await,
+        Some(Fault::Hang) => {
+            if let Some(mut healed) = healed.take() {
+                healed.changed().await?;
+            }
+            answer(&state, request).await
+        }
+        Some(Fault::Trickle) => Ok(endless(b"0", Duration::from_millis(100), healed)),
+        Some(Fault::Flood) => Ok(endless(&[b' '; 64 << 10], Duration::ZERO, ())),
         Some(Fault::Answer(answer)) => answer.into_response(),
         Some(Fault::Delay(delay)) => {
             tokio::time::sleep(delay).await;
@@ -111,6 +130,17 @@ pub(super) async fn respond(
             bail!("dropped the answer")
         }
     }
+}
+
+/// `kept` is dropped when the client hangs up.
+fn endless(chunk: &'static [u8], pause: Duration, kept: impl Send + 'static) -> Response<Body> {
+    let chunks = futures::stream::unfold(kept, move |kept| async move {
+        if !pause.is_zero() {
+            tokio::time::sleep(pause).await;
+        }
+        Some((std::io::Result::Ok(chunk), kept))
+    });
+    Response::new(Body::wrap_stream(chunks))
 }
 
 async fn answer(state: &State, request: Request) -> Result<Response<Body>> {

@@ -40,6 +40,8 @@ struct State {
     files: Mutex<HashMap<String, Bytes>>,
     rules: Mutex<Vec<Rule>>,
     requests: Mutex<Vec<Request>>,
+    /// Each request that hangs or trickles holds a receiver, which hears of a healing.
+    healed: tokio::sync::watch::Sender<()>,
 }
 
 impl Server {
@@ -98,9 +100,25 @@ impl Server {
         self.state.rules.lock().push(Box::new(rule));
     }
 
-    /// Forgets all rules.
+    /// Puts a rule in place of all others, with no moment in between.
+    pub fn replace_rules(&self, rule: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
+        *self.state.rules.lock() = vec![Box::new(rule)];
+    }
+
+    /// Forgets all rules, and answers the requests that hang.
     pub fn heal(&self) {
         self.state.rules.lock().clear();
+        self.state.healed.send_replace(());
+    }
+
+    /// How many clients are waiting for an answer that hangs or trickles.
+    pub fn waiting_clients(&self) -> usize {
+        self.state.healed.receiver_count()
+    }
+
+    pub async fn has_waiting_clients(&self, count: impl std::ops::RangeBounds<usize> + std::fmt::Debug) -> Result<()> {
+        let is_so = || async { Ok(count.contains(&self.waiting_clients()).then_some(())) };
+        eventually(&format!("{count:?} clients to be waiting"), is_so).await
     }
 
     /// Every request so far, oldest first.

@@ -1,5 +1,7 @@
 //! Makes a GitRepo's Bundles equal one commit, as `bundle::sync` plans it.
 
+mod early;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +13,7 @@ use tokio::sync::Notify;
 
 use super::accept::Accepted;
 use super::build::{Commit, Draft};
+use super::builds::Builds;
 use super::{Controller, Scan};
 use crate::api::deletion::{Annotation, Broken, Changed, Fetch, Hold};
 use crate::api::keys::{annotation, label};
@@ -28,8 +31,8 @@ use crate::source::git::Snapshot;
 use crate::source::path::below;
 use crate::source::tree::FileTree;
 use crate::together::together;
+use crate::work::{Job, job};
 
-const CONCURRENT_BUILDS: usize = 8;
 /// How long changed Bundles have the API server to themselves, before it is kept busy with the labels of the rest.
 const HEAD_START: Duration = Duration::from_millis(250);
 
@@ -38,7 +41,12 @@ pub struct Store<'a> {
     context: &'a Context,
     key: Key,
     commit: Arc<Commit>,
+    job: Job,
     scan: Scan,
+    /// What the last sync made of the same commit.
+    earlier: Option<Arc<Scan>>,
+    /// The status is about another commit or generation.
+    is_news: bool,
     /// What the deletions controller is told.
     state: SyncState,
     fetches: sync::Fetches,
@@ -47,9 +55,18 @@ pub struct Store<'a> {
     /// The folders that gave no Bundle because they failed.
     failed: Vec<Folder>,
     /// The git IDs of those that could not be built.
-    failed_ids: Vec<Option<String>>,
+    failed_ids: BTreeMap<Folder, Option<String>>,
+    /// The Bundles that were written while other folders were still being built.
+    written: Vec<(Folder, String)>,
     /// Some folder gives a Bundle, or says that it means to give none.
     found_any: bool,
+}
+
+/// How far a sync came.
+enum Stored {
+    All,
+    ButForLabels,
+    ButForBuilds,
 }
 
 /// Tells whether anybody has touched a Bundle or its values since.
@@ -73,6 +90,10 @@ impl<'a> Store<'a> {
         let state =
             SyncState { uid: repo.uid(), generation: repo.generation(), commit: head, is_writing: true, unbuilt };
         Self {
+            job: Job::current().unwrap_or_default(),
+            earlier: controller.update(&key, |state| state.scan.clone()),
+            is_news: repo.status.commit != state.commit
+                || repo.status.source.report.observed_generation != repo.generation(),
             controller,
             context,
             key,
@@ -82,25 +103,40 @@ impl<'a> Store<'a> {
             published: Broken::on(repo),
             scan: Scan::default(),
             failed: Vec::new(),
-            failed_ids: Vec::new(),
+            failed_ids: BTreeMap::new(),
+            written: Vec::new(),
             found_any: false,
         }
     }
 
-    pub async fn run(mut self) {
-        match self.store_all().await {
-            Ok(is_finished) => self.scan.is_finished = is_finished,
-            Err(failure) => self.scan.failures.push(failure),
+    /// If the GitRepo is woken or due to be polled while folders wait for their downloads, it leaves those in `builds`.
+    pub async fn run(mut self, builds: &mut Builds, until_next_poll: Duration) {
+        match self.store_all(builds, until_next_poll).await {
+            Ok(Stored::All) => self.scan.is_finished = true,
+            Ok(Stored::ButForLabels) => {}
+            Ok(Stored::ButForBuilds) => return,
+            Err(failure) => {
+                builds.start(&self.commit, Vec::new());
+                self.scan.failures.push(failure);
+            }
         }
-        self.scan.warnings.sort();
-        self.scan.warnings.dedup();
-        self.controller.update(&self.key, |state| state.scan = Some(Arc::new(self.scan)));
+        // Its failures may be no more than that it was cancelled.
+        let scan = (!self.job.is_cancelled()).then(|| self.scan.tidied());
+        self.controller.update(&self.key, |state| state.scan = scan);
     }
 
-    /// False if a webhook cut it short.
-    async fn store_all(&mut self) -> Result<bool> {
-        let (commit, stored) = (self.commit.clone(), self.stored());
-        let (found, mut unchanged) = blocking::run(move || commit.discover(&stored)).await;
+    /// Reading may fetch a submodule.
+    async fn read<T: Send + 'static>(&self, read: impl FnOnce(&Commit) -> T + Send + 'static) -> Result<T> {
+        let commit = self.commit.clone();
+        blocking::slow(self.job.source(), move || Ok(job::briefly(|| read(&commit)))).await
+    }
+
+    async fn store_all(&mut self, builds: &mut Builds, until_next_poll: Duration) -> Result<Stored> {
+        let stored = self.stored();
+        let (found, mut unchanged) = match self.read(move |commit| commit.discover(&stored)).await {
+            Err(_) if self.job.is_cancelled() => return Ok(Stored::ButForBuilds),
+            read => read?,
+        };
         let mut same = Vec::new();
         let mut to_build = Vec::new();
         for folder in &found.folders {
@@ -116,37 +152,50 @@ impl<'a> Store<'a> {
         let Discovery { folders, failures, unsearched, warnings, unmatched } = found;
         let unreadable = sync::unsearched(&failures, &unsearched);
         self.note(&folders, failures, unsearched, warnings);
-        let mut drafts = self.build(to_build).await;
+        self.scan.warnings.extend(same.iter().flat_map(|(_, bundle)| provenance::warnings(bundle)));
+        let outlines = self.read(|commit| to_build.into_iter().map(|folder| commit.outline(folder)).collect()).await?;
+        builds.start(&self.commit, outlines);
+        let Some(mut drafts) = self.build(builds, &same, until_next_poll).await else {
+            return Ok(Stored::ButForBuilds);
+        };
 
-        let drafted = drafts.iter().map(|(folder, draft)| (draft.built.bundle.name_str(), folder));
-        let conflicts = name_conflicts(drafted.chain(same.iter().map(|(folder, bundle)| (bundle.name_str(), folder))));
+        let conflicts = name_conflicts(self.names(&drafts, &same));
         let clashing = drafts.extract_if(.., |(_, draft)| conflicts.contains_key(draft.built.bundle.name_str()));
         self.failed.extend(clashing.map(|(folder, _)| folder));
         self.failed
             .extend(same.extract_if(.., |(_, it)| conflicts.contains_key(it.name_str())).map(|(folder, _)| folder));
         self.scan.failures.extend(conflicts.into_values());
-        self.scan.warnings.extend(same.iter().flat_map(|(_, bundle)| provenance::warnings(bundle)));
-        self.scan.due = drafts.iter().map(|(_, draft)| draft.built.bundle.name_any()).collect();
-        if drafts.is_empty() && same.is_empty() && !self.found_any && self.scan.failures.is_empty() {
+        self.scan.due.extend(drafts.iter().map(|(_, draft)| draft.built.bundle.name_any()));
+        if drafts.is_empty()
+            && self.written.is_empty()
+            && same.is_empty()
+            && !self.found_any
+            && self.scan.failures.is_empty()
+        {
             self.scan.failures.push(nothing_found(&self.commit.accepted.spec.paths));
         }
         self.controller.update(&self.key, |state| _ = state.scan.get_or_insert_with(|| Arc::new(self.scan.clone())));
 
-        let (commit, stored) = (self.commit.clone(), self.stored());
+        let stored = self.stored();
         // Looked up only beside a path that matches nothing, since a submodule on the way may have to be fetched.
         let paths =
             stored.iter().filter(|_| !unmatched.is_empty()).filter_map(|bundle| bundle.annotation(annotation::PATH));
         let mut folders: BTreeSet<String> = paths.map(Into::into).collect();
-        let present = blocking::run(move || {
-            folders.retain(|path| path == "." || !matches!(commit.snapshot.entry(path), Ok(None)));
-            folders
-        });
-        let present = present.await;
+        let present = match folders.is_empty() {
+            true => folders,
+            false => {
+                self.read(move |commit| {
+                    folders.retain(|path| path == "." || !matches!(commit.snapshot.entry(path), Ok(None)));
+                    folders
+                })
+                .await?
+            }
+        };
         let is_there = |path: &str| present.contains(path);
         let plan = sync::plan(
             &stored,
             &Findings {
-                built: drafts.iter().map(|(_, draft)| draft.built.bundle.name_str()).collect(),
+                built: self.names(&drafts, &[]).map(|(name, _)| name).collect(),
                 unchanged: same.iter().map(|(_, bundle)| bundle.name_str()).collect(),
                 failed: self.failed.iter().map(Folder::shown).collect(),
                 unsearched: unreadable.iter().map(String::as_str).collect(),
@@ -155,7 +204,18 @@ impl<'a> Store<'a> {
             },
         );
         self.carry_out(&plan, drafts, &stored).await;
-        Ok(self.relabel(same.into_iter().map(|(_, bundle)| bundle).collect()).await)
+        let is_whole = self.relabel(same.into_iter().map(|(_, bundle)| bundle).collect()).await;
+        Ok(if is_whole { Stored::All } else { Stored::ButForLabels })
+    }
+
+    fn names<'n>(
+        &'n self,
+        drafts: &'n [(Folder, Draft)],
+        same: &'n [(Folder, Arc<Bundle>)],
+    ) -> impl Iterator<Item = (&'n str, &'n Folder)> {
+        let drafted = drafts.iter().map(|(folder, draft)| (draft.built.bundle.name_str(), folder));
+        let written = self.written.iter().map(|(folder, name)| (name.as_str(), folder));
+        drafted.chain(written).chain(same.iter().map(|(folder, bundle)| (bundle.name_str(), folder)))
     }
 
     /// All but the relabelling, on which no deletion rests.
@@ -170,10 +230,7 @@ impl<'a> Store<'a> {
         if !drafts.is_empty() || !removals.is_empty() {
             self.post();
         }
-        let is_new = |(_, draft): &(Folder, Draft)| plan.create.binary_search(&draft.built.bundle.name_any()).is_ok();
-        let (new, changed): (Vec<_>, Vec<_>) = drafts.into_iter().partition(is_new);
-        self.write(new, &after).await;
-        self.write(changed, &after).await;
+        self.write_new_first(drafts, &after).await;
         self.mark_as_removed(removals).await;
 
         let commit = self.state.commit.clone();
@@ -198,8 +255,11 @@ impl<'a> Store<'a> {
             .failures
             .iter()
             .min_by_key(|failure| (failure.is_retryable(), failure.tolerated, &failure.place))?;
-        let messages = self.scan.failures.iter().filter(|it| !it.is_retryable()).map(Failure::message);
-        let ids = self.failed_ids.iter().flatten().map(String::as_str);
+        let mut messages: Vec<_> =
+            self.scan.failures.iter().filter(|it| !it.is_retryable()).map(Failure::message).collect();
+        // Builds end in any order.
+        messages.sort_unstable();
+        let ids = self.failed_ids.values().flatten().map(String::as_str);
         let folders = stable_hash(&Vec::from_iter(ids.chain(messages)));
         let same = self.published.as_ref().filter(|last| last.folders == folders);
         let at = same.map_or(&self.fetches.now, |last| &last.at).clone();
@@ -215,7 +275,10 @@ impl<'a> Store<'a> {
             let annotations = json!({Broken::KEY: broken.map(Broken::text)});
             let patch = json!({"metadata": {"uid": self.state.uid, "annotations": annotations}});
             let patched = found(self.context.git_repos.merge_patch(&self.key, &patch).await);
-            self.scan.failures.extend(patched.err().map(Failure::from));
+            match patched {
+                Ok(_) => self.published = broken.cloned(),
+                Err(error) => self.scan.failures.push(error.into()),
+            }
         }
     }
 
@@ -260,36 +323,6 @@ impl<'a> Store<'a> {
         self.scan.warnings.extend(warnings);
     }
 
-    async fn build(&mut self, folders: Vec<Folder>) -> Vec<(Folder, Draft)> {
-        let commit = self.commit.clone();
-        let builds = folders.into_iter().map(move |folder| {
-            let commit = commit.clone();
-            blocking::run(move || {
-                let id = || commit.snapshot.entry(&folder.real).ok().flatten().and_then(|entry| entry.id);
-                (commit.build(&folder).map_err(|failure| (failure, id())), folder)
-            })
-        });
-        let mut drafts = Vec::new();
-        for (result, folder) in together(CONCURRENT_BUILDS, builds).await {
-            match result {
-                Ok(draft) => {
-                    self.scan.warnings.extend_from_slice(&draft.built.warnings);
-                    if draft.attachments.is_some() {
-                        drafts.push((folder, draft));
-                    } else if let Err(failure) = self.check_may_be_empty(&folder, &draft.built.bundle) {
-                        self.scan.failures.push(failure);
-                    }
-                }
-                Err((failure, id)) => {
-                    self.scan.failures.push(failure);
-                    self.failed_ids.push(id);
-                    self.failed.push(folder);
-                }
-            }
-        }
-        drafts
-    }
-
     fn check_may_be_empty(&mut self, folder: &Folder, empty: &Bundle) -> Result<()> {
         if empty.spec.options.allow_empty {
             self.found_any = true;
@@ -303,14 +336,24 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
+    async fn write_new_first(&mut self, drafts: Vec<(Folder, Draft)>, after: &Fetch) {
+        let is_new = |(_, draft): &(Folder, Draft)| self.context.bundles.get(&Key::of(&draft.built.bundle)).is_none();
+        let (new, changed): (Vec<_>, Vec<_>) = drafts.into_iter().partition(is_new);
+        self.write(new, after).await;
+        self.write(changed, after).await;
+    }
+
     async fn write(&mut self, drafts: Vec<(Folder, Draft)>, after: &Fetch) {
         let (context, this) = (self.context, &*self);
-        let write = |(folder, Draft { mut built, attachments }): (Folder, Draft)| {
+        let write = |(folder, Draft { mut built, attachments, job }): (Folder, Draft)| {
             let name = built.bundle.name_any();
             let changed = this.fetches.changed(context.bundles.get(&Key::of(&built.bundle)).as_deref(), after).text();
             built.bundle.annotations_mut().insert(Changed::KEY.into(), changed);
             let written = context.writer.write(built.bundle, attachments?);
-            Some(written.map(move |result| (folder, name, result)))
+            Some(written.map(move |result| {
+                drop(job);
+                (folder, name, result)
+            }))
         };
         let results = together(CONCURRENT_WRITES, drafts.into_iter().filter_map(write)).await;
         for (folder, name, result) in results {
@@ -334,7 +377,7 @@ impl<'a> Store<'a> {
         }
     }
 
-    /// False if a webhook cut it short: the next sync would only do it again.
+    /// False if a webhook or a newer commit cut it short: the next sync would only do it again.
     async fn relabel(&mut self, bundles: Vec<Arc<Bundle>>) -> bool {
         let commit = self.commit.snapshot.commit.clone();
         let labels = json!({label::COMMIT: commit, label::KEPT_AT: null});
@@ -351,7 +394,7 @@ impl<'a> Store<'a> {
             let _ = tokio::time::timeout(HEAD_START, self.until_none(is_on_its_way)).await;
         }
         for batch in behind.chunks(CONCURRENT_WRITES) {
-            if self.controller.update(&self.key, |state| state.is_prompted) {
+            if self.job.is_cancelled() || self.controller.update(&self.key, |state| state.is_prompted) {
                 return false;
             }
             let relabelled = self.set_labels(batch, &labels).await;

@@ -7,7 +7,7 @@ use testbed::{ControlPlane, Output, World, folder_with, greeting, items, plimsol
 
 use crate::story::{CHART, Story, annotated, map, secret};
 
-fn assert_says(output: &Output, code: i32, words: &[&str]) {
+pub fn assert_says(output: &Output, code: i32, words: &[&str]) {
     let all = format!("{}{}", output.stdout, output.stderr);
     assert!(
         output.code == Some(code) && words.iter().all(|words| all.contains(words)),

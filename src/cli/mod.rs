@@ -41,6 +41,7 @@ enum Command {
     Agent(serve::Agent),
     Errors(reference::Errors),
     Crds(reference::Crds),
+    Schema(reference::Schema),
     Completions(reference::Completions),
 }
 
@@ -80,6 +81,7 @@ pub async fn run(cli: Cli) -> ExitCode {
         Command::Agent(command) => command.run().await,
         Command::Errors(command) => command.run(),
         Command::Crds(command) => command.run(),
+        Command::Schema(command) => command.run(),
         Command::Completions(command) => command.run(),
     };
     let exit = result.unwrap_or_else(|failure| {

@@ -1,4 +1,4 @@
-//! `plimsoll crds`, `errors` and `completions`.
+//! `plimsoll crds`, `schema`, `errors` and `completions`.
 
 use clap::{Args, CommandFactory, ValueEnum};
 use serde_json::json;
@@ -6,6 +6,7 @@ use strum::IntoEnumIterator;
 
 use super::{Exit, output};
 use crate::api::{self, Reason};
+use crate::bundle::FleetYaml;
 use crate::error_handling::{Recovery, Result, describe};
 
 /// Print the CustomResourceDefinitions as YAML
@@ -16,6 +17,21 @@ pub struct Crds {}
 impl Crds {
     pub fn run(self) -> Result<Exit> {
         output::print_documents(&api::definitions())?;
+        Ok(Exit::Fine)
+    }
+}
+
+/// Print a JSON Schema of fleet.yaml, for editors
+#[derive(Debug, Args)]
+#[command(after_help = "Example:
+  plimsoll schema > fleet.schema.json
+
+Then begin a fleet.yaml with: # yaml-language-server: $schema=../fleet.schema.json")]
+pub struct Schema {}
+
+impl Schema {
+    pub fn run(self) -> Result<Exit> {
+        output::print_json(&FleetYaml::schema())?;
         Ok(Exit::Fine)
     }
 }

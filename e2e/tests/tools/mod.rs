@@ -1,4 +1,5 @@
 //! The offline commands, and the connection to the cluster.
 
 mod credentials;
+mod lint;
 mod watches;

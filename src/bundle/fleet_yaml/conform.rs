@@ -55,7 +55,7 @@ impl<'a> Conformer<'a> {
             }
             ("string", Value::String(text)) => self.text(text, schema),
             ("string", scalar @ (Value::Bool(_) | Value::Number(_))) => match yaml::as_text(&scalar) {
-                Some(text) if self.is_lenient() => Ok(text.into()),
+                Some(text) if is_lenient(&self.path) => Ok(text.into()),
                 _ => Err(self.invalid("must be text; put it in quotes")),
             },
             ("boolean", flag @ Value::Bool(_)) => Ok(flag),
@@ -120,16 +120,6 @@ impl<'a> Conformer<'a> {
         result
     }
 
-    fn is_lenient(&self) -> bool {
-        match self.path.as_slice() {
-            [top, ..] if top.eq_ignore_ascii_case("overrideTargets") => true,
-            [top, _, field, ..] if top.eq_ignore_ascii_case("targetCustomizations") => {
-                LENIENT_IN_CUSTOMIZATION.iter().any(|lenient| lenient.eq_ignore_ascii_case(field))
-            }
-            _ => false,
-        }
-    }
-
     fn invalid(&self, problem: &str) -> Failure {
         let part = |key: &String| if key.parse::<usize>().is_ok() { format!("[{key}]") } else { format!(".{key}") };
         let field: String = self.path.iter().map(part).collect();
@@ -139,12 +129,23 @@ impl<'a> Conformer<'a> {
     }
 }
 
+/// Whether a number or boolean is taken as text at this place.
+pub(super) fn is_lenient(path: &[String]) -> bool {
+    match path {
+        [top, ..] if top.eq_ignore_ascii_case("overrideTargets") => true,
+        [top, _, field, ..] if top.eq_ignore_ascii_case("targetCustomizations") => {
+            LENIENT_IN_CUSTOMIZATION.iter().any(|lenient| lenient.eq_ignore_ascii_case(field))
+        }
+        _ => false,
+    }
+}
+
 /// The schema of `T`, given that of `Option<T>`.
-fn without_null(schema: &Value) -> &Value {
+pub(super) fn without_null(schema: &Value) -> &Value {
     schema["anyOf"].get(0).unwrap_or(schema)
 }
 
-fn type_of(schema: &Value) -> &str {
+pub(super) fn type_of(schema: &Value) -> &str {
     schema["type"].get(0).unwrap_or(&schema["type"]).as_str().unwrap_or_default()
 }
 

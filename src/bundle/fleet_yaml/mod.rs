@@ -1,6 +1,7 @@
 //! fleet.yaml, read as leniently as Fleet reads it, with a warning for all that is passed over.
 
 mod conform;
+mod schema;
 
 use std::sync::LazyLock;
 
@@ -15,18 +16,27 @@ use crate::api::{BundleSpec, BundleState, BundleTarget, ClusterCriteria, Reason,
 use crate::error_handling::{Failure, Result};
 use crate::yaml::{self, Lines};
 
+/// With these, whoever can push could have any Secret of the namespace read or sent away.
+const RESERVED_FIELDS: [&str; 5] = ["resources", "contentsId", "valuesHash", "helmOpOptions", "forceSyncGeneration"];
+
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<Fields>().to_value()
 });
 
+/// How a folder is rendered, where it goes, and what differs from cluster to cluster.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Fields {
+    /// The Bundle's name. Made from the GitRepo's and the folder's path if unset.
     pub name: String,
+    /// The Bundle's labels, by which `dependsOn` can select it.
     pub labels: StringMap,
+    /// The Bundle's annotations.
     pub annotations: StringMap,
+    /// Other options for the clusters that match. They never add a cluster.
     pub target_customizations: Vec<BundleTarget>,
+    /// Replaces the GitRepo's targets for this bundle.
     pub override_targets: Option<Vec<ClusterCriteria>>,
     image_scans: Vec<Values>,
     #[serde(flatten)]
@@ -63,6 +73,13 @@ impl Source {
 }
 
 impl FleetYaml {
+    pub(crate) const MAX_BYTES: u64 = 4 << 20;
+
+    /// A JSON Schema for editors.
+    pub(crate) fn schema() -> Value {
+        schema::for_editors()
+    }
+
     /// `file` is what messages call it.
     pub fn parse(bytes: &[u8], file: &str) -> Result<Self> {
         let unreadable = |error: yaml::Error| error.in_file(Reason::FleetYamlInvalid, file);
@@ -109,17 +126,16 @@ impl FleetYaml {
         Ok(())
     }
 
-    /// With these, whoever can push could have any Secret of the namespace read or sent away.
     fn drop_reserved_fields(&mut self) {
         let spec = &mut self.fields.spec;
         let were_set = [
-            ("resources", !std::mem::take(&mut spec.resources).is_empty()),
-            ("contentsId", !std::mem::take(&mut spec.contents_id).is_empty()),
-            ("valuesHash", !std::mem::take(&mut spec.values_hash).is_empty()),
-            ("helmOpOptions", spec.helm_op_options.take().is_some()),
-            ("forceSyncGeneration", std::mem::take(&mut spec.options.force_sync_generation) != 0),
+            !std::mem::take(&mut spec.resources).is_empty(),
+            !std::mem::take(&mut spec.contents_id).is_empty(),
+            !std::mem::take(&mut spec.values_hash).is_empty(),
+            spec.helm_op_options.take().is_some(),
+            std::mem::take(&mut spec.options.force_sync_generation) != 0,
         ];
-        for (field, _) in were_set.into_iter().filter(|(_, was_set)| *was_set) {
+        for (field, _) in RESERVED_FIELDS.into_iter().zip(were_set).filter(|(_, was_set)| *was_set) {
             self.warnings.push(self.source.warning(field, format_args!("{field} is ignored: it cannot be set here")));
         }
     }

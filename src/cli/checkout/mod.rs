@@ -17,17 +17,19 @@ pub use self::apply::Apply;
 pub use self::diff::Diff;
 pub use self::lint::Lint;
 pub use self::render::Render;
+use self::stand_in::StandIn;
 use super::{Exit, output};
 use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, BundleDeployment, BundlePath, Reason};
-use crate::bundle::content::Manifest;
-use crate::bundle::{Builder, Settings, discover, name_conflicts, nothing_found, values};
+use crate::bundle::content::{DOWNLOADS, Manifest};
+use crate::bundle::{Builder, Folder, Settings, discover, name_conflicts, nothing_found, values};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 use crate::render::{Rendered, Request};
 use crate::source::chart::{AccessByPath, Charts};
 use crate::source::directory::DirectoryTree;
 use crate::source::git::GitCache;
+use crate::source::tree::FileTree;
 use crate::target::rollout::{self, Action};
 use crate::target::{self, Candidate};
 
@@ -39,6 +41,8 @@ struct Checkout {
     settings: Settings,
     access: AccessByPath,
 }
+
+type FolderCheck = fn(&dyn FileTree, &Folder) -> Result<()>;
 
 #[derive(Default)]
 struct Findings {
@@ -83,21 +87,27 @@ impl Findings {
 impl Checkout {
     /// The Bundles have their values inline. A folder that fails is left out, and holds up no other.
     async fn scan(self) -> Result<(Vec<Bundle>, Findings)> {
+        self.scan_checking(|_, _| Ok(())).await
+    }
+
+    /// As `scan`, with one more way for a folder to fail.
+    async fn scan_checking(self, check: FolderCheck) -> Result<(Vec<Bundle>, Findings)> {
         let cache = tempfile::tempdir().map_err(|error| {
             Failure::new(Reason::StorageUnavailable, format!("cannot create a temporary folder: {error}; check TMPDIR"))
         })?;
         let charts = Charts::new(cache.path(), GitCache::new(cache.path().join("git")));
-        Ok(crate::blocking::run(move || self.build(&charts)).await)
+        Ok(crate::blocking::run(move || self.build(&charts, check)).await)
     }
 
-    fn build(&self, charts: &Charts) -> (Vec<Bundle>, Findings) {
+    fn build(&self, charts: &Charts, check: FolderCheck) -> (Vec<Bundle>, Findings) {
         let (tree, downloads) = (DirectoryTree::new(&self.root), charts.downloads());
         let found = discover(&tree, &self.paths, &self.listed);
         let mut findings = Findings { failures: found.failures, warnings: found.warnings, unmatched: found.unmatched };
         let builder = Builder { tree: &tree, settings: &self.settings, downloads: &downloads, access: &self.access };
         let (mut bundles, mut may_be_empty) = (Vec::new(), false);
         for folder in &found.folders {
-            let Some(built) = findings.note(builder.build(folder)) else { continue };
+            let built = builder.build(folder).and_then(|built| check(&tree, folder).map(|()| built));
+            let Some(built) = findings.note(built) else { continue };
             findings.warnings.extend(built.warnings);
             may_be_empty |= built.bundle.spec.options.allow_empty;
             if !built.bundle.spec.resources.is_empty() {
@@ -119,11 +129,22 @@ fn path_of(bundle: &Bundle) -> &str {
     bundle.annotation(annotation::PATH).filter(|path| *path != ".").unwrap_or_default()
 }
 
-/// Names the Bundle's folder in a failure that names no file.
-fn blame(bundle: &Bundle, failure: Failure) -> Failure {
-    let folder = bundle.annotation(annotation::PATH).unwrap_or(".");
+/// As `path_of`, with `.` for the root.
+fn folder_of(bundle: &Bundle) -> &str {
+    bundle.annotation(annotation::PATH).unwrap_or(".")
+}
+
+fn has_remote_chart(bundle: &Bundle) -> bool {
+    bundle.spec.resources.iter().any(|resource| resource.name.starts_with(DOWNLOADS))
+}
+
+/// Names the Bundle's folder in a failure that names no file of the checkout. A remote chart's files are not in it.
+fn blame(bundle: &Bundle, mut failure: Failure) -> Failure {
+    if has_remote_chart(bundle) {
+        failure.place.path = None;
+    }
     let is_placed = failure.place.path.as_deref().is_some_and(|path| failure.message().contains(path));
-    if is_placed { failure } else { failure.in_file(folder, None) }.in_bundle(bundle.name_str())
+    if is_placed { failure } else { failure.in_file(folder_of(bundle), None) }.in_bundle(bundle.name_str())
 }
 
 /// What the controller would give this cluster, with values inline. `None` if the cluster is not targeted.
@@ -140,9 +161,9 @@ fn deployment_for(bundle: &Bundle, cluster: &Candidate, findings: &mut Findings)
     Ok(target::deployment(&stored, target, None, Action::Promote))
 }
 
-async fn render_offline(bundle: &Bundle, deployment: &BundleDeployment, kube_version: &str) -> Result<Rendered> {
+async fn render_offline(bundle: &Bundle, deployment: &BundleDeployment, cluster: &StandIn) -> Result<Rendered> {
     let content_id = target::content_ids(&deployment.spec).next().unwrap_or_default();
-    crate::render::render(&Request {
+    let request = Request {
         name: &deployment.name_any(),
         path: path_of(bundle),
         files: &crate::render::files(&bundle.spec.resources)?,
@@ -150,10 +171,10 @@ async fn render_offline(bundle: &Bundle, deployment: &BundleDeployment, kube_ver
         chart_version: &crate::render::chart_version(bundle.label(label::COMMIT), content_id),
         revision: 1,
         is_upgrade: false,
-        kube_version,
+        kube_version: &cluster.kube_version(),
         kubeconfig: None,
-    })
-    .await
+    };
+    crate::render::render_assuming(&request, &cluster.api_versions).await
 }
 
 fn reads_values_from_cluster(deployment: &BundleDeployment) -> bool {

@@ -89,7 +89,7 @@ impl Render {
         if reads_values_from_cluster(&deployment) {
             findings.warnings.push(format!("{}: helm.valuesFrom needs a cluster, and is left out", bundle.name_str()));
         }
-        let rendered = render_offline(bundle, &deployment, &self.cluster.kube_version()).await?;
+        let rendered = render_offline(bundle, &deployment, &self.cluster).await?;
         findings.warnings.extend(rendered.warnings);
         let objects = [rendered.crds, rendered.objects, rendered.hooks];
         Ok(objects.into_iter().flatten().map(|object| object.value).collect())

@@ -29,6 +29,10 @@ pub struct StandIn {
     /// The Kubernetes version that charts see [default: Helm's]
     #[arg(long, value_name = "VERSION", default_value = "", hide_default_value = true)]
     kube_version: String,
+    /// An API that charts see besides the built-in ones, as GROUP/VERSION or GROUP/VERSION/KIND; repeat it, or separate
+    /// with commas
+    #[arg(long, value_name = "API", value_delimiter = ',')]
+    pub api_versions: Vec<String>,
 }
 
 impl StandIn {

@@ -1,0 +1,119 @@
+//! `plimsoll lint`.
+
+mod chart_paths;
+mod conflicts;
+mod cycles;
+mod kinds;
+mod samples;
+mod variants;
+
+use std::collections::HashSet;
+
+use clap::Args;
+
+use self::samples::Sample;
+use self::variants::{Variant, Variants};
+use super::flags::{SourceFlags, everywhere};
+use super::stand_in::StandIn;
+use crate::api::Bundle;
+use crate::cli::Exit;
+use crate::cli::output::{self, Format, counted};
+use crate::error_handling::{Failure, Result};
+use crate::k8s::Meta;
+use crate::target;
+
+/// Stands in for the GitRepo's.
+const DEFAULT_NAME: &str = "lint";
+
+/// Find the errors and warnings that the controller would report, without a cluster
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  plimsoll lint
+  plimsoll lint apps/web --cluster-label env=prod --strict
+  plimsoll lint --name shop --api-versions monitoring.coreos.com/v1
+
+Each bundle is rendered once for each of its customizations, or only for the cluster that you describe.")]
+pub struct Lint {
+    /// The GitRepo's name, with which the Bundles' names begin [default: read from dependsOn]
+    #[arg(long, value_name = "NAME")]
+    name: Option<String>,
+    /// Exit 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    source: SourceFlags,
+    #[command(flatten)]
+    cluster: StandIn,
+}
+
+impl Lint {
+    pub async fn run(self) -> Result<Exit> {
+        let checkout = self.source.checkout(self.source.blank(self.repo_name()).targeting(vec![everywhere()]), None)?;
+        let (cluster, groups) = self.cluster.cluster(&checkout.settings.namespace)?;
+        let (bundles, mut findings) = checkout.scan_checking(chart_paths::check).await?;
+        for candidate in &target::candidates([&cluster], &groups) {
+            let mut variants = Vec::new();
+            for bundle in &bundles {
+                variants.push(Variants::check(bundle, &self.cluster, candidate).await);
+            }
+            let samples = match self.cluster.is_described() {
+                true => vec![Sample { cluster: cluster.clone(), groups: groups.clone() }],
+                false => samples::of(&bundles),
+            };
+            let clashes = self.check_together(&bundles, &mut variants, &samples).await;
+            variants.into_iter().for_each(|variants| variants.add_findings_to(&mut findings));
+            findings.failures.extend(clashes);
+        }
+        let findings = findings.without_repeats();
+        let (errors, warnings) = (findings.failures.len(), findings.warnings.len());
+        let exit = Exit::after(&findings.failures);
+        match self.output {
+            Format::Json => output::print_json(&findings.as_json())?,
+            Format::Text => {
+                findings.print();
+                let counts = [counted(bundles.len(), "bundle"), counted(errors, "error"), counted(warnings, "warning")];
+                output::print(&format!("{}\n", counts.join(", ")))?;
+            }
+        }
+        Ok(if self.strict && warnings > 0 { Exit::Finding } else { exit })
+    }
+
+    fn repo_name(&self) -> &str {
+        self.name.as_deref().unwrap_or(DEFAULT_NAME)
+    }
+
+    /// What goes wrong between bundles, each for the first cluster on which it would.
+    async fn check_together(
+        &self,
+        bundles: &[Bundle],
+        variants: &mut [Variants<'_>],
+        samples: &[Sample],
+    ) -> Vec<Failure> {
+        let graphs = cycles::graphs(bundles, self.repo_name(), self.name.is_some());
+        let (mut failures, mut known_pairs, mut known_cycles) = (Vec::new(), HashSet::new(), HashSet::new());
+        for sample in samples {
+            let mut deployed = Vec::new();
+            for (bundle, variants) in bundles.iter().zip(&mut *variants) {
+                deployed.push(match sample.targets_in(bundle) {
+                    Some(positions) => variants.for_targets(positions).await,
+                    None => Variant::Nothing,
+                });
+            }
+            for graph in &graphs {
+                let cycles = graph.cycles(|position| !matches!(deployed[position], Variant::Nothing));
+                let new = cycles.into_iter().filter(|cycle| known_cycles.insert(cycle.clone()));
+                failures.extend(new.filter_map(|cycle| graph.failure(&cycle, &sample.place())));
+            }
+            let claims = bundles.iter().zip(&deployed).filter_map(|(bundle, variant)| match variant {
+                Variant::Rendered(claims) => Some((bundle, &**claims)),
+                Variant::Nothing | Variant::Unknown => None,
+            });
+            let conflicts = conflicts::among(&Vec::from_iter(claims));
+            let new = conflicts.into_iter().filter(|conflict| known_pairs.insert(conflict.bundles.map(Meta::name_str)));
+            failures.extend(new.map(|conflict| conflict.failure(&sample.place())));
+        }
+        failures
+    }
+}

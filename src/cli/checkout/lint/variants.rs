@@ -1,0 +1,145 @@
+//! Checks one bundle, with each set of options that a cluster may give it.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::conflicts::Claims;
+use super::{kinds, samples};
+use crate::api::{Bundle, BundleDeployment, Reason};
+use crate::cli::checkout::stand_in::StandIn;
+use crate::cli::checkout::{
+    Findings, blame, deployment_for, folder_of, has_remote_chart, reads_values_from_cluster, render_offline,
+};
+use crate::controllers::bundle_writer::Attachments;
+use crate::deploy;
+use crate::deploy::model::object::ObjectId;
+use crate::error_handling::Failure;
+use crate::render::Object;
+use crate::target::{self, Candidate, Selector};
+
+/// What a cluster gets of a bundle.
+#[derive(Clone)]
+pub enum Variant {
+    Nothing,
+    /// Something that cannot be rendered here.
+    Unknown,
+    Rendered(Rc<Claims>),
+}
+
+pub struct Variants<'a> {
+    bundle: &'a Bundle,
+    stand_in: &'a StandIn,
+    /// Whose name and labels the templates see.
+    cluster: &'a Candidate<'a>,
+    can_render: bool,
+    by_targets: HashMap<Vec<usize>, Variant>,
+    by_deployment_id: HashMap<String, Variant>,
+    findings: Findings,
+}
+
+impl<'a> Variants<'a> {
+    pub async fn check(bundle: &'a Bundle, stand_in: &'a StandIn, cluster: &'a Candidate<'a>) -> Self {
+        let findings = check_options(bundle);
+        let (can_render, (by_targets, by_deployment_id)) = (findings.failures.is_empty(), Default::default());
+        let mut variants = Self { bundle, stand_in, cluster, can_render, by_targets, by_deployment_id, findings };
+        variants.of(bundle).await;
+        for position in (0..bundle.spec.targets.len()).filter(|_| !stand_in.is_described()) {
+            variants.for_targets(vec![position]).await;
+        }
+        variants
+    }
+
+    /// For a cluster that matches the targets at these positions.
+    pub async fn for_targets(&mut self, positions: Vec<usize>) -> Variant {
+        if let Some(known) = self.by_targets.get(&positions) {
+            return known.clone();
+        }
+        let variant = self.of(&samples::only_for(self.bundle, &positions)).await;
+        self.by_targets.insert(positions, variant.clone());
+        variant
+    }
+
+    pub fn add_findings_to(self, all: &mut Findings) {
+        let (bundle, folder) = (self.bundle, folder_of(self.bundle));
+        all.failures.extend(self.findings.failures.into_iter().map(|failure| blame(bundle, failure)));
+        let is_placed = |warning: &str| !has_remote_chart(bundle) && (folder == "." || warning.contains(folder));
+        let placed = |warning: String| if is_placed(&warning) { warning } else { format!("{folder}: {warning}") };
+        all.warnings.extend(self.findings.warnings.into_iter().map(placed));
+    }
+
+    async fn of(&mut self, narrowed: &Bundle) -> Variant {
+        // What a broken bundle would say of each variant has been said once.
+        let mut unheard = Findings::default();
+        let findings = if self.can_render { &mut self.findings } else { &mut unheard };
+        let deployment = match deployment_for(narrowed, self.cluster, findings) {
+            Ok(None) => return Variant::Nothing,
+            Ok(Some(deployment)) if self.can_render => deployment,
+            Ok(Some(_)) => return Variant::Unknown,
+            Err(failure) if failure.reason == Reason::TemplateFailed && !self.stand_in.is_described() => {
+                findings.warnings.push(unchecked("its values depend on the cluster; describe one", &failure));
+                return Variant::Unknown;
+            }
+            Err(failure) => {
+                findings.failures.push(failure);
+                return Variant::Unknown;
+            }
+        };
+        if let Some(known) = self.by_deployment_id.get(&deployment.spec.deployment_id) {
+            return known.clone();
+        }
+        let variant = self.render(&deployment).await;
+        self.by_deployment_id.insert(deployment.spec.deployment_id, variant.clone());
+        variant
+    }
+
+    async fn render(&mut self, deployment: &BundleDeployment) -> Variant {
+        let findings = &mut self.findings;
+        match render_offline(self.bundle, deployment, self.stand_in).await {
+            Ok(rendered) => {
+                let named_hooks = rendered.hooks.iter().filter(|hook| hook.text("/metadata/generateName").is_empty());
+                let objects = || rendered.objects.iter().chain(&rendered.crds);
+                findings
+                    .failures
+                    .extend(objects().chain(named_hooks).filter_map(|it| deploy::check_manifest(it).err()));
+                let misspelt = objects().chain(&rendered.hooks).flat_map(misspelt_fields);
+                // Such a bundle is deployed without the field, as under Fleet.
+                match deployment.spec.options.helm.as_ref().is_some_and(|helm| helm.take_ownership) {
+                    true => findings.warnings.extend(misspelt.map(|failure| failure.to_string())),
+                    false => findings.failures.extend(misspelt),
+                }
+                findings.warnings.extend_from_slice(&rendered.warnings);
+                return Variant::Rendered(Rc::new(Claims::of(deployment, &rendered)));
+            }
+            Err(failure) if failure.reason == Reason::RenderFailed && reads_values_from_cluster(deployment) => {
+                findings.warnings.push(unchecked("helm.valuesFrom needs a cluster", &failure));
+            }
+            Err(failure) => findings.failures.push(failure),
+        }
+        Variant::Unknown
+    }
+}
+
+fn check_options(bundle: &Bundle) -> Findings {
+    let (spec, mut findings) = (&bundle.spec, Findings::default());
+    findings.note(Attachments::detach(&mut bundle.clone(), None));
+    for options in std::iter::once(&spec.options).chain(spec.targets.iter().map(|target| &target.options)) {
+        findings.note(target::check_templates(options));
+        findings.failures.extend(options.assertions.iter().filter_map(|it| deploy::check_assertion(it).err()));
+    }
+    for selector in spec.depends_on.iter().filter_map(|entry| entry.selector.as_ref()) {
+        findings.note(Selector::new(selector).map_err(|failure| failure.context("dependsOn")));
+    }
+    findings
+}
+
+fn misspelt_fields(object: &Object) -> impl Iterator<Item = Failure> {
+    kinds::misspellings(&object.value).into_iter().map(|kinds::Misspelling { path, nearest }| {
+        let id = ObjectId::of(&object.value, "");
+        let failure = Failure::new(Reason::ApplyRejected, format!("{id} has no field {path}; did you mean {nearest}?"));
+        failure.on_object(id).in_file(&object.source, None)
+    })
+}
+
+fn unchecked(why: &str, failure: &Failure) -> String {
+    format!("not rendered, because {why} ({failure})")
+}

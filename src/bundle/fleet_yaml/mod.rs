@@ -12,7 +12,7 @@ use serde_json::Value;
 use strum::IntoEnumIterator;
 
 use self::conform::Conformer;
-use crate::api::{BundleSpec, BundleState, BundleTarget, ClusterCriteria, Reason, StringMap, Values};
+use crate::api::{BundleSpec, BundleState, BundleTarget, ClusterCriteria, HelmOptions, Reason, StringMap, Values};
 use crate::error_handling::{Failure, Result};
 use crate::yaml::{self, Lines};
 
@@ -87,7 +87,8 @@ impl FleetYaml {
         let mut conformer = Conformer::new(file, &lines);
         let conformed = conformer.document(document, &SCHEMA)?;
         let mut warnings = conformer.warnings;
-        if yaml::documents(bytes).is_ok_and(|documents| documents.len() > 1) {
+        // The first has been read, so an error is in a later one.
+        if !yaml::documents(bytes).is_ok_and(|documents| documents.len() <= 1) {
             warnings.push(format!("{file}: only the first document is read"));
         }
         let fields = serde_path_to_error::deserialize(conformed)
@@ -96,6 +97,7 @@ impl FleetYaml {
         parsed.refuse_image_scans()?;
         parsed.check_dependencies()?;
         parsed.drop_reserved_fields();
+        parsed.warn_of_top_only_fields();
         Ok(parsed)
     }
 
@@ -126,6 +128,33 @@ impl FleetYaml {
         Ok(())
     }
 
+    /// Fleet does not merge these from a customization, and beginning to would change what runs.
+    fn warn_of_top_only_fields(&mut self) {
+        let top = &self.fields.spec.options;
+        for (index, BundleTarget { options: own, .. }) in self.fields.target_customizations.iter().enumerate() {
+            let helm_differs = |get: fn(&HelmOptions) -> i64| {
+                let [own, top] = [own, top].map(|options| options.helm.as_ref().map_or(0, get));
+                own != 0 && own != top
+            };
+            let differing = [
+                (
+                    "createNamespace",
+                    own.create_namespace.is_some_and(|own| own != top.create_namespace.unwrap_or(true)),
+                ),
+                ("deleteNamespace", own.delete_namespace && !top.delete_namespace),
+                ("deleteCRDResources", own.delete_crd_resources && !top.delete_crd_resources),
+                ("ignore", own.ignore.is_some() && own.ignore != top.ignore),
+                ("helm.maxHistory", helm_differs(|helm| helm.max_history)),
+                ("helm.skipSchemaValidation", helm_differs(|helm| helm.skip_schema_validation.into())),
+                ("helm.disableDependencyUpdate", helm_differs(|helm| helm.disable_dependency_update.into())),
+            ];
+            for (field, _) in differing.into_iter().filter(|(_, differs)| *differs) {
+                let text = format_args!("{field} is ignored in a customization; set it at the top");
+                self.warnings.push(self.source.warning(&format!("targetCustomizations.{index}.{field}"), text));
+            }
+        }
+    }
+
     fn drop_reserved_fields(&mut self) {
         let spec = &mut self.fields.spec;
         let were_set = [
@@ -138,5 +167,21 @@ impl FleetYaml {
         for (field, _) in RESERVED_FIELDS.into_iter().zip(were_set).filter(|(_, was_set)| *was_set) {
             self.warnings.push(self.source.warning(field, format_args!("{field} is ignored: it cannot be set here")));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[rstest::rstest]
+    #[case::top_only("targetCustomizations:\n- deleteNamespace: true", &["fleet.yaml:2: deleteNamespace is ignored"])]
+    #[case::in_helm("targetCustomizations:\n- helm:\n    maxHistory: 5", &["fleet.yaml:3: helm.maxHistory is ignored"])]
+    #[case::as_at_the_top("helm: {maxHistory: 5}\ntargetCustomizations: [{helm: {maxHistory: 5}, createNamespace: true}]", &[])]
+    #[case::second_document("paused: true\n---\npaused: [", &["fleet.yaml: only the first document"])]
+    fn what_has_no_effect_is_warned_of(#[case] text: &str, #[case] expected: &[&str]) {
+        let warnings = FleetYaml::parse(text.as_bytes(), "fleet.yaml").unwrap().warnings;
+        let are_as_expected = warnings.iter().zip(expected).all(|(warning, start)| warning.starts_with(start));
+        assert!(warnings.len() == expected.len() && are_as_expected, "{warnings:?}");
     }
 }

@@ -9,6 +9,7 @@ use super::{Checkout, parse_label, paths, read_file};
 use crate::api::keys::{LOCAL_NAMESPACE, label};
 use crate::api::{BundlePath, ClusterCriteria, CorrectDrift, GitRepoSpec, LabelSelector};
 use crate::bundle::{FleetYaml, Settings};
+use crate::cli::output;
 use crate::error_handling::Result;
 
 #[derive(Debug, Args)]
@@ -121,7 +122,9 @@ impl SourceFlags {
 impl SpecFlags {
     fn added_to(&self, mut settings: Settings) -> Result<Settings> {
         if let Some(path) = &self.targets_file {
-            let spec = FleetYaml::parse(&read_file("--targets-file", path)?, &path.to_string_lossy())?.fields.spec;
+            let file = FleetYaml::parse(&read_file("--targets-file", path)?, &path.to_string_lossy())?;
+            file.warnings.iter().for_each(|warning| output::print_warning(warning));
+            let spec = file.fields.spec;
             (settings.targets, settings.restrictions) = (spec.targets, spec.target_restrictions);
         }
         settings.labels.extend(self.label.iter().cloned());

@@ -50,6 +50,13 @@ pub fn misspellings(object: &Value) -> Vec<Misspelling> {
     found
 }
 
+/// The built-in kind that the object's is a slip for.
+pub fn kind_meant(object: &Value) -> Option<&'static str> {
+    let kind = object["kind"].as_str()?;
+    let served = BUILT_IN.kinds.keys().filter(|(version, _)| object["apiVersion"] == *version);
+    nearest(kind, served.map(|(_, kind)| *kind)).filter(|nearest| *nearest != kind)
+}
+
 fn search(value: &Value, schema: &'static Value, path: &str, found: &mut Vec<Misspelling>) {
     let name = schema["$ref"].as_str().and_then(|reference| reference.rsplit('/').next());
     let schema = name.and_then(|name| BUILT_IN.definitions.get(name)).unwrap_or(schema);
@@ -63,7 +70,10 @@ fn search(value: &Value, schema: &'static Value, path: &str, found: &mut Vec<Mis
             _ if path == "status" => {}
             (Some(known), _) => match known.get(key) {
                 Some(schema) => search(field, schema, &path, found),
-                None => found.extend(nearest(key, known).map(|nearest| Misspelling { path, nearest })),
+                None => {
+                    let nearest = nearest(key, known.keys().map(String::as_str));
+                    found.extend(nearest.map(|nearest| Misspelling { path, nearest }));
+                }
             },
             (None, Some(entry)) => search(field, entry, &path, found),
             (None, None) => {}
@@ -72,13 +82,13 @@ fn search(value: &Value, schema: &'static Value, path: &str, found: &mut Vec<Mis
 }
 
 /// Stricter than `names::nearest`, which words advice: here the likeness is the whole of the evidence.
-fn nearest<'a>(key: &str, known: &'a Map<String, Value>) -> Option<&'a str> {
+fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     const LONGEST_COMPARED: usize = 64;
     const TWO_SLIPS_FROM: usize = 8;
     let plain = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
     let key = Some(plain(key)).filter(|key| key.len() <= LONGEST_COMPARED)?;
     let most_slips = if key.len() >= TWO_SLIPS_FROM { 2 } else { 1 };
-    let scored = known.keys().map(|name| (strsim::osa_distance(&key, &plain(name)), name.as_str()));
+    let scored = known.map(|name| (strsim::osa_distance(&key, &plain(name)), name));
     scored.min().filter(|(slips, _)| *slips <= most_slips).map(|(_, name)| name)
 }
 
@@ -162,6 +172,16 @@ mod tests {
     #[case::wrong_type("v1", "Pod", "spec: [{container: 1}]")]
     fn nothing_else_is(#[case] version: &str, #[case] kind: &str, #[case] fields: &str) {
         assert_eq!(found(version, kind, fields), [""; 0]);
+    }
+
+    #[rstest::rstest]
+    #[case("v1", "configmap", Some("ConfigMap"))]
+    #[case("apps/v1", "Deploymnet", Some("Deployment"))]
+    #[case("v1", "ConfigMap", None)]
+    #[case("resource.k8s.io/v1", "ResourceSlice", None)]
+    #[case("example.com/v1", "Deploymnet", None)]
+    fn a_slip_in_the_kind_is_found(#[case] version: &str, #[case] kind: &str, #[case] expected: Option<&str>) {
+        assert_eq!(kind_meant(&serde_json::json!({"apiVersion": version, "kind": kind})), expected);
     }
 
     #[test]

@@ -101,6 +101,7 @@ impl<'a> Variants<'a> {
                 findings
                     .failures
                     .extend(objects().chain(named_hooks).filter_map(|it| deploy::check_manifest(it).err()));
+                findings.failures.extend(objects().chain(&rendered.hooks).filter_map(misspelt_kind));
                 let misspelt = objects().chain(&rendered.hooks).flat_map(misspelt_fields);
                 // Such a bundle is deployed without the field, as under Fleet.
                 match deployment.spec.options.helm.as_ref().is_some_and(|helm| helm.take_ownership) {
@@ -130,6 +131,12 @@ fn check_options(bundle: &Bundle) -> Findings {
         findings.note(Selector::new(selector).map_err(|failure| failure.context("dependsOn")));
     }
     findings
+}
+
+fn misspelt_kind(object: &Object) -> Option<Failure> {
+    let (meant, version, kind) = (kinds::kind_meant(&object.value)?, object.text("/apiVersion"), object.text("/kind"));
+    let failure = Failure::new(Reason::KindNotFound, format!("{version} has no kind {kind}; did you mean {meant}?"));
+    Some(failure.in_file(&object.source, None))
 }
 
 fn misspelt_fields(object: &Object) -> impl Iterator<Item = Failure> {

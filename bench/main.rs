@@ -1,6 +1,7 @@
 //! `make bench`: Plimsoll beside the floor that the API server sets. `docs/performance.md` gives the method.
 
 mod floor;
+mod isolation;
 mod meter;
 mod runs;
 mod table;
@@ -8,7 +9,9 @@ mod workload;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use testbed::Fault;
 
+use isolation::{Change, Trouble};
 use table::{Row, Unit, median};
 
 #[derive(Parser)]
@@ -43,6 +46,8 @@ enum Group {
     ClustersLarge,
     /// 20 repositories polled.
     Idle,
+    /// One change beside runaway charts, a trickling chart server and a silent git server.
+    Isolation,
 }
 
 impl Options {
@@ -88,6 +93,34 @@ async fn measure(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
             Row::new(format!("{count} repositories polled, nothing changing: writes"), Unit::Count, &writes)
                 .at_most(0.0),
         );
+    }
+    if options.wants(&[Group::Isolation]) {
+        troubles(options, rows).await?;
+    }
+    Ok(())
+}
+
+async fn troubles(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
+    let (few, charts, repos) = (options.scaled(2), options.scaled(20), options.scaled(70));
+    for (title, trouble, change) in [
+        (format!("A chart changed, beside {few} charts that never finish"), Trouble::Runaways(few), Change::Chart),
+        (format!("A chart changed, beside {charts} of them"), Trouble::Runaways(charts), Change::Chart),
+        (format!("Plain YAML changed, beside {charts} of them"), Trouble::Runaways(charts), Change::Raw),
+        (
+            "A folder changed, beside one whose chart server is silent".into(),
+            Trouble::Sibling(Fault::Hang),
+            Change::Raw,
+        ),
+        ("The same, with a server that trickles".into(), Trouble::Sibling(Fault::Trickle), Change::Raw),
+        (
+            format!("A folder changed, beside {repos} GitRepos of a silent server"),
+            Trouble::SilentGit(repos),
+            Change::Raw,
+        ),
+    ] {
+        let runs = repeat(&title, options.repeats, || isolation::change_beside(&trouble, change)).await?;
+        let usual = median(&each(&runs, |run| run.usual_seconds));
+        rows.push(Row::new(title, Unit::Seconds, &each(&runs, |run| run.seconds)).within(2.0, "usual", usual));
     }
     Ok(())
 }

@@ -38,3 +38,10 @@ pub async fn settles(controller: &Controller) -> Result<()> {
 pub fn writes(plane: &ControlPlane) -> f64 {
     plane.writes().iter().filter(|write| !write.dry_run && write.resource != "leases").count() as f64
 }
+
+/// How many programs the controller has running.
+pub fn renderers(controller: &Controller) -> Result<usize> {
+    let parent = format!("PPid:\t{}\n", controller.process_id()?);
+    let statuses = std::fs::read_dir("/proc")?.flatten().map(|it| std::fs::read_to_string(it.path().join("status")));
+    Ok(statuses.flatten().filter(|status| status.contains(&parent) && !status.contains("zombie")).count())
+}

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use testbed::{Launch, Object, Repo, World, eventually_within, folder_with, is_ready, tool};
+use testbed::{History, Launch, Object, Repo, World, eventually_within, folder_with, is_ready, tool};
 
 use crate::meter;
 use crate::table::median;
@@ -112,7 +112,7 @@ pub async fn idle(count: usize) -> Result<f64> {
 }
 
 /// With the chart's own retry budget, since the testbed's short one is not what users run.
-async fn start(launch: Launch) -> Result<World> {
+pub async fn start(launch: Launch) -> Result<World> {
     let world = World::on(workload::fresh_plane().await?, launch.flag("--retry-budget", "2m")).await?;
     world.create_secret("hook", "Opaque", json!({"gitlab": HOOK_TOKEN})).await?;
     workload::namespaces_settle(world.api()).await?;
@@ -130,7 +130,7 @@ async fn create_gitrepo(world: &World, repo: &Repo) -> Result<Object> {
     world.create_gitrepo(repo, json!({"disablePolling": true, "webhookSecret": "hook"})).await
 }
 
-async fn install(world: &World, repo: &Repo, bundles: usize) -> Result<Install> {
+pub async fn install(world: &World, repo: &Repo, bundles: usize) -> Result<Install> {
     let history = world.in_workspace("GitRepo", &world.name).record().await?;
     let (writes, cpu_seconds) = (meter::writes(&world.plane), meter::cpu_seconds(&world.controller)?);
     let start = Instant::now();
@@ -152,22 +152,32 @@ async fn install(world: &World, repo: &Repo, bundles: usize) -> Result<Install> 
     })
 }
 
-/// From sending the webhook to seeing the object change. GitLab's hook is used because it needs no signature.
 async fn time_changes(world: &World, repo: &Repo) -> Result<f64> {
     let history = workload::watch_first_object(world.api(), &world.name).await?;
     let mut samples = Vec::new();
     for change in 0..CHANGES {
         let value = format!("change{change}");
         let commit = repo.push([workload::manifest(0, 0, &value)]).await?;
-        let headers = [("X-Gitlab-Event", "Push Hook"), ("X-Gitlab-Token", HOOK_TOKEN)];
-        let start = Instant::now();
-        let (status, answer) = world.controller.post_webhook(&headers, push_hook(repo).to_string()).await?;
-        ensure!(status == 200, "the webhook answered {status}: {answer}");
-        samples.push(workload::seconds_until_value(&history, &value, start).await?);
+        samples.push(time_change(world, repo, &history, &value).await?);
         world.in_workspace("GitRepo", &world.name).becomes_ready_at(&commit).await?;
         meter::settles(&world.controller).await?;
     }
     Ok(median(&samples))
+}
+
+/// From sending the webhook to seeing the object change.
+pub async fn time_change(world: &World, repo: &Repo, history: &History, value: &str) -> Result<f64> {
+    let start = Instant::now();
+    send_hook(world, repo).await?;
+    workload::seconds_until_value(history, value, start).await
+}
+
+/// GitLab's hook is used because it needs no signature.
+pub async fn send_hook(world: &World, repo: &Repo) -> Result<()> {
+    let headers = [("X-Gitlab-Event", "Push Hook"), ("X-Gitlab-Token", HOOK_TOKEN)];
+    let (status, answer) = world.controller.post_webhook(&headers, push_hook(repo).to_string()).await?;
+    ensure!(status == 200, "the webhook answered {status}: {answer}");
+    Ok(())
 }
 
 fn push_hook(repo: &Repo) -> Value {

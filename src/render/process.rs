@@ -18,7 +18,7 @@ use super::lanes::{Lane, QUICK};
 use super::layout::confined;
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
-use crate::source::disk::size_of;
+use crate::source::disk::{children, size_of};
 use crate::source::spool::{SCRATCH, no_storage};
 use crate::work::{Job, MIB, Turn, aside};
 
@@ -133,11 +133,11 @@ impl Sandbox {
     }
 
     async fn run_within(&self, executable: &Path, run: &Run<'_>, deadline: Duration) -> Result<Exit> {
-        let (job, written) = (Job::current().unwrap_or_default(), size_of(&self.path));
+        let (job, written) = (Job::current().unwrap_or_default(), self.size_of_top_files());
         let (lane, printed) = aside(self.run_until_it_fits(&job, executable, run, deadline)).await?;
         let length = printed.as_ref().map_or(Ok(0), |file| file.metadata().map(|it| it.len())).map_err(no_storage)?;
-        let output = length + size_of(&self.path).saturating_sub(written);
-        self.count_on_disk(&job, written + output)?;
+        let output = length + self.size_of_top_files().saturating_sub(written);
+        self.count_on_disk(&job, length + size_of(&self.path))?;
         drop(lane);
         job.charge(MEMORY_PER_BYTE_OF_YAML * output).await?;
         match printed {
@@ -150,6 +150,11 @@ impl Sandbox {
                 Ok(Exit::Complained(message.replace(&format!("{sandbox}/"), "").replace(&*sandbox, ".")))
             }
         }
+    }
+
+    /// A program leaves its output among these, and its caches in folders.
+    fn size_of_top_files(&self) -> u64 {
+        children(&self.path).filter(|path| path.is_file()).map(|file| size_of(&file)).sum()
     }
 
     /// Output may have to wait for memory, and too much of it must not pile up meanwhile.
@@ -198,6 +203,8 @@ impl Sandbox {
             .env_clear()
             .env("HOME", &self.path)
             .env("TMPDIR", &self.path)
+            // Rendering uses one core. More threads only take memory.
+            .env("GOMAXPROCS", "2")
             // A short run spends a fifth of its time collecting garbage, so it does so less while its heap is small.
             .env("GOGC", "400")
             .env("GOMEMLIMIT", (lane.memory / 3 * 2).to_string())

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Answer, Change, Fault, Launch, Server, World, greeting};
+use testbed::{Answer, Change, Fault, Launch, Server, World, failures, greeting};
 
 use super::Neighbour;
 use crate::story::{Story, map};
@@ -36,9 +36,15 @@ async fn many_gitrepos_of_a_silent_server_hold_up_no_other_and_can_leave_it() ->
 }
 
 #[tokio::test]
-async fn a_push_that_removes_a_submodule_ends_its_download() -> Result<()> {
-    let (story, server) =
-        (Story::deployed(files! {"it.yaml" => map("it", "first")}, json!({})).await?, Server::mock().await?);
+async fn a_trickling_submodule_holds_up_no_sibling_and_a_push_that_removes_it_ends_its_download() -> Result<()> {
+    let (story, server) = (
+        Story::deployed(
+            files! {"app/it.yaml" => map("it", "first"), "app/dropped.yaml" => map("dropped", "")},
+            json!({"paths": ["*"]}),
+        )
+        .await?,
+        Server::mock().await?,
+    );
     let refs = format!("{} refs/heads/main\0side-band-64k\n", "1".repeat(40));
     let advertised = Answer::status(200)
         .header("content-type", "application/x-git-upload-pack-advertisement")
@@ -50,8 +56,13 @@ async fn a_push_that_removes_a_submodule_ends_its_download() -> Result<()> {
     story.repo.commit([Change::write(".gitmodules", listed), Change::submodule("lib", "1".repeat(40))]).await?;
     server.has_waiting_clients(1..).await?;
 
-    let second = Change::write("it.yaml", map("it", "second").to_string());
-    story.app.becomes_ready_at(&story.repo.commit([Change::remove("lib"), second]).await?).await?;
-    assert_eq!(story.world.value_of("it").await?, "second");
+    let second = Change::write("app/it.yaml", map("it", "second").to_string());
+    story.repo.commit([second, Change::remove("app/dropped.yaml")]).await?;
+    story.world.object("ConfigMap", "it").has("/data/value", "second").await?;
+    story.app.until("hold the deletion", |it| failures(it).iter().any(|it| it.reason == "DeletionHeld")).await?;
+    assert_eq!(story.world.config_maps().await?, ["dropped", "it"]);
+
+    story.app.becomes_ready_at(&story.repo.remove("lib").await?).await?;
+    story.world.object("ConfigMap", "dropped").disappears().await?;
     server.has_waiting_clients(..1).await
 }

@@ -7,7 +7,7 @@ mod renders;
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Controller, Object, Repo, Server, World, greeting};
+use testbed::{Object, Repo, Server, World, greeting};
 
 use crate::story::{CHART, Files, map, web_chart};
 
@@ -58,13 +58,6 @@ fn chart_in(folder: &str, template: &str) -> Files {
         format!("{folder}/Chart.yaml") => CHART,
         format!("{folder}/templates/it.yaml") => template,
     }
-}
-
-/// How many programs the controller has running.
-fn renderers(controller: &Controller) -> Result<usize> {
-    let parent = format!("PPid:\t{}\n", controller.process_id()?);
-    let statuses = std::fs::read_dir("/proc")?.flatten().map(|it| std::fs::read_to_string(it.path().join("status")));
-    Ok(statuses.flatten().filter(|status| status.contains(&parent) && !status.contains("zombie")).count())
 }
 
 #[tokio::test]

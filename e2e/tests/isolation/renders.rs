@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Change, Fault, Launch, Server, World, eventually, failures};
+use testbed::{Change, Controller, Fault, Launch, Server, World, eventually, failures};
 
-use super::{Neighbour, chart_in, renderers};
+use super::{Neighbour, chart_in};
 use crate::story::{Files, Story, map};
 
 const RUNAWAY: &str = "{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}";
@@ -39,4 +39,11 @@ async fn renders_that_never_end_hold_up_no_other_and_a_newer_commit_ends_them() 
     let removed = stuck_kustomizations(&server).into_iter().map(|(path, _)| Change::remove(path));
     story.app.becomes_ready_at(&story.repo.commit(removed.chain([mended])).await?).await?;
     eventually("the renderers to end", || async { Ok((renderers(&story.world.controller)? == 0).then_some(())) }).await
+}
+
+/// How many programs the controller has running.
+fn renderers(controller: &Controller) -> Result<usize> {
+    let parent = format!("PPid:\t{}\n", controller.process_id()?);
+    let statuses = std::fs::read_dir("/proc")?.flatten().map(|it| std::fs::read_to_string(it.path().join("status")));
+    Ok(statuses.flatten().filter(|status| status.contains(&parent) && !status.contains("zombie")).count())
 }

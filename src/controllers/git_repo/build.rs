@@ -47,12 +47,23 @@ pub struct Outline {
 impl Commit {
     /// Also gives the stored Bundle of each folder that would give the same again.
     pub fn discover(&self, stored: &[Arc<Bundle>]) -> (Discovery, HashMap<Folder, Arc<Bundle>>) {
-        let found = discover(&self.snapshot, &self.accepted.spec.paths, &self.accepted.spec.bundles);
+        self.discover_in(&self.snapshot, stored)
+    }
+
+    /// The folders that can be found without waiting for a submodule: those that need building, and the rest.
+    pub fn changed_within_reach(&self, stored: &[Arc<Bundle>]) -> (Vec<Outline>, Vec<(Folder, Arc<Bundle>)>) {
+        let (found, unchanged) = self.discover_in(&self.snapshot.as_far_as_fetched(), stored);
+        let changed = found.folders.into_iter().filter(|folder| !unchanged.contains_key(folder));
+        (changed.map(|folder| self.outline(folder)).collect(), unchanged.into_iter().collect())
+    }
+
+    fn discover_in(&self, tree: &Snapshot, stored: &[Arc<Bundle>]) -> (Discovery, HashMap<Folder, Arc<Bundle>>) {
+        let found = discover(tree, &self.accepted.spec.paths, &self.accepted.spec.bundles);
         let mut by_path: HashMap<&str, Vec<&Arc<Bundle>>> = HashMap::new();
         for bundle in stored.iter().filter(|bundle| !bundle.is_deleting() && sync::removal(bundle).is_none()) {
             by_path.entry(bundle.annotation(annotation::PATH).unwrap_or_default()).or_default().push(bundle);
         }
-        let inputs = self.inputs();
+        let inputs = self.inputs(tree);
         let unchanged = found.folders.iter().filter_map(|folder| {
             let same = by_path.get(folder.shown())?.iter().find(|bundle| inputs.would_give(bundle, folder))?;
             Some((folder.clone(), Arc::clone(same)))
@@ -70,7 +81,7 @@ impl Commit {
     /// so a failure holds only if it will be tried again anyway.
     pub fn take_over(&self, earlier: Result<Draft>, folder: &Folder) -> Option<Result<Draft>> {
         match earlier {
-            Ok(mut draft) => self.inputs().would_give(&draft.built.bundle, folder).then(|| {
+            Ok(mut draft) => self.inputs(&self.snapshot).would_give(&draft.built.bundle, folder).then(|| {
                 draft.built.bundle.labels_mut().insert(label::COMMIT.into(), self.snapshot.commit.clone());
                 Ok(draft)
             }),
@@ -91,7 +102,7 @@ impl Commit {
         }
         let attachments = Attachments::detach(&mut built.bundle, storage.as_ref())
             .map_err(|failure| failure.in_file(folder.shown(), None).in_bundle(built.bundle.name_str()))?;
-        self.inputs().stamp(&mut built, folder);
+        self.inputs(&self.snapshot).stamp(&mut built, folder);
         Ok(Draft { built, attachments: Some(attachments), job: Job::current() })
     }
 
@@ -100,8 +111,8 @@ impl Commit {
         Builder { tree: &self.snapshot, settings, downloads: &self.downloads, access: chart_access }
     }
 
-    fn inputs(&self) -> Inputs<'_> {
+    fn inputs<'a>(&self, tree: &'a Snapshot) -> Inputs<'a> {
         let storage = self.accepted.storage.as_ref().and_then(|secret| secret.resource_version());
-        Inputs::new(&self.snapshot, &self.accepted.settings, &storage.unwrap_or_default())
+        Inputs::new(tree, &self.accepted.settings, &storage.unwrap_or_default())
     }
 }

@@ -74,8 +74,8 @@ struct State {
     hook: Option<(Notice, Instant)>,
     /// A webhook came during this sync.
     is_prompted: bool,
-    /// The last sync was given up for a newer commit. The next is not, or frequent pushes would let none finish.
-    was_overtaken: bool,
+    /// How many syncs in a row were given up for a newer commit.
+    times_overtaken: u32,
     /// Since when the commit has been on its way to the clusters.
     deploying_since: Option<Instant>,
 }

@@ -22,7 +22,8 @@ use crate::work::{self, Job, caught};
 /// A forge may send its hook before every one of its servers has the commit.
 const HOOK_PATIENCE: Duration = Duration::from_secs(30);
 const HOOK_RETRY: Duration = Duration::from_secs(2);
-/// A sync that is younger than this is left to finish.
+/// A sync that is younger than this is left to finish. It doubles with each that a commit overtakes, or frequent
+/// pushes would let no large download end.
 const SHORT_SYNC: Duration = Duration::from_secs(1);
 
 impl Controller {
@@ -91,14 +92,17 @@ impl Controller {
             again = job.run(self.fetch_and_store(&repo, accepted, outcome, builds, &commit)) => again,
             never = Box::pin(watch) => never,
         };
-        self.update(&key, |state| state.was_overtaken &= job.is_cancelled());
-        if job.is_cancelled() { Some(Duration::ZERO) } else { again }
+        if job.is_cancelled() {
+            return Some(Duration::ZERO);
+        }
+        self.update(&key, |state| state.times_overtaken = 0);
+        again
     }
 
     /// Ends when the spec or the Secrets have changed, or when a newer commit than `commit` has come.
     async fn until_outdated(&self, repo: &GitRepo, its_means: u64, commit: &OnceLock<String>) {
         let (context, key, mut wakes) = (&*self.context, Key::of(repo), work::wakes());
-        tokio::time::sleep(SHORT_SYNC).await;
+        tokio::time::sleep(SHORT_SYNC * (1 << self.update(&key, |state| state.times_overtaken).min(10))).await;
         loop {
             match polling_interval(&repo.spec) {
                 Some(interval) => drop(tokio::time::timeout(interval, wakes.next()).await),
@@ -112,12 +116,10 @@ impl Controller {
             if means(&accepted) != its_means {
                 return;
             }
-            let Some(commit) = commit.get().filter(|_| !self.update(&key, |state| state.was_overtaken)) else {
-                continue;
-            };
+            let Some(commit) = commit.get() else { continue };
             let job = Job::new(format!("{} {key}", SourceKind::GitRepo));
             if job.run(self.fetch(&accepted, accepted.wanted.clone())).await.is_ok_and(|head| head.commit != *commit) {
-                return self.update(&key, |state| state.was_overtaken = true);
+                return self.update(&key, |state| state.times_overtaken += 1);
             }
         }
     }

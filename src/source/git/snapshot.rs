@@ -22,6 +22,7 @@ pub struct Snapshot {
     id: Oid,
     origin: Origin,
     depth: usize,
+    may_fetch: bool,
     reader: Mutex<Reader>,
     /// By path. `None` is one that .gitmodules does not list, which git leaves as an empty directory.
     submodules: Mutex<HashMap<String, Result<Option<Arc<Snapshot>>>>>,
@@ -58,7 +59,21 @@ enum Found<'a> {
 
 impl Snapshot {
     pub(super) fn new(origin: Origin, id: Oid) -> Self {
-        Self { commit: id.to_string(), id, origin, depth: 0, reader: Mutex::default(), submodules: Mutex::default() }
+        Self {
+            commit: id.to_string(),
+            id,
+            origin,
+            depth: 0,
+            may_fetch: true,
+            reader: Mutex::default(),
+            submodules: Mutex::default(),
+        }
+    }
+
+    /// The same files, but entering a submodule that has not been fetched yet fails at once.
+    pub(crate) fn as_far_as_fetched(&self) -> Self {
+        let submodules = Mutex::new(self.submodules.lock().clone());
+        Self { may_fetch: false, submodules, ..Self::new(self.origin.clone(), self.id) }
     }
 
     /// If the cache turns out to be lost or damaged, fetches the commit again and goes on.
@@ -156,6 +171,9 @@ impl Snapshot {
         };
         let list = self.blob(".gitmodules", id, MAX_GITMODULES_BYTES)?;
         let Some(url) = submodules::url_of(&String::from_utf8_lossy(&list), mount) else { return Ok(None) };
+        if !self.may_fetch {
+            return Err(Failure::new(Reason::GitUnreachable, "it has not been fetched yet"));
+        }
         let remote = submodules::remote(&self.origin.remote, &self.origin.address, &url)?;
         let snapshot =
             self.origin.cache.fetch(&remote, &Wanted { branch: None, revision: Some(commit.to_string()) })?;

@@ -1,8 +1,10 @@
-//! Stores the folders that are ready while others wait for their downloads.
+//! Stores the folders that are ready while others wait for their downloads, or the search for a submodule.
 //!
 //! Nothing is removed meanwhile, and the deletions controller is told that the commit is still being read: what a
 //! folder has dropped may be in one that has yet to be built.
 
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,15 +13,52 @@ use tokio::time::Instant;
 
 use super::Store;
 use crate::api::Bundle;
-use crate::bundle::{Folder, name_conflicts};
+use crate::bundle::{Discovery, Folder, name_conflicts};
 use crate::controllers::git_repo::build::{Draft, Outline};
 use crate::controllers::git_repo::builds::Builds;
 use crate::controllers::report::PROGRESS_DELAY;
 use crate::error_handling::Result;
 use crate::k8s::Meta;
-use crate::work;
+use crate::work::{self, Job};
+
+/// How long a submodule may take before the folders beside it go ahead.
+const SUBMODULE_PATIENCE: Duration = Duration::from_millis(500);
 
 impl Store<'_> {
+    /// Finds the folders, and the stored Bundles of those that have not changed.
+    pub(super) async fn search(&mut self, builds: &mut Builds) -> Result<(Discovery, HashMap<Folder, Arc<Bundle>>)> {
+        let search = |this: &Self| {
+            let stored = this.stored();
+            this.read(move |commit| commit.discover(&stored))
+        };
+        let (sync, job) = (self.job.clone(), Job::new(self.job.source()));
+        let mut first = pin!(sync.unless_cancelled(job.run(search(self))));
+        let is_held_up = async {
+            job.begins_to_wait().await;
+            tokio::time::sleep(SUBMODULE_PATIENCE).await;
+        };
+        tokio::select! {
+            found = &mut first => return found?,
+            () = is_held_up => self.write_within_reach(builds).await?,
+        }
+        first.await??;
+        // The snapshot has the submodules by now, and some Bundles are no longer what the first search saw.
+        search(self).await
+    }
+
+    /// Leaves no trace but the Bundles: whatever fails here fails again after the search, and is reported then.
+    async fn write_within_reach(&mut self, builds: &mut Builds) -> Result<()> {
+        let stored = self.stored();
+        let (changed, same) = self.read(move |commit| commit.changed_within_reach(&stored)).await?;
+        builds.start(&self.commit, changed);
+        let built = work::aside(builds.settle(&self.commit)).await.into_iter();
+        let drafts = built.filter_map(|(outline, draft)| Some((outline.folder, draft.ok()?)));
+        let mut drafts = drafts.filter(|(_, draft)| draft.attachments.is_some()).collect();
+        self.write_early(&mut drafts, &same, builds).await;
+        (self.scan, self.written) = Default::default();
+        Ok(())
+    }
+
     /// Waits for every build, and returns the drafts that are yet to be written. `None` if it is time for the next sync.
     pub(super) async fn build(
         &mut self,
@@ -91,7 +130,7 @@ impl Store<'_> {
         self.written.extend(clear.iter().map(|(folder, draft)| (folder.clone(), draft.built.bundle.name_any())));
         self.scan.due.extend(clear.iter().map(|(_, draft)| draft.built.bundle.name_any()));
         // Any Bundle that has not been found again may turn out to be removed.
-        let found: std::collections::HashSet<_> = self.names(&[], same).map(|(name, _)| name).collect();
+        let found: HashSet<_> = self.names(&[], same).map(|(name, _)| name).collect();
         let stored = self.stored();
         let after = self.fetches.inherited(stored.iter().map(|it| &**it).filter(|it| !found.contains(it.name_str())));
         self.post();

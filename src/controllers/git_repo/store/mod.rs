@@ -126,14 +126,16 @@ impl<'a> Store<'a> {
     }
 
     /// Reading may fetch a submodule.
-    async fn read<T: Send + 'static>(&self, read: impl FnOnce(&Commit) -> T + Send + 'static) -> Result<T> {
-        let commit = self.commit.clone();
-        blocking::slow(self.job.source(), move || Ok(job::briefly(|| read(&commit)))).await
+    fn read<T: Send + 'static, Read: FnOnce(&Commit) -> T + Send + 'static>(
+        &self,
+        read: Read,
+    ) -> impl Future<Output = Result<T>> + use<T, Read> {
+        let (commit, job) = (self.commit.clone(), self.job.clone());
+        async move { blocking::slow(job.source(), move || Ok(job::briefly(|| read(&commit)))).await }
     }
 
     async fn store_all(&mut self, builds: &mut Builds, until_next_poll: Duration) -> Result<Stored> {
-        let stored = self.stored();
-        let (found, mut unchanged) = match self.read(move |commit| commit.discover(&stored)).await {
+        let (found, mut unchanged) = match self.search(builds).await {
             Err(_) if self.job.is_cancelled() => return Ok(Stored::ButForBuilds),
             read => read?,
         };

@@ -161,14 +161,14 @@ impl Builder<'_> {
 
     /// If every target gets a chart and nothing else, the folders of the local ones.
     fn folders_used(&self, folder: &Folder, spec: &BundleSpec) -> Option<Vec<String>> {
-        let has = |name: &str| resolve(self.tree, &folder.real, name).is_ok_and(|found| found.is_ok());
+        let has = |name: &str| resolve(self.tree, &folder.real, name).map(|found| found.is_ok());
         let all = || spec.targets.iter().map(|target| &target.options).chain([&spec.options]);
         spec.options.helm.as_ref()?;
-        if has("kustomization.yaml") || all().any(|options| options.kustomize.is_some()) {
+        if has("kustomization.yaml") != Ok(false) || all().any(|options| options.kustomize.is_some()) {
             return None;
         }
         let local = all().filter_map(|options| options.helm.as_ref()).filter(|helm| helm.repo.is_empty());
-        local.map(|helm| clean(&helm.chart).filter(|chart| has(&join(chart, CHART_FILE)))).collect()
+        local.map(|helm| clean(&helm.chart).filter(|chart| has(&join(chart, CHART_FILE)) == Ok(true))).collect()
     }
 }
 

@@ -118,9 +118,10 @@ async fn pass<R: Reconciler>(context: &Context, reconciler: &R, key: &Key) -> Op
     let found = if object.is_deleting() {
         match (reconciler.finalize(&object, &mut outcome).await.transpose(), R::FINALIZER) {
             (Some(found), _) => found,
-            (None, Some(finalizer)) => {
-                return reporter.retry::<R::Object>(key, cache.remove_finalizer(&object, finalizer).await);
-            }
+            (None, Some(finalizer)) => match cache.remove_finalizer(&object, finalizer).await {
+                Ok(()) => return reporter.retry::<R::Object>(key, Ok(())),
+                Err(failure) => Err(failure),
+            },
             (None, None) => return reporter.retry::<R::Object>(key, Ok(())),
         }
     } else {

@@ -126,6 +126,8 @@ impl Reconciler for Controller {
         let version = version.unwrap_or_else(|| op.status.version.clone());
         outcome.input_changed = version != op.status.version;
         let roll_up = source::roll_up(&self.context, &self.owned(op), |_| false);
+        // The Bundle's are added to these, so none may be left from the last pass.
+        outcome.warnings = Some(Vec::new());
         roll_up.pass_up(outcome);
         source::limit_progress(outcome, at_best);
         let polled = self.polls.lock().get(&Key::of(op)).map(|poll| poll.time);

@@ -13,7 +13,7 @@ use crate::api::{ConditionType, GitRepo, Reason, Time};
 use crate::blocking;
 use crate::controllers::metrics::METRICS;
 use crate::controllers::{driver, source};
-use crate::error_handling::{Failure, Outcome, RECHECK_INTERVAL, Recovery, Result, describe};
+use crate::error_handling::{Failure, Outcome, RECHECK_INTERVAL, Recovery, Result, backoff, describe};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta};
 use crate::source::git::{Address, Snapshot, Wanted};
@@ -21,7 +21,8 @@ use crate::work::{self, Job, caught};
 
 /// A forge may send its hook before every one of its servers has the commit.
 const HOOK_PATIENCE: Duration = Duration::from_secs(30);
-const HOOK_RETRY: Duration = Duration::from_secs(2);
+/// Anybody may send an unsigned hook, and must not get many fetches for it.
+const HOOK_PAUSE: Duration = Duration::from_secs(2);
 /// A sync that is younger than this is left to finish. It doubles with each that a commit overtakes, or frequent
 /// pushes would let no large download end.
 const SHORT_SYNC: Duration = Duration::from_secs(1);
@@ -157,7 +158,7 @@ impl Controller {
         let inputs =
             fingerprint((&commit, repo.generation(), serde_json::json!(accepted.settings), accepted.secret_versions));
         let has_moved = last.is_none_or(|last| last.commit != commit);
-        let (needs_scan, awaits_hook) = self.publish(repo, outcome, |state| {
+        let (needs_scan, hook_came) = self.publish(repo, outcome, |state| {
             state.polled = is_reachable.then(Time::now).or(state.polled);
             if state.fetched.as_ref().is_none_or(|fetched| fetched.inputs != inputs) {
                 state.fetched = Some(Fetched { commit: commit.clone(), source, inputs, since: Instant::now() });
@@ -169,7 +170,8 @@ impl Controller {
             let is_awaited = |(notice, came): &(super::Notice, Instant)| {
                 !notice.commit.is_empty() && notice.commit != commit && came.elapsed() < HOOK_PATIENCE
             };
-            (self.needs_scan(&key, state), is_reachable && !has_moved && state.hook.as_ref().is_some_and(is_awaited))
+            let awaited = state.hook.as_ref().filter(|hook| is_reachable && !has_moved && is_awaited(hook));
+            (self.needs_scan(&key, state), awaited.map(|(_, came)| *came))
         });
         if needs_scan {
             self.roll_ups.add_after(key.clone(), crate::controllers::report::PROGRESS_DELAY);
@@ -186,7 +188,7 @@ impl Controller {
                 }
             }
         }
-        awaits_hook.then_some(HOOK_RETRY)
+        hook_came.map(|came| backoff(came.elapsed()).max(HOOK_PAUSE))
     }
 
     async fn fetch(&self, accepted: &Accepted, wanted: Wanted) -> Result<Snapshot> {

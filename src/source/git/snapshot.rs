@@ -70,6 +70,17 @@ impl Snapshot {
         }
     }
 
+    /// The commits before this one, which need not have been fetched.
+    #[allow(dead_code)]
+    pub(crate) fn parents(&self) -> Result<Vec<String>> {
+        // From the raw header: a shallow repository hides them.
+        self.with_repository(|git| {
+            let commit = git.find_commit(self.id)?;
+            let header = String::from_utf8_lossy(commit.raw_header_bytes());
+            Ok(header.lines().filter_map(|line| line.strip_prefix("parent ")).map(Into::into).collect())
+        })
+    }
+
     /// The same files, but entering a submodule that has not been fetched yet fails at once.
     pub(crate) fn as_far_as_fetched(&self) -> Self {
         let submodules = Mutex::new(self.submodules.lock().clone());

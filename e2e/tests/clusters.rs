@@ -183,6 +183,30 @@ async fn a_silent_agent_is_shown_as_silent_keeps_its_workloads_and_catches_up() 
 }
 
 #[tokio::test]
+async fn an_uninstall_that_is_refused_to_an_agent_is_shown_even_once_its_deployment_has_gone() -> Result<()> {
+    let world = World::start().await?.in_own_workspace().await?;
+    let edge = Edge::join(&world, world.plane.clone(), json!({})).await?;
+    let app = world.create_gitrepo(&world.repo_with([("app.yaml", greeting("hello"))]).await?, json!({})).await?;
+    app.becomes_ready().await?;
+    let freeze = crate::story::refuse_deletions(&world).await?;
+    app.delete().await?;
+    assert!(app.fails_with("ApplyRejected").await?.message.contains("frozen for the audit"));
+
+    let deployed = world.bundle_deployment_on(&edge.cluster.name, "").await?;
+    deployed.patch(json!({"metadata": {"finalizers": null}})).await?;
+    deployed.delete().await?;
+    app.disappears().await?;
+    let is_shown = |it: &Value| failures(it).iter().any(|it| it.message.starts_with("removing bundle"));
+    edge.cluster.until("tell of the uninstall", is_shown).await?;
+    let failure = edge.cluster.fails_with("ApplyRejected").await?;
+    assert!(failure.message.contains("frozen for the audit") && failure.bundle == deployed.name, "{failure:?}");
+
+    freeze.delete().await?;
+    world.object("ConfigMap", "greeting").disappears().await?;
+    edge.cluster.becomes_ready().await.map(drop)
+}
+
+#[tokio::test]
 async fn an_agent_can_read_only_its_own_cluster_and_only_until_it_is_revoked() -> Result<()> {
     let world = World::start().await?.in_own_workspace().await?;
     let labels = json!({"env": "test", "fleet.cattle.io/shard-ref": "chosen"});

@@ -6,7 +6,7 @@ use plimsoll::api::Reason;
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 use testbed::manifests::{deployment, job, merged};
-use testbed::{Answer, ControlPlane, Launch, Object, Server, SshKey, World, eventually, failures, greeting};
+use testbed::{Answer, ControlPlane, Launch, Object, Server, SshKey, World, failures, greeting};
 
 use crate::story::{CHART, Files, Story, in_wave, map, noise, widget};
 
@@ -45,7 +45,7 @@ async fn explain(reason: Reason) -> Result<()> {
 }
 
 impl Scene {
-    /// `None` for the reason that never reaches a status.
+    /// `None` for a reason that nothing outside can cause.
     async fn provoke(&mut self, reason: Reason) -> Result<Option<Provoked>> {
         let (here, address) = (self.world.name.clone(), self.mock.address().to_string());
         let from_mock = json!({"repo": format!("{}/shop.git", self.mock.url())});
@@ -150,10 +150,15 @@ impl Scene {
             Reason::ServerError => {
                 self.refused_by_proxy(500, "InternalError").await.map(|app| (app, "/greeting".into()))
             }
-            Reason::ObjectNotFound | Reason::DependencyNotFound | Reason::WatchFailing => return Ok(None),
+            Reason::ObjectNotFound => self.binding_without_role().await,
+            Reason::DependencyNotFound => {
+                self.options(json!({"dependsOn": [{"name": "absent"}], "helm": {"timeoutSeconds": 1}}), "bundle absent")
+                    .await
+            }
+            Reason::WatchFailing => self.refused_watch().await,
             // No input is known to cause a panic. The driver's own tests raise one.
             Reason::InternalError => return Ok(None),
-            Reason::Conflict => return self.conflict().await.map(|()| None),
+            Reason::Conflict => self.refused_by_proxy(409, "Conflict").await.map(|app| (app, "/greeting".into())),
             Reason::KindNotFound => self.object(widget(&self.world, "one"), "Widget").await,
             Reason::NamespaceNotFound => {
                 let astray = merged(map("a", ""), json!({"metadata": {"namespace": "nowhere"}}));
@@ -190,6 +195,7 @@ impl Scene {
                 let files = files! {"app/fleet.yaml" => "helm: {timeoutSeconds: 1}", "app/db.yaml" => in_wave(deployment("db", "hold"), -1)};
                 self.files(files, "/db").await
             }
+            Reason::Drifted => self.drift().await,
             Reason::AgentReported => self.stock_agent(jiff::Timestamp::now()).await,
             Reason::AgentSilent => self.stock_agent(jiff::Timestamp::UNIX_EPOCH).await,
             Reason::StorageUnavailable => {
@@ -283,13 +289,38 @@ impl Scene {
         Ok(self.spec(json!({}), "").await?.0)
     }
 
-    async fn conflict(&mut self) -> Result<()> {
-        let app = self.refused_by_proxy(409, "Conflict").await?;
-        let is_counted =
-            || async { Ok(self.world.controller.get("/metrics").await?.contains("reason=\"Conflict\"").then_some(())) };
-        eventually("a conflict to be counted", is_counted).await?;
-        ensure!(failures(&app.get().await?).is_empty());
-        Ok(())
+    /// Only an account that may not bind every Role is asked whether the Role exists.
+    async fn binding_without_role(&self) -> Result<Provoked> {
+        let (name, group) = (&self.world.name, "rbac.authorization.k8s.io");
+        let rbac = |kind: &str, name: &str, fields| {
+            merged(json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"name": name}}), fields)
+        };
+        let account = json!({"kind": "ServiceAccount", "name": name, "namespace": "cattle-fleet-system"});
+        let binding =
+            |kind, role| json!({"roleRef": {"apiGroup": group, "kind": kind, "name": role}, "subjects": [account]});
+        let metadata = json!({"name": name, "namespace": account["namespace"]});
+        self.world.plane.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await?;
+        let verbs = ["get", "list", "watch", "create", "update", "patch", "delete"];
+        let rules = json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}]});
+        self.world.apply(rbac("Role", "deployer", rules)).await?;
+        self.world.apply(rbac("RoleBinding", "deployer", binding("Role", "deployer"))).await?;
+        let files = files! {"app/it.yaml" => rbac("RoleBinding", "reader", binding("Role", "raeder"))};
+        self.start(files, json!({"serviceAccount": name}), "raeder").await
+    }
+
+    async fn refused_watch(&mut self) -> Result<Provoked> {
+        self.mock = ControlPlane::shared().await?.proxy().await?;
+        self.use_controller(Launch::default().through(&self.mock)).await?;
+        self.mock.intercept(|it| it.path.ends_with("/schedules").then(|| Answer::api_status(403, "Forbidden").into()));
+        self.mock.go_down().await;
+        self.mock.come_up().await?;
+        self.spec(json!({}), "chedule").await
+    }
+
+    async fn drift(&self) -> Result<Provoked> {
+        let provoked = self.options(json!({"helm": {"timeoutSeconds": 1}}), "/greeting").await?;
+        provoked.0.becomes_ready().await?;
+        self.world.object("ConfigMap", "greeting").patch(json!({"data": {"value": "edited"}})).await.map(|_| provoked)
     }
 
     async fn stock_agent(&mut self, last_seen: jiff::Timestamp) -> Result<Provoked> {

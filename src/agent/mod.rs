@@ -3,22 +3,21 @@
 mod credentials;
 mod register;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
+use tokio::sync::Notify;
 
 pub use self::credentials::Upstream;
 use self::register::BOOTSTRAP_SECRET;
 use crate::api::{AgentStatus, Cluster, Reason, Time};
-use crate::error_handling::{Failure, Result};
+use crate::controllers::deployment::STUCK_REMOVALS;
+use crate::error_handling::{Failure, Result, backoff, retry_delay};
 use crate::k8s::{FIELD_MANAGER, call, found};
-
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+use crate::status::removals;
 
 pub struct Agent {
     /// The cluster that the agent runs in and deploys to.
@@ -30,24 +29,36 @@ pub struct Agent {
 impl Agent {
     /// Goes on until it has credentials. Every cause of failure can be mended from outside.
     pub async fn connect(&self) -> Upstream {
-        let pace = ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(LONGEST_RETRY).with_jitter();
+        let began = Instant::now();
         loop {
-            let attempts = (|| self.try_connect()).retry(pace.without_max_times()).notify(|failure, _| log(failure));
-            if let Ok(upstream) = attempts.await {
-                return upstream;
+            match self.try_connect().await {
+                Ok(upstream) => return upstream,
+                Err(failure) => log(&failure),
             }
+            tokio::time::sleep(backoff(began.elapsed())).await;
         }
     }
 
     /// Returns only when the credentials no longer work and there is a token to get new ones with.
     pub async fn send_heartbeats(&self, upstream: &Upstream) {
+        let news = Notify::new();
+        tokio::select! {
+            () = self.keep_beating(upstream, &news) => {}
+            () = STUCK_REMOVALS.on_change(|| news.notify_one()) => {}
+        }
+    }
+
+    async fn keep_beating(&self, upstream: &Upstream, news: &Notify) {
+        let mut retries = 0;
         loop {
             let Err(failure) = self.beat(upstream).await else {
-                tokio::time::sleep(self.heartbeat_interval).await;
+                retries = 0;
+                let _ = tokio::time::timeout(self.heartbeat_interval, news.notified()).await;
                 continue;
             };
             log(&failure);
-            tokio::time::sleep(self.heartbeat_interval.min(LONGEST_RETRY)).await;
+            tokio::time::sleep(self.heartbeat_interval.min(retry_delay(retries))).await;
+            retries = retries.saturating_add(1);
             if failure.reason == Reason::Forbidden
                 && self.secret(BOOTSTRAP_SECRET).await.is_ok_and(|found| found.is_some())
             {
@@ -84,6 +95,7 @@ impl Agent {
         Ok(call("store the agent's credentials", secrets.patch(credentials::SECRET, &params, &patch)).await?)
     }
 
+    /// It also tells of the uninstalls that fail after their BundleDeployments have gone.
     async fn beat(&self, upstream: &Upstream) -> Result<()> {
         let agent = AgentStatus {
             last_seen: Some(Time::now()),
@@ -93,7 +105,15 @@ impl Agent {
         let clusters = Api::<Cluster>::namespaced(upstream.client.clone(), &upstream.cluster.namespace);
         let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"status": {"agent": agent}})));
         let action = format!("send a heartbeat to Cluster {}", upstream.cluster);
-        call(action, clusters.patch_status(&upstream.cluster.name, &params, &patch)).await?;
+        let cluster = call(&action, clusters.patch_status(&upstream.cluster.name, &params, &patch)).await?;
+
+        let stored = &cluster.status.report.conditions;
+        let conditions = removals::conditions(stored, STUCK_REMOVALS.shown(|_| true));
+        if removals::failures(&conditions) != removals::failures(stored) {
+            let metadata = json!({"resourceVersion": cluster.metadata.resource_version});
+            let patch = Patch::Merge(json!({"metadata": metadata, "status": {"conditions": conditions}}));
+            call(action, clusters.patch_status(&upstream.cluster.name, &params, &patch)).await?;
+        }
         Ok(())
     }
 

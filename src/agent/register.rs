@@ -1,9 +1,9 @@
 //! Trades a registration token for this cluster's own credentials.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::ByteString;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::credentials::{self, Upstream};
 use crate::api::{ClusterRegistration, ClusterRegistrationSpec, Reason};
 use crate::controllers::registration::protocol::{FleetConfig, Invitation, TOKEN_LABEL, VALUES_KEY, answer_name, key};
-use crate::error_handling::{Failure, Result, hide};
+use crate::error_handling::{Failure, Result, hide, retry_delay};
 use crate::k8s::{Meta, call, client_for, config_of, found, single_context};
 use crate::source::secret::SecretFields;
 use crate::yaml;
@@ -49,9 +49,8 @@ pub async fn register(local: &Client, bootstrap: &Secret) -> Result<Secret> {
         let secret = to_keep(&answer, &server, bootstrap.namespace_str())?;
         Upstream::from_secret(&secret).await?.check_access().await.map(|()| secret)
     };
-    let pace =
-        ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Duration::from_secs(2));
-    collect.retry(pace.without_max_times().with_total_delay(Some(ANSWER_DEADLINE))).await
+    let began = Instant::now();
+    collect.retry((0..).map(retry_delay)).when(|_| began.elapsed() < ANSWER_DEADLINE).await
 }
 
 /// The values are either keys of their own, as the agent's chart writes them, or one YAML file, as a token yields.
@@ -59,14 +58,10 @@ fn read_invitation(bootstrap: &Secret) -> Result<Invitation> {
     let fields = SecretFields::of(bootstrap);
     let values = match fields.bytes(VALUES_KEY) {
         Some(file) => yaml::first_document(file).ok(),
-        None => Some(
-            bootstrap
-                .data
-                .iter()
-                .flatten()
-                .map(|(key, _)| (key, fields.text(key).ok().flatten().unwrap_or_default()))
-                .collect(),
-        ),
+        None => {
+            let keys = bootstrap.data.iter().flat_map(BTreeMap::keys);
+            Some(keys.map(|key| Ok((key, fields.text(key)?.unwrap_or_default()))).collect::<Result<_>>()?)
+        }
     };
     let invitation: Invitation = (values.and_then(|values| serde_json::from_value(values).ok()))
         .ok_or_else(|| fields.invalid("its values cannot be read; copy them from the token's Secret"))?;

@@ -49,6 +49,8 @@ pub mod annotation {
     pub(crate) const INCOMPLETE: &str = "plimsoll.dev/incomplete";
     /// On a BundleDeployment: the version of its Bundle that it was written from.
     pub(crate) const FANNED_OUT: &str = "plimsoll.dev/fanned-out";
+    /// On a BundleDeployment: the commits of the IDs that it may still run, other than the newest.
+    pub(crate) const OLDER_COMMITS: &str = "plimsoll.dev/older-commits";
     /// On a BundleDeployment that is to be uninstalled.
     pub(crate) const LEAVING: &str = "plimsoll.dev/leaving";
     /// On a BundleDeployment that has something to delete: the controller's answer.

@@ -101,6 +101,7 @@ pub enum Reason {
     ServerError,
     WatchFailing,
     InternalError,
+    Drifted,
 }
 
 /// An agent newer than this program may know more reasons; its report must still be read.

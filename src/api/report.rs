@@ -49,11 +49,11 @@ structs! {
     pub struct Report {
         /// Ready, and what else is known. Stalled=True means that someone has to act.
         pub conditions: Vec<Condition>,
-        /// What has failed, worst first. Capped; empty only when nothing has.
+        /// What has failed, worst first. Capped. A retryable failure is listed once it has lasted 10 s.
         pub failures: Vec<FailureEntry>,
         /// How many failures there are, listed or not.
         pub failure_count: usize,
-        /// What was ignored or worked around. Capped.
+        /// What was ignored or worked around, here or below. Capped.
         pub warnings: Vec<String>,
         /// The generation that this status describes.
         pub observed_generation: i64,

@@ -163,7 +163,8 @@ fn contents(bundle: &Bundle) -> impl PartialEq {
 fn check_may_replace(stored: &Bundle, wanted: &Bundle) -> Result<()> {
     let name = stored.name_str();
     if stored.is_deleting() {
-        return Err(Failure::new(Reason::Conflict, format!("Bundle {name} is made anew once it has been deleted")));
+        let message = format!("waiting for the deletion of Bundle {name} to end; see `plimsoll why bundle/{name}`");
+        return Err(Failure::waiting(Reason::TimedOut, message));
     }
     let owner = origin(stored);
     if owner == origin(wanted) {

@@ -1,4 +1,5 @@
-//! The gauges that Fleet exports for each object, under its names. They are read from the caches at each scrape.
+//! The gauges for each object: Fleet's, under its names, and one for each condition that tells how it stands. They are
+//! read from the caches at each scrape.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -6,9 +7,11 @@ use std::sync::Arc;
 use strum::IntoEnumIterator;
 
 use super::context::Context;
+use super::report::Reported;
 use crate::api::keys::label;
 use crate::api::{
-    Bundle, BundleDeployment, BundleState, Cluster, ClusterGroup, GitRepo, HelmOp, ResourceCounts, SourceStatus,
+    Bundle, BundleDeployment, BundleState, Cluster, ClusterGroup, ConditionType, GitRepo, HelmOp, ResourceCounts,
+    SourceStatus,
 };
 use crate::error_handling::redact;
 use crate::k8s::{Cache, Cached, Meta};
@@ -34,7 +37,27 @@ pub fn of(context: &Context) -> String {
     write(&mut text, "fleet_cluster_group", &served(context, &context.groups), group);
     write(&mut text, "fleet_gitrepo", &served(context, &context.git_repos), git_repo);
     write(&mut text, "fleet_helmop", &served(context, &context.helm_ops), helm_op);
+    for condition in [ConditionType::Ready, ConditionType::Stalled, ConditionType::Retrying] {
+        let name = format!("plimsoll_{condition}").to_lowercase();
+        let _ = writeln!(text, "# TYPE {name} gauge");
+        write_condition(&mut text, &name, condition, &served(context, &context.git_repos));
+        write_condition(&mut text, &name, condition, &served(context, &context.helm_ops));
+        write_condition(&mut text, &name, condition, &served(context, &context.bundles));
+        write_condition(&mut text, &name, condition, &served(context, &context.clusters));
+        write_condition(&mut text, &name, condition, &served(context, &context.schedules));
+    }
     text
+}
+
+fn write_condition<K: Reported>(text: &mut String, metric: &str, condition: ConditionType, objects: &[Arc<K>]) {
+    for object in objects {
+        let (report, kind) = (object.report(), K::kind(&()));
+        let is_outdated = condition == ConditionType::Ready && report.observed_generation != object.generation();
+        let reason = report.condition(condition).map_or("", |it| &it.reason);
+        let [name, namespace, reason] = [object.name_str(), object.namespace_str(), reason].map(quoted);
+        let value = u8::from(report.is(condition) && !is_outdated);
+        let _ = writeln!(text, "{metric}{{kind=\"{kind}\",name={name},namespace={namespace},reason={reason}}} {value}");
+    }
 }
 
 fn served<K: Cached>(context: &Context, cache: &Cache<K>) -> Vec<Arc<K>> {

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 
 use super::metrics::METRICS;
 use crate::api::{self, ConditionType, HasStatus, Report, WaitReason};
-use crate::error_handling::{Circumstances, Event, Failure, Outcome, Verdict, judge};
-use crate::k8s::{Cache, Cached, FIELD_MANAGER, Key, Meta, call, found};
+use crate::error_handling::{Circumstances, Event, Failure, LASTING, Outcome, RECHECK_INTERVAL, Verdict, judge};
+use crate::k8s::{Cache, Cached, FIELD_MANAGER, Key, Meta, WATCH_HEALTH, call, found};
 
 /// Mere progress is written this long after it was first seen, by when most work has finished.
 pub const PROGRESS_DELAY: Duration = Duration::from_secs(1);
@@ -22,6 +22,9 @@ const LONGEST_PROGRESS_DELAY: Duration = Duration::from_secs(15);
 
 /// A resource whose status holds a `Report`.
 pub trait Reported: Cached + HasStatus {
+    /// Whether its status tells of a watch that is down. For every Bundle, that would be thousands of writes.
+    const SHOWS_WATCHES: bool = false;
+
     fn report(&self) -> &Report;
 
     /// A large status is costly for the API server, so its progress is written less often.
@@ -30,7 +33,17 @@ pub trait Reported: Cached + HasStatus {
     }
 }
 
+impl Reported for api::HelmOp {
+    const SHOWS_WATCHES: bool = true;
+
+    fn report(&self) -> &Report {
+        &self.status.source.report
+    }
+}
+
 impl Reported for api::GitRepo {
+    const SHOWS_WATCHES: bool = true;
+
     fn report(&self) -> &Report {
         &self.status.source.report
     }
@@ -57,7 +70,6 @@ reported! {
     ClusterGroup: report;
     ClusterRegistration: report;
     ClusterRegistrationToken: report;
-    HelmOp: source.report;
     ImageScan: report;
     Schedule: report;
 }
@@ -85,7 +97,10 @@ impl Next {
 struct Memory {
     uid: Option<String>,
     failing_since: Option<Timestamp>,
+    housekeeping_since: Option<Timestamp>,
     progress_owed_since: Option<Instant>,
+    /// When a status that has long been refused may be sent again.
+    next_write: Option<Instant>,
 }
 
 pub struct Reporter {
@@ -102,6 +117,10 @@ impl Reporter {
 
     pub fn without_events(self) -> Self {
         Self { writes_events: false, ..self }
+    }
+
+    pub(crate) fn retry_budget(&self) -> Duration {
+        self.retry_budget
     }
 
     /// Ends a pass. `status` builds the rest of the status around the report; it is written only if it differs.
@@ -126,7 +145,13 @@ impl Reporter {
         mut outcome: Outcome,
         status: impl FnOnce(Report) -> K::Status,
     ) -> Next {
+        if K::SHOWS_WATCHES {
+            note_watches(&mut outcome);
+        }
         let mut memory = self.recall(object);
+        let is_untidy = outcome.failures().any(|failure| failure.housekeeping && !failure.is_wait());
+        memory.housekeeping_since = is_untidy.then(|| memory.housekeeping_since.unwrap_or_else(Timestamp::now));
+        outcome.housekeeping_since = memory.housekeeping_since;
         let verdict = self.judge(object, &outcome, &memory);
         let mut next = Next { pass: verdict.next_pass, review: verdict.ages_in, stored: true };
         let owed_since = memory.progress_owed_since.take();
@@ -143,13 +168,20 @@ impl Reporter {
         } else if wait.is_some() {
             memory.progress_owed_since = Some(owed_since);
             next = Next { review: wait, stored: false, ..next };
+        } else if let Some(wait) = memory.next_write.and_then(|due| due.checked_duration_since(Instant::now())) {
+            memory.failing_since = memory.failing_since.or(earlier_failures);
+            next = Next { review: Some(wait), stored: false, ..next };
         } else if let Some(status) = status
             && let Err(error) = found(cache.replace_status(object, &status).await)
         {
             let failure = Failure::from(error).housekeeping();
-            log(object, &failure);
-            outcome.record(ConditionType::Ready, [failure]);
             memory.failing_since = memory.failing_since.or(earlier_failures);
+            // No status can tell of this.
+            let is_overdue = !is_conflict(&failure) && has_lasted(memory.failing_since, self.retry_budget);
+            log_failure(&K::kind(&()), &Key::of(object), &failure, is_overdue);
+            let is_lasting = !is_conflict(&failure) && has_lasted(memory.failing_since, LASTING);
+            memory.next_write = is_lasting.then(|| Instant::now() + RECHECK_INTERVAL);
+            outcome.record(ConditionType::Ready, [failure]);
             memory.progress_owed_since = Some(owed_since);
             let retry = self.judge(object, &outcome, &memory);
             memory.failing_since = retry.failing_since;
@@ -163,13 +195,13 @@ impl Reporter {
 
     /// Ends a pass that has no status to write, because its object has none or is gone.
     pub fn retry<K: Cached>(&self, key: &Key, result: Result<(), Failure>) -> Option<Duration> {
-        let Err(failure) = result.map_err(Failure::housekeeping) else {
+        let Err(failure) = result else {
             self.forget::<K>(key);
             return None;
         };
-        log_failure(&K::kind(&()), key, &failure);
         let failing_since = self.memory.lock().get(&slot::<K>(key)).and_then(|memory| memory.failing_since);
-        let outcome = Outcome::of(ConditionType::Ready, Err(failure));
+        log_failure(&K::kind(&()), key, &failure, has_lasted(failing_since, self.retry_budget));
+        let outcome = Outcome::of(ConditionType::Ready, Err(failure.housekeeping()));
         let verdict = judge(&outcome, &self.circumstances(&Report::default(), 0, failing_since));
         self.keep::<K>(key.clone(), Memory { failing_since: verdict.failing_since, ..Memory::default() });
         verdict.next_pass
@@ -220,6 +252,11 @@ impl Reporter {
     }
 }
 
+/// Under a condition that no stage has, since it is known however far the pass got.
+pub(super) fn note_watches(outcome: &mut Outcome) {
+    outcome.record(ConditionType::Retrying, WATCH_HEALTH.failure());
+}
+
 fn slot<K: Cached>(key: &Key) -> (String, Key) {
     (K::kind(&()).into_owned(), key.clone())
 }
@@ -250,19 +287,31 @@ fn warning<K: Cached>(object: &K, event: Event) -> core::Event {
     }
 }
 
+fn has_lasted(since: Option<Timestamp>, span: Duration) -> bool {
+    since.is_some_and(|since| Timestamp::now().duration_since(since).unsigned_abs() >= span)
+}
+
+fn is_conflict(failure: &Failure) -> bool {
+    failure.reason == api::Reason::Conflict
+}
+
 /// A terminal failure that the status already lists is not logged at each recheck.
 fn log<K: Reported>(object: &K, failure: &Failure) {
-    let is_listed = || object.report().failures.iter().any(|entry| entry.message == failure.message());
-    if failure.is_retryable() || !is_listed() {
-        log_failure(&K::kind(&()), &Key::of(object), failure);
+    let is_listed = object.report().failures.iter().any(|entry| entry.message == failure.message());
+    if failure.is_retryable() || !is_listed {
+        log_failure(&K::kind(&()), &Key::of(object), failure, is_listed);
     }
 }
 
-fn log_failure(kind: &str, object: &Key, failure: &Failure) {
+/// Housekeeping is of interest only once it `is_overdue`.
+fn log_failure(kind: &str, object: &Key, failure: &Failure, is_overdue: bool) {
+    if failure.is_wait() {
+        return tracing::debug!(kind, %object, "{failure}");
+    }
     METRICS.count_failure(kind, failure);
     let (reason, class) = (failure.reason, failure.class());
-    if reason == api::Reason::Conflict {
-        tracing::info!(kind, %object, %reason, %class, "{failure}");
+    if failure.housekeeping && !is_overdue {
+        tracing::debug!(kind, %object, %reason, %class, "{failure}");
     } else if failure.is_retryable() || failure.tolerated {
         tracing::warn!(kind, %object, %reason, %class, "{failure}");
     } else {

@@ -10,9 +10,9 @@ use super::driver::{self, Reconciler, StatusOf};
 use super::metrics::METRICS;
 use crate::api::keys::finalizer;
 use crate::api::{Cluster, ConditionType, Schedule, ScheduleStatus};
-use crate::error_handling::{Outcome, Progress, Result};
+use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::k8s::{Cache, Key, Meta, input_differs};
-use crate::target::{self, Criteria, Window};
+use crate::target::{self, Candidate, Criteria, Window};
 
 const MAX_LISTED_CLUSTERS: usize = 5000;
 
@@ -49,10 +49,10 @@ impl Reconciler for Controller {
 
     async fn converge(&self, schedule: &Schedule, outcome: &mut Outcome) -> Result<ScheduleStatus> {
         let (context, now) = (&self.0, Timestamp::now());
-        let covered = covered(context, schedule, &context.clusters.in_namespace(schedule.namespace_str()));
-        let mut matching_clusters = outcome.check(Self::CONDITION, covered).unwrap_or_default();
+        let mut matching_clusters =
+            covered(context, schedule, &context.clusters.in_namespace(schedule.namespace_str()));
         matching_clusters.truncate(MAX_LISTED_CLUSTERS);
-        let window = outcome.check(Self::CONDITION, Window::at(&schedule.spec, now));
+        let window = outcome.check(Self::CONDITION, window(context, schedule, now));
         outcome.progress = Progress::Done;
         outcome.expires_in = window.and_then(|window| window.changes_in(now));
         Ok(ScheduleStatus {
@@ -73,23 +73,35 @@ impl Reconciler for Controller {
     }
 }
 
-/// The names of those of `clusters` that the Schedule is for.
-fn covered(context: &Context, schedule: &Schedule, clusters: &[Arc<Cluster>]) -> Result<Vec<String>> {
-    context.schedules.check_decoded(&Key::of(schedule))?;
-    let criteria: Vec<_> = schedule.spec.targets.clusters.iter().map(Criteria::new).collect::<Result<_>>()?;
+/// The names of those of `clusters` that the Schedule is for, or may be for as far as it can be read.
+fn covered(context: &Context, schedule: &Schedule, clusters: &[Arc<Cluster>]) -> Vec<String> {
+    let is_unreadable = context.schedules.check_decoded(&Key::of(schedule)).is_err();
     let groups = context.groups.in_namespace(schedule.namespace_str());
-    let candidates = target::candidates(clusters.iter().map(|it| &**it), groups.iter().map(|it| &**it));
-    let covered = candidates.iter().filter(|candidate| criteria.iter().any(|criteria| criteria.matches(candidate)));
-    Ok(covered.map(|candidate| candidate.cluster.name_any()).collect())
+    let groups = || groups.iter().map(|it| &**it);
+    let unreadable: Vec<_> = groups().filter(|it| context.groups.check_decoded(&Key::of(*it)).is_err()).collect();
+    let is_covered = |candidate: &&Candidate| {
+        is_unreadable || schedule.spec.targets.clusters.iter().any(|it| Criteria::may_match(it, candidate, &unreadable))
+    };
+    let candidates = target::candidates(clusters.iter().map(|it| &**it), groups());
+    candidates.iter().filter(is_covered).map(|candidate| candidate.cluster.name_any()).collect()
+}
+
+/// Fails if any part of the Schedule cannot be read.
+fn window(context: &Context, schedule: &Schedule, now: Timestamp) -> Result<Window> {
+    context.schedules.check_decoded(&Key::of(schedule))?;
+    schedule.spec.targets.clusters.iter().try_for_each(|target| Criteria::new(target).map(drop))?;
+    Window::at(&schedule.spec, now)
 }
 
 /// `None` if no Schedule covers the cluster; else whether any of their windows is open.
-/// A window that cannot be worked out stays shut: whoever wrote it wanted changes held.
+/// A Schedule that cannot be read stays shut, and says so: whoever wrote it wanted changes held.
 pub fn is_open_for(context: &Context, cluster: &Arc<Cluster>, now: Timestamp, outcome: &mut Outcome) -> Option<bool> {
     let mut is_open = None;
     for schedule in context.schedules.in_namespace(cluster.namespace_str()).iter().filter(|it| !it.is_deleting()) {
-        if covered(context, schedule, std::slice::from_ref(cluster)).is_ok_and(|names| !names.is_empty()) {
-            let window = Window::at(&schedule.spec, now).ok();
+        if !covered(context, schedule, std::slice::from_ref(cluster)).is_empty() {
+            let name = format!("Schedule {}", Key::of(&**schedule));
+            let explained = |it: Failure| it.context(format_args!("{name} stays shut")).on_object(&name).tolerated();
+            let window = outcome.check(ConditionType::Processed, window(context, schedule, now).map_err(explained));
             *is_open.get_or_insert(false) |= window.is_some_and(|window| window.closes.is_some());
             window.and_then(|window| window.changes_in(now)).into_iter().for_each(|wait| outcome.expire_in(wait));
         }

@@ -103,8 +103,11 @@ pub async fn ensure<K: Payload>(lookup: &Lookup<K>, mut wanted: K, is_ours: impl
         return Err(Failure::new(Reason::OwnershipConflict, message).on_object(format_args!("{kind} {key}")));
     }
     if stored.secret_type() != wanted.secret_type() {
-        remove(lookup, &key, stored.uid()).await?;
-        return Err(Failure::new(Reason::Conflict, format!("{kind} {key} changes its type, so it is made anew")));
+        if !stored.is_deleting() {
+            remove(lookup, &key, stored.uid()).await?;
+        }
+        let message = format!("waiting for {kind} {key} to go, as its type changes; look for finalizers if it stays");
+        return Err(Failure::waiting(Reason::TimedOut, message).on_object(format_args!("{kind} {key}")));
     }
     *wanted.meta_mut() = merged_metadata(stored.meta(), wanted.meta());
     if wanted != *stored {

@@ -11,7 +11,7 @@ use crate::api::{Bundle, GoDuration, Reason, StringMap};
 use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::k8s::{Key, found};
 use crate::source::secret::SecretFields;
-use crate::status::SourceRollUp;
+use crate::status::{SourceRollUp, patience};
 use crate::together::together;
 
 pub const CONCURRENT_WRITES: usize = 16;
@@ -61,6 +61,9 @@ pub fn roll_up(context: &Context, bundles: &[Arc<Bundle>], is_due_to_change: imp
 /// Healthy Bundles say nothing while the source has not been turned into them in full.
 pub fn limit_progress(outcome: &mut Outcome, at_best: Progress) {
     if outcome.progress == Progress::Done {
+        if let Progress::Working(text) = &at_best {
+            outcome.time_out = Some(patience::standstill(text, "check the controller's log"));
+        }
         outcome.progress = at_best;
     }
 }

@@ -6,8 +6,12 @@ use std::time::Duration;
 use kube::core::Status;
 use kube::core::response::StatusDetails;
 
+use super::failure::Origin;
 use super::{Failure, with_causes};
 use crate::api::Reason;
+
+/// What the layers of the client put before the cause.
+const CLIENT_JARGON: [&str; 3] = ["ServiceError: ", "client error (Connect): ", "client error (SendRequest): "];
 
 /// A request to the Kubernetes API that failed. Convert it with `?` unless the answer was expected.
 #[derive(Debug)]
@@ -31,7 +35,9 @@ impl ApiError {
             kube::Error::Api(status) => Cause::Answered(status),
             // The text would quote the value that does not fit, which may be a secret.
             kube::Error::SerdeError(error) => Cause::Unreadable(format!("{:?} error in the JSON", error.classify())),
-            other => Cause::Unreachable(with_causes(&other)),
+            other => {
+                Cause::Unreachable(CLIENT_JARGON.iter().fold(with_causes(&other), |text, it| text.replace(it, "")))
+            }
         };
         Self { action: action.to_string(), cause }
     }
@@ -69,8 +75,16 @@ impl ApiError {
 
     fn into_failure(self, reason: Reason) -> Failure {
         let wait = self.status().and_then(|status| status.details.as_ref()).map(|details| details.retry_after_seconds);
-        Failure::new(reason, &self)
-            .retry_after(wait.filter(|&wait| wait > 0).map(|wait| Duration::from_secs(wait.into())))
+        let advice = match reason {
+            Reason::ClusterUnreachable => "; check that the cluster is up, and the server in its kubeconfig",
+            Reason::ObjectNotFound => "; create that, or correct the reference",
+            _ => "",
+        };
+        let mut failure = Failure::new(reason, format_args!("{self}{advice}"));
+        if self.status().is_some() {
+            failure.origin = Origin::Refusal;
+        }
+        failure.retry_after(wait.filter(|&wait| wait > 0).map(|wait| Duration::from_secs(wait.into())))
     }
 }
 
@@ -186,6 +200,17 @@ mod tests {
     fn answers_are_classified(#[case] code: u16, #[case] message: &str, #[case] reason: Reason) {
         let error = ApiError::new("write", kube::Error::Api(Status::failure(message, "").with_code(code).boxed()));
         assert_eq!(Failure::from(error).reason, reason);
+    }
+
+    #[rstest::rstest]
+    #[case("update NetworkPolicy shop/web", "networkpolicies", "web", Reason::Conflict)]
+    #[case("update the status of Bundle fleet/web", "bundles", "web", Reason::Conflict)]
+    #[case("apply RoleBinding shop/web", "roles", "raeder", Reason::ObjectNotFound)]
+    #[case("apply RoleBinding shop/web", "roles", "web", Reason::ObjectNotFound)]
+    #[case("apply ConfigMap shop/web", "namespaces", "shop", Reason::NamespaceNotFound)]
+    fn what_is_not_found_decides(#[case] action: &str, #[case] kind: &str, #[case] name: &str, #[case] reason: Reason) {
+        let status = serde_json::json!({"code": 404, "reason": "NotFound", "details": {"kind": kind, "name": name}});
+        assert_eq!(ApiError::new(action, kube::Error::Api(serde_json::from_value(status).unwrap())).reason(), reason);
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! Turns findings and progress into conditions.
 
+use indexmap::IndexSet;
 use strum::IntoEnumIterator;
 
 use super::verdict::{Circumstances, Finding};
 use super::{Outcome, Progress, capped, redact};
-use crate::api::{Condition, ConditionType, Report, Time, Truth, WaitReason};
+use crate::api::{Condition, ConditionType, FailureEntry, Report, Time, Truth, WaitReason};
 
 const MAX_CONDITION_MESSAGE_BYTES: usize = 4096;
 const MAX_FAILURES_IN_MESSAGE: usize = 3;
@@ -43,9 +44,10 @@ pub(super) fn conditions(
     same_input: bool,
 ) -> Vec<Condition> {
     let standing = same_input.then_some(given.previous);
-    let stall = stall(findings, &outcome.progress);
+    let progress = outcome.progress_or_wait();
+    let stall = stall(findings, &progress);
     let retrying = findings.iter().find(|finding| finding.is_retrying());
-    let wait = if stall.is_some() { None } else { wait(&outcome.progress, standing, retrying.is_some()) };
+    let wait = if stall.is_some() { None } else { wait(&progress, standing, retrying.is_some()) };
     let ready = match (&stall, &wait) {
         (Some(stall), _) => stall.with(Truth::False),
         (None, Some((reason, message))) => Draft::new(Truth::False, reason, message),
@@ -64,32 +66,38 @@ pub(super) fn conditions(
     };
     let is_foreign = |old: &&Condition| ConditionType::iter().all(|ours| old.kind != <&str>::from(ours));
     ConditionType::iter()
-        .filter_map(|kind| Some(stamped(kind, draft(kind)?, given)))
+        .filter_map(|kind| Some(stamped(kind, draft(kind)?, given, same_input)))
         .chain(given.previous.conditions.iter().filter(is_foreign).cloned())
         .collect()
 }
 
-/// The Stalled condition. Own failures speak for themselves; children's come in the roll-up's words.
-fn stall(findings: &[Finding], progress: &Progress) -> Option<Draft> {
-    let stalling: Vec<&Finding> = findings.iter().filter(|finding| finding.stalls).collect();
-    let first = stalling.first()?;
-    let roll_up = match progress {
-        Progress::Working(text) | Progress::Waiting(text) | Progress::Paused(text) if !text.is_empty() => Some(text),
-        Progress::Working(_) | Progress::Waiting(_) | Progress::Paused(_) | Progress::Unknown | Progress::Done => None,
-    };
-    let roll_up = roll_up.filter(|_| stalling.iter().any(|finding| !finding.is_own()));
-    let mut parts: Vec<String> = stalling
-        .iter()
-        .filter(|finding| finding.is_own() || roll_up.is_none())
-        .map(|finding| finding.entry.message.clone())
-        .collect();
-    parts.dedup();
-    if parts.len() > MAX_FAILURES_IN_MESSAGE {
-        let more = parts.drain(MAX_FAILURES_IN_MESSAGE..).count();
-        parts.push(format!("and {more} more"));
+/// A failure as the start of a message. The reason leads, as the Rancher UI would give a path or URL a capital letter.
+pub(crate) fn headline(entry: &FailureEntry) -> String {
+    match entry.place.cluster.as_ref().filter(|cluster| !entry.message.contains(*cluster)) {
+        Some(cluster) => format!("{}: {} (cluster {cluster})", entry.reason, entry.message),
+        None => format!("{}: {}", entry.reason, entry.message),
     }
-    parts.extend(roll_up.cloned());
-    Some(Draft::new(Truth::True, first.entry.reason, &parts.join("; ")))
+}
+
+/// The Stalled condition: the causes, and then the counts of a roll-up.
+fn stall(findings: &[Finding], progress: &Progress) -> Option<Draft> {
+    let stalling = || findings.iter().filter(|finding| finding.stalls);
+    let first = &stalling().next()?.entry;
+    let causes: IndexSet<&String> = stalling().map(|finding| &finding.entry.message).collect();
+    let shown = || causes.iter().take(MAX_FAILURES_IN_MESSAGE);
+    let mut parts = vec![headline(first)];
+    parts.extend(shown().skip(1).map(ToString::to_string));
+    if causes.len() > MAX_FAILURES_IN_MESSAGE {
+        parts.push(format!("and {} more", causes.len() - MAX_FAILURES_IN_MESSAGE));
+    }
+    if let Progress::Working(counts) | Progress::Waiting(counts) | Progress::Paused(counts) = progress
+        && !counts.is_empty()
+        && *counts != first.message
+        && stalling().any(|finding| !finding.is_own())
+    {
+        parts.push(shown().fold(counts.clone(), |counts, cause| counts.replace(&format!(": {cause}]"), "]")));
+    }
+    Some(Draft::new(Truth::True, first.reason, &parts.join("; ")))
 }
 
 /// Why an object that is not stalled is not ready either; `None` if it is ready.
@@ -122,7 +130,9 @@ fn stage_condition(
 ) -> Option<Draft> {
     let own = || findings.iter().filter(|finding| finding.entry.condition == Some(kind));
     if let (Some(finding), Some(stall)) = (own().find(|finding| finding.stalls), stall) {
-        return Some(Draft { reason: finding.entry.reason.to_string(), ..stall.with(Truth::False) });
+        // The Rancher UI would make a red badge "Processed" of Processed=False.
+        let status = if kind == ConditionType::Processed { Truth::Unknown } else { Truth::False };
+        return Some(Draft { reason: finding.entry.reason.to_string(), ..stall.with(status) });
     }
     if let Some(finding) = own().find(|finding| finding.is_retrying()) {
         return Some(Draft::new(Truth::Unknown, finding.entry.reason, ""));
@@ -138,10 +148,12 @@ fn stage_condition(
     }
 }
 
-fn stamped(kind: ConditionType, draft: Draft, given: &Circumstances) -> Condition {
+fn stamped(kind: ConditionType, draft: Draft, given: &Circumstances, same_input: bool) -> Condition {
     let now = Time::from(given.now);
     let same_status = given.previous.condition(kind).filter(|old| old.status == draft.status);
     let same_words = same_status.filter(|old| old.reason == draft.reason && old.message == draft.message);
+    // New work gets its whole time-out.
+    let same_words = same_words.filter(|_| same_input || kind != ConditionType::Reconciling);
     Condition {
         kind: kind.to_string(),
         last_transition_time: same_status.and_then(|old| old.last_transition_time).or(Some(now)),

@@ -1,10 +1,15 @@
 //! Works out which failures the status lists: this pass's, those that it could not disprove, and children's.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::verdict::{Circumstances, Finding};
-use super::{Failure, Outcome, presentable};
-use crate::api::{Class, ConditionType, FailureEntry, Place, Time};
+use super::{Failure, LASTING, Outcome, presentable, time_out};
+use crate::api::{Class, ConditionType, FailureEntry, Place, Reason, Time};
+
+/// How often a lasting failure may be put in other words. Each time is a write to the object and to all its parents.
+const REWORDING_INTERVAL: Duration = Duration::from_secs(300);
 
 pub(super) fn same_failure(one: &FailureEntry, other: &FailureEntry) -> bool {
     (one.reason, &one.place, one.condition) == (other.reason, &other.place, other.condition)
@@ -27,13 +32,19 @@ pub(super) fn findings(
     same_input: bool,
     failing_since: Option<Timestamp>,
 ) -> Vec<Finding> {
-    let standing: Vec<&FailureEntry> = given.previous.failures.iter().filter(|_| same_input).collect();
-    let failing_since = failing_since.unwrap_or(given.now);
+    let stands =
+        |old: &&FailureEntry| (same_input || outcome.keeps_failures) && old.condition != Some(time_out::LISTED_UNDER);
+    let standing: Vec<&FailureEntry> = given.previous.failures.iter().filter(stands).collect();
+    let since = |failure: &Failure| match (failure.is_retryable(), failure.housekeeping) {
+        (false, _) => given.now,
+        (true, true) => outcome.housekeeping_since.or(failing_since).unwrap_or(given.now),
+        (true, false) => failing_since.unwrap_or(given.now),
+    };
     let present: Vec<FailureEntry> = outcome
         .stages
         .iter()
         .flat_map(|stage| stage.failures.iter().map(|failure| (stage.condition, failure)))
-        .filter_map(|(condition, failure)| own_entry(condition, failure, &standing, failing_since, given))
+        .filter_map(|(condition, failure)| own_entry(condition, failure, &standing, since(failure), given))
         .collect();
     let carried: Vec<FailureEntry> =
         standing.into_iter().filter(|old| is_carried(old, outcome, &present)).cloned().collect();
@@ -52,14 +63,20 @@ pub(super) fn findings(
             Finding { stalls: lasts && !entry.tolerated, entry }
         })
         .collect();
-    findings.sort_by(|one, other| rank(one).cmp(&rank(other)));
+    sort(&mut findings);
     findings.dedup_by(|one, other| one.entry == other.entry);
     findings
 }
 
+pub(super) fn sort(findings: &mut [Finding]) {
+    findings.sort_by(|one, other| rank(one).cmp(&rank(other)));
+}
+
+/// A time-out often follows from another failure, so it comes after those.
 fn rank(finding: &Finding) -> impl Ord {
     let entry = &finding.entry;
-    (!finding.stalls, entry.tolerated, !finding.is_own(), entry.condition, &entry.place, entry.reason, &entry.message)
+    let gravity = (!finding.stalls, entry.tolerated, entry.reason == Reason::TimedOut);
+    (gravity, !finding.is_own(), entry.condition, &entry.place, entry.reason, &entry.message)
 }
 
 /// `None` for a failure about which the status keeps silent.
@@ -67,45 +84,62 @@ fn own_entry(
     condition: ConditionType,
     failure: &Failure,
     standing: &[&FailureEntry],
-    failing_since: Timestamp,
+    since: Timestamp,
     given: &Circumstances,
 ) -> Option<FailureEntry> {
-    if failure.housekeeping {
+    if failure.is_wait() {
         return None;
     }
-    let mut entry = FailureEntry {
+    let entry = FailureEntry {
         condition: Some(condition),
         reason: failure.reason,
         class: failure.class(),
         message: failure.message().to_owned(),
         tolerated: failure.tolerated,
-        since: Time::from(if failure.is_retryable() { failing_since } else { given.now }),
+        since: Time::from(since),
         place: (*failure.place).clone(),
     };
-    let mut known = standing.iter().filter(|old| same_failure(old, &entry));
-    match known.clone().find(|old| old.message == entry.message).or_else(|| known.next()) {
-        Some(old) => {
-            entry.since = old.since;
-            // The words of a network error vary from try to try, and each change would be a write.
-            if failure.is_outage() {
-                entry.message.clone_from(&old.message);
-            }
+    let mut known = standing.iter().filter(|old| same_failure(old, &entry) && old.class == entry.class);
+    let Some(old) = known.clone().find(|old| old.message == entry.message).or_else(|| known.next()) else {
+        let quiet = if failure.housekeeping { given.housekeeping_period() } else { given.quiet_period() };
+        if failure.is_retryable() && given.age(since) < quiet {
+            return None;
         }
-        None if failure.is_retryable() && given.age(failing_since) < given.quiet_period() => return None,
-        None => {}
-    }
-    Some(entry)
+        let kept = standing.iter().find(|old| takes_over(&entry, old) && is_too_soon_to_reword(old, given));
+        return Some(kept.map_or(entry, |old| (*old).clone()));
+    };
+    // The words of a network error vary from try to try, and each change would be a write.
+    let keeps_words = failure.is_outage()
+        || is_too_soon_to_reword(old, given)
+        || (given.age(old.since.timestamp()) >= LASTING && differ_only_in_numbers(&old.message, &entry.message));
+    let message = if keeps_words { old.message.clone() } else { entry.message };
+    Some(FailureEntry { since: old.since, message, ..entry })
+}
+
+fn is_too_soon_to_reword(old: &FailureEntry, given: &Circumstances) -> bool {
+    let written = given.previous.conditions.iter().filter_map(|condition| condition.last_update_time).max();
+    given.age(old.since.timestamp()) >= LASTING
+        && written.is_some_and(|time| given.age(time.timestamp()) < REWORDING_INTERVAL)
+}
+
+/// Such as ports, times and request IDs.
+fn differ_only_in_numbers(one: &str, other: &str) -> bool {
+    let has_no_digit = |word: &&str| !word.contains(|c: char| c.is_ascii_digit());
+    one.split(' ').filter(has_no_digit).eq(other.split(' ').filter(has_no_digit))
+}
+
+/// Retries of the same thing may fail in several ways.
+fn takes_over(new: &FailureEntry, old: &FailureEntry) -> bool {
+    [new.class, old.class] == [Class::Retryable; 2] && new.condition == old.condition && new.place == old.place
 }
 
 /// An old failure stands unless this pass got far enough to know better.
 fn is_carried(old: &FailureEntry, outcome: &Outcome, present: &[FailureEntry]) -> bool {
     let Some(condition) = old.condition else { return false };
     let Some(stage) = outcome.reached(condition) else { return true };
-    let is_replaced = present.iter().any(|new| {
-        let takes_over = old.class == Class::Retryable && new.class == Class::Retryable;
-        same_failure(old, new) || (takes_over && new.condition == old.condition && new.place == old.place)
-    });
-    !is_replaced && stage.failures.iter().any(|failure| failure.is_outage() && covers(&failure.place, &old.place))
+    let is_replaced = present.iter().any(|new| same_failure(old, new) || takes_over(new, old));
+    let is_hidden = |failure: &Failure| failure.is_outage() && covers(&failure.place, &old.place);
+    !is_replaced && (outcome.keeps_failures || stage.failures.iter().any(is_hidden))
 }
 
 /// An outage at one object may have kept the pass from any other, so objects are not compared.

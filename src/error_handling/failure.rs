@@ -24,8 +24,18 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
     /// Reported, but holds nothing up.
     pub tolerated: bool,
-    /// Our own housekeeping: logged, counted and retried, never named in a status.
+    /// Our own housekeeping: counted and retried, and named in a status only once it outlasts the retry budget.
     pub housekeeping: bool,
+    pub(super) origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// The Kubernetes API answered so, and each new try is another request to it.
+    Refusal,
+    /// See `Failure::waiting`.
+    Wait,
+    Other,
 }
 
 impl Failure {
@@ -37,7 +47,18 @@ impl Failure {
             retry_after: None,
             tolerated: false,
             housekeeping: reason == Reason::Conflict,
+            origin: Origin::Other,
         }
+    }
+
+    /// Ends a pass early because something has yet to arrive. The status shows `message` as progress, and as a
+    /// failure with `reason` only once the wait has outlasted its time-out.
+    pub(crate) fn waiting(reason: Reason, message: impl Display) -> Self {
+        Self { housekeeping: true, origin: Origin::Wait, ..Self::new(reason, message) }
+    }
+
+    pub(crate) fn is_wait(&self) -> bool {
+        self.origin == Origin::Wait
     }
 
     pub fn message(&self) -> &str {

@@ -12,15 +12,22 @@ mod failure;
 mod outcome;
 mod redact;
 mod schedule;
+mod time_out;
 mod verdict;
 
 pub use api_error::ApiError;
 pub use catalogue::{Description, Recovery, describe};
+pub(crate) use conditions::headline;
 pub use failure::{Failure, Result, and_more, with_causes};
 pub use outcome::{Outcome, Progress};
 pub use redact::{MASK, MAX_MESSAGE_BYTES, capped, hide, mask, presentable, redact};
+#[allow(unused_imports)]
+pub(crate) use schedule::{LASTING, retry_delay, slow_retry_delay};
 pub use schedule::{RECHECK_INTERVAL, backoff};
+pub(crate) use time_out::DEFAULT_TIME_OUT;
 pub use verdict::{Circumstances, Event, MAX_LISTED_FAILURES, Verdict, judge};
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tests_over_time;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{Failure, Result};
 use crate::api::{ConditionType, FailureEntry};
 
@@ -50,6 +52,14 @@ pub struct Outcome {
     pub expires_in: Option<Duration>,
     /// Somebody is waiting for this status, so even mere progress is written at once.
     pub(crate) is_awaited: bool,
+    /// Children's warnings.
+    pub(crate) inherited_warnings: Vec<String>,
+    /// The work that failed is held back, so its failures stand although the generation may have changed.
+    pub(crate) keeps_failures: bool,
+    /// Since when every pass has failed in its housekeeping. If unset, since the retryable failures began.
+    pub(crate) housekeeping_since: Option<Timestamp>,
+    /// How long `progress` may stand still, and the failure that it then is.
+    pub(crate) time_out: Option<(Duration, Failure)>,
 }
 
 impl Outcome {
@@ -84,6 +94,17 @@ impl Outcome {
     /// This pass's own failures.
     pub fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.stages.iter().flat_map(|stage| &stage.failures)
+    }
+
+    /// `progress`, with the wait that ended the pass if one did.
+    pub(super) fn progress_or_wait(&self) -> Progress {
+        match (self.failures().find(|failure| failure.is_wait()), &self.progress) {
+            (Some(wait), Progress::Working(rest)) if !rest.is_empty() => Progress::Working(format!("{wait}; {rest}")),
+            (Some(wait), Progress::Working(_) | Progress::Unknown | Progress::Done) => {
+                Progress::Working(wait.to_string())
+            }
+            (Some(_), Progress::Waiting(_) | Progress::Paused(_)) | (None, _) => self.progress.clone(),
+        }
     }
 
     pub(super) fn reached(&self, condition: ConditionType) -> Option<&Stage> {

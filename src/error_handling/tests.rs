@@ -10,26 +10,26 @@ use crate::api::ConditionType::{self, *};
 use crate::api::{Class, Condition, Reason, Report, Truth, WaitReason};
 
 /// An object and the process that reconciles it.
-struct Subject {
-    report: Report,
-    generation: i64,
+pub struct Subject {
+    pub report: Report,
+    pub generation: i64,
     failing_since: Option<Timestamp>,
-    now: Timestamp,
+    pub now: Timestamp,
 }
 
 impl Subject {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
         Self { report: Report::default(), generation: 1, failing_since: None, now }
     }
 
-    fn healthy() -> Self {
+    pub fn healthy() -> Self {
         let mut subject = Self::new();
         subject.pass(&Outcome::of(GitPolling, Ok(Progress::Done)));
         subject
     }
 
-    fn pass(&mut self, outcome: &Outcome) -> Verdict {
+    pub fn pass(&mut self, outcome: &Outcome) -> Verdict {
         let given = Circumstances {
             previous: &self.report,
             generation: self.generation,
@@ -44,23 +44,23 @@ impl Subject {
         verdict
     }
 
-    fn after(&mut self, seconds: u64) -> &mut Self {
+    pub fn after(&mut self, seconds: u64) -> &mut Self {
         self.now += Duration::from_secs(seconds);
         self
     }
 
-    fn restart(&mut self) -> &mut Self {
+    pub fn restart(&mut self) -> &mut Self {
         self.failing_since = None;
         self
     }
 
-    fn shows(&self) -> String {
+    pub fn shows(&self) -> String {
         let word = |it: &Condition| format!("{}={}/{}", it.kind, it.status, it.reason).trim_end_matches('/').to_owned();
         self.report.conditions.iter().map(word).collect::<Vec<_>>().join(" ")
     }
 }
 
-fn failing(condition: ConditionType, reason: Reason) -> Outcome {
+pub fn failing(condition: ConditionType, reason: Reason) -> Outcome {
     Outcome::of(condition, Err(Failure::new(reason, format!("{reason} happened"))))
 }
 
@@ -168,16 +168,6 @@ fn a_stage_that_passes_clears_its_failure_even_if_the_next_is_inconclusive() {
 }
 
 #[test]
-fn housekeeping_is_retried_but_never_named() {
-    let mut subject = Subject::healthy();
-    let healthy = subject.report.clone();
-    let outcome = Outcome::of(Ready, Err(Failure::new(Reason::Forbidden, "finalizer").housekeeping()));
-    subject.pass(&outcome);
-    assert_eq!(subject.after(600).pass(&outcome).next_pass, Some(Duration::from_secs(30)));
-    assert_eq!(subject.report, healthy);
-}
-
-#[test]
 fn a_tolerated_failure_is_listed_and_holds_nothing_up() {
     let mut subject = Subject::new();
     let mut outcome = Outcome::of(Monitored, Ok(Progress::Done));
@@ -199,7 +189,7 @@ fn a_childs_failure_keeps_its_reason_and_long_lists_keep_their_count() {
     let progress = Progress::Working("ErrApplied(1) [Cluster a/b: 0]".into());
     parent.pass(&Outcome { inherited: child.report.failures, inherited_unlisted: 30, progress, ..Outcome::default() });
     assert_eq!(parent.shows(), "Ready=False/JobFailed Stalled=True/JobFailed");
-    assert_eq!(parent.report.conditions[0].message, "ErrApplied(1) [Cluster a/b: 0]");
+    assert_eq!(parent.report.conditions[0].message, "JobFailed: 0; 1; 10; and 17 more; ErrApplied(1) [Cluster a/b]");
     assert_eq!(parent.report.failure_count, 50);
 }
 

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use jiff::Timestamp;
 
+use super::time_out::{self, Clock};
 use super::{Outcome, conditions, entries, presentable, schedule};
 use crate::api::{Class, FailureEntry, Report};
 
@@ -33,7 +35,7 @@ pub struct Verdict {
     pub events: Vec<Event>,
     /// When to make the next pass if nothing wakes the object sooner.
     pub next_pass: Option<Duration>,
-    /// When the same outcome would be judged differently, because a failure has aged.
+    /// When the same outcome would be judged differently, because a failure or a wait has aged.
     pub ages_in: Option<Duration>,
     /// When the present run of retryable failures began.
     pub failing_since: Option<Timestamp>,
@@ -48,6 +50,11 @@ pub struct Event {
 impl Circumstances<'_> {
     pub(super) fn quiet_period(&self) -> Duration {
         QUIET_PERIOD.min(self.retry_budget)
+    }
+
+    /// For how long a failure in housekeeping stays out of the status.
+    pub(super) fn housekeeping_period(&self) -> Duration {
+        QUIET_PERIOD.max(self.retry_budget)
     }
 
     pub(super) fn age(&self, since: Timestamp) -> Duration {
@@ -76,32 +83,48 @@ impl Finding {
 pub fn judge(outcome: &Outcome, given: &Circumstances) -> Verdict {
     let same_input = !outcome.input_changed && given.previous.observed_generation == given.generation;
     let failing_since = entries::failing_since(outcome, given, same_input);
-    let findings = entries::findings(outcome, given, same_input, failing_since);
+    let mut findings = entries::findings(outcome, given, same_input, failing_since);
+    let mut conditions = conditions::conditions(outcome, &findings, given, same_input);
+    let mut times_out_in = None;
+    match time_out::read(outcome, &conditions, given, same_input) {
+        Clock::Stopped => {}
+        Clock::Left(left) => times_out_in = Some(left),
+        Clock::RunOut(finding) => {
+            findings.push(finding);
+            entries::sort(&mut findings);
+            conditions = conditions::conditions(outcome, &findings, given, same_input);
+        }
+    }
     let report = Report {
-        conditions: conditions::conditions(outcome, &findings, given, same_input),
+        conditions,
         failures: findings.iter().take(MAX_LISTED_FAILURES).map(|finding| finding.entry.clone()).collect(),
         failure_count: findings.len() + outcome.inherited_unlisted,
-        warnings: match &outcome.warnings {
-            Some(warnings) => listed_warnings(warnings),
-            None if same_input => given.previous.warnings.clone(),
-            None => Vec::new(),
-        },
+        warnings: warnings(outcome, given.previous, same_input || outcome.keeps_failures),
         observed_generation: given.generation,
     };
-    let ages_in = schedule::ages_in(&findings, failing_since, given);
+    let ages_in = schedule::ages_in(outcome, &findings, failing_since, given);
     Verdict {
         events: events(&findings, &report, given.previous),
         next_pass: schedule::next_pass(outcome, &findings, failing_since, ages_in, given),
-        ages_in,
+        // A time-out calls for a new verdict, but for no fetch.
+        ages_in: ages_in.into_iter().chain(times_out_in).min(),
         failing_since,
         report,
     }
 }
 
-fn listed_warnings(warnings: &[String]) -> Vec<String> {
-    let mut listed: Vec<_> = warnings.iter().take(MAX_LISTED_WARNINGS).map(|text| presentable(text)).collect();
-    if warnings.len() > listed.len() {
-        listed.push(format!("and {} more", warnings.len() - listed.len()));
+/// Its own come before its children's.
+fn warnings(outcome: &Outcome, previous: &Report, still_stand: bool) -> Vec<String> {
+    let own = match &outcome.warnings {
+        Some(warnings) => warnings.as_slice(),
+        None if !still_stand => &[],
+        None if previous.warnings.len() > MAX_LISTED_WARNINGS => return previous.warnings.clone(),
+        None => &previous.warnings,
+    };
+    let all: IndexSet<&String> = own.iter().chain(&outcome.inherited_warnings).collect();
+    let mut listed: Vec<_> = all.iter().take(MAX_LISTED_WARNINGS).map(|text| presentable(text)).collect();
+    if all.len() > listed.len() {
+        listed.push(format!("and {} more", all.len() - listed.len()));
     }
     listed
 }

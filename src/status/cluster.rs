@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::deployment::cause_or_progress;
 use super::display::{ready_of, state};
 use super::resources::{add_counts, add_deployment_counts};
 use super::roll_up::worst_state;
@@ -15,7 +16,7 @@ use crate::api::{
     BundleDeployment, BundleState, Class, Cluster, ClusterDisplay, ClusterGroupDisplay, ClusterGroupStatus,
     ClusterStatus, ConditionType, FailureEntry, Place, Reason, Report, ResourceCounts, Time, WaitReason,
 };
-use crate::error_handling::{Outcome, Progress};
+use crate::error_handling::{DEFAULT_TIME_OUT, Failure, Outcome, Progress};
 use crate::k8s::{Key, Meta};
 
 const STOCK_HEARTBEAT: Duration = Duration::from_secs(15 * 60);
@@ -95,14 +96,23 @@ pub fn cluster_roll_up(
         // The cluster's own trouble is listed once, not for each bundle.
         standing.failures.retain(|failure| failure.place.cluster.is_none());
         roll_up.deployments.push((standing.state, deployment.clone()));
-        roll_up.bundles.add(deployment.name_str(), standing);
+        roll_up.bundles.add_deployment(deployment.name_str(), standing, &deployment, Some(cluster));
     }
     roll_up.bundles.pass_up(outcome);
     match reach {
         Reach::Local | Reach::Direct => {}
-        Reach::Agent(Agent::Alive { silent_in }) => outcome.expire_in(silent_in),
+        Reach::Agent(Agent::Alive { silent_in }) => {
+            outcome.expire_in(silent_in);
+            if !has_stock_agent(cluster) {
+                outcome.inherited.extend(super::removals::failures(&cluster.status.report.conditions));
+            }
+        }
         Reach::Agent(Agent::NeverSeen) => {
-            outcome.progress = Progress::Working("waiting for its agent to check in".into())
+            outcome.progress = Progress::Working("waiting for its agent to check in".into());
+            let message =
+                "no agent has checked in; install one with a registration token, or set spec.kubeConfigSecret";
+            let failure = Failure::new(Reason::AgentSilent, message).on_cluster(Key::of(cluster));
+            outcome.time_out = Some((DEFAULT_TIME_OUT, failure));
         }
         Reach::Agent(Agent::Silent { last_seen, since }) => {
             let message =
@@ -166,7 +176,7 @@ pub fn group_roll_up(members: &[Arc<Cluster>]) -> RollUp {
         let ClusterStatus { report, summary, .. } = &cluster.status;
         let state =
             if is_ready(cluster) { BundleState::Ready } else { worst_state(summary).unwrap_or(BundleState::Pending) };
-        let ready = report.ready_message();
+        let ready = cause_or_progress(report);
         let worst = summary.non_ready_resources.first().filter(|worst| !worst.message.is_empty());
         let standing = Standing {
             wait: report.wait_reason().unwrap_or(WaitReason::Progressing),

@@ -4,7 +4,7 @@ use super::Standing;
 use crate::api::deletion::{Clearance, Departure, Hold, Leaving};
 use crate::api::{
     BundleDeployment, BundleDeploymentDisplay, BundleDeploymentSpec, BundleDeploymentStatus, BundleState, Cluster,
-    Condition, ConditionType, FailureEntry, Reason, Truth, WaitReason,
+    Condition, ConditionType, FailureEntry, Reason, Report, Truth, WaitReason,
 };
 use crate::error_handling::presentable;
 use crate::k8s::Meta;
@@ -50,10 +50,15 @@ fn is_ours(status: &BundleDeploymentStatus) -> bool {
     status.report.conditions.iter().any(|condition| condition.observed_generation.is_some())
 }
 
+/// Whether our deployer writes its status. A stock agent that comes back leaves our conditions in place for as long as
+/// it agrees with them.
+pub(super) fn is_self_reporting(deployment: &BundleDeployment, cluster: Option<&Cluster>) -> bool {
+    is_ours(&deployment.status) && !cluster.is_some_and(super::has_stock_agent)
+}
+
 /// How a deployment counts in its parents. `wanted_id` is the newest ID, which a rollout may not have promoted yet.
 pub fn deployment_standing(deployment: &BundleDeployment, wanted_id: &str, cluster: Option<&Cluster>) -> Standing {
-    // A stock agent that comes back leaves our conditions in place for as long as it agrees with them.
-    let is_from_us = is_ours(&deployment.status) && !cluster.is_some_and(super::has_stock_agent);
+    let is_from_us = is_self_reporting(deployment, cluster);
     let mut standing = if is_from_us { from_ours(deployment) } else { from_stock_agent(deployment) };
     let BundleDeployment { spec, status, .. } = deployment;
     let is_behind = status.applied_deployment_id != wanted_id || spec.deployment_id != wanted_id;
@@ -64,13 +69,22 @@ pub fn deployment_standing(deployment: &BundleDeployment, wanted_id: &str, clust
         if spec.paused || spec.off_schedule {
             standing.state = BundleState::OutOfSync;
             standing.wait = WaitReason::Paused;
-            standing.message = if spec.paused { "paused" } else { "outside its Schedule's window" }.into();
+            standing.message = if spec.paused { "paused".into() } else { why_shut(cluster) };
         }
     }
     if let Some(cluster) = cluster {
         standing.on_cluster(cluster);
     }
     standing
+}
+
+/// A Cluster lists the Schedule that stays shut because it cannot be read.
+fn why_shut(cluster: Option<&Cluster>) -> String {
+    let mut failures = cluster.into_iter().flat_map(|cluster| &cluster.status.report.failures);
+    let is_about_a_schedule = |it: &&FailureEntry| {
+        it.place.bundle.is_none() && it.place.object.as_ref().is_some_and(|object| object.starts_with("Schedule "))
+    };
+    failures.find(is_about_a_schedule).map_or("outside its Schedule's window", |it| &it.message).into()
 }
 
 /// `reported` is what its status comes to. A held removal is tolerated, unless it waits for the cluster to thaw or is
@@ -112,9 +126,15 @@ fn from_ours(deployment: &BundleDeployment) -> Standing {
         wait: report.wait_reason().unwrap_or(WaitReason::Progressing),
         failures: report.failures.clone(),
         unlisted_failures: report.failure_count.saturating_sub(report.failures.len()),
-        ..Standing::new(state, report.ready_message())
+        ..Standing::new(state, cause_or_progress(report))
     }
     .with_objects_of(status)
+}
+
+/// Without the reason and the counts that the Ready message of a stalled object has around its cause.
+pub(super) fn cause_or_progress(report: &Report) -> &str {
+    let cause = report.failures.first().filter(|_| report.is(ConditionType::Stalled));
+    cause.map_or(report.ready_message(), |failure| &failure.message)
 }
 
 fn from_stock_agent(deployment: &BundleDeployment) -> Standing {

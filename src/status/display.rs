@@ -1,7 +1,10 @@
 //! `status.display`, which decides the colour in the Rancher UI.
 
 use super::roll_up::worst_state;
-use crate::api::{BundleDisplay, BundleState, BundleSummary, ConditionType, Report, SourceDisplay};
+use crate::api::{
+    BundleDisplay, BundleState, BundleSummary, Class, ConditionType, FailureEntry, Report, SourceDisplay,
+};
+use crate::error_handling::headline;
 
 pub fn ready_of(ready: usize, desired: usize) -> String {
     format!("{ready}/{desired}")
@@ -20,17 +23,26 @@ pub(super) fn state(report: &Report, summary: &BundleSummary) -> String {
     }
 }
 
-/// Drift and unhealthy workloads stay yellow; only work on its way is blue.
+/// Drift and unhealthy workloads stay yellow; only work on its way is blue. The UI shows no message in yellow.
 fn is_transitioning(report: &Report, summary: &BundleSummary) -> bool {
     let is_on_its_way = matches!(worst_state(summary), None | Some(BundleState::Pending | BundleState::WaitApplied));
-    report.is(ConditionType::Reconciling) && is_on_its_way
+    report.is(ConditionType::Reconciling) && (is_on_its_way || report.is(ConditionType::Retrying))
+}
+
+/// The cause of a retry stays out of Ready, where the word "error" would turn the UI red. The row still has to give it.
+fn message(report: &Report) -> String {
+    let is_retried = |it: &&FailureEntry| it.class == Class::Retryable && !it.tolerated;
+    match report.failures.iter().find(is_retried).filter(|_| !report.is(ConditionType::Stalled)) {
+        Some(failure) => headline(failure),
+        None => report.ready_message().into(),
+    }
 }
 
 pub fn bundle_display(report: &Report, summary: &BundleSummary) -> BundleDisplay {
     BundleDisplay {
         ready_clusters: ready_of(summary.ready, summary.desired_ready),
         state: state(report, summary),
-        message: report.ready_message().into(),
+        message: message(report),
         transitioning: is_transitioning(report, summary),
     }
 }
@@ -39,7 +51,7 @@ pub(super) fn source_display(report: &Report, summary: &BundleSummary) -> Source
     SourceDisplay {
         ready_bundle_deployments: ready_of(summary.ready, summary.desired_ready),
         state: state(report, summary),
-        message: report.ready_message().into(),
+        message: message(report),
         error: report.is(ConditionType::Stalled),
         transitioning: is_transitioning(report, summary),
     }

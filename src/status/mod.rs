@@ -4,6 +4,8 @@ mod cluster;
 mod dependencies;
 mod deployment;
 mod display;
+pub(crate) mod patience;
+pub(crate) mod removals;
 mod resources;
 mod roll_up;
 mod source;

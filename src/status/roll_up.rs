@@ -1,15 +1,18 @@
 //! Sums up children: counts, the worst few, their failures, and Fleet's form of the Ready message.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use strum::{Display, IntoEnumIterator};
 
+use super::patience;
 use super::resources::{modified_text, non_ready_text};
 use crate::api::{
-    BundleDeploymentStatus, BundleState, BundleSummary, Cluster, FailureEntry, ModifiedStatus, NonReadyResource,
-    NonReadyStatus, Reason, WaitReason,
+    BundleDeployment, BundleDeploymentStatus, BundleState, BundleSummary, Cluster, FailureEntry, ModifiedStatus,
+    NonReadyResource, NonReadyStatus, Reason, WaitReason,
 };
-use crate::error_handling::{MAX_MESSAGE_BYTES, Outcome, Progress, capped, presentable};
+use crate::error_handling::{Failure, MAX_MESSAGE_BYTES, Outcome, Progress, capped, presentable};
 
 const MAX_LISTED_CHILDREN: usize = 10;
 const MAX_LISTED_OBJECTS: usize = 4;
@@ -89,6 +92,9 @@ pub struct RollUp {
     troubled: Vec<(String, Standing)>,
     failures: Vec<FailureEntry>,
     unlisted_failures: usize,
+    warnings: BTreeSet<String>,
+    /// The soonest among the children that keep none themselves.
+    time_out: Option<(Duration, Failure)>,
 }
 
 impl RollUp {
@@ -99,6 +105,40 @@ impl RollUp {
             troubled: Vec::new(),
             failures: Vec::new(),
             unlisted_failures: 0,
+            warnings: BTreeSet::new(),
+            time_out: None,
+        }
+    }
+
+    /// As `add`, with the deployment's warnings and its time-out.
+    pub(crate) fn add_deployment(
+        &mut self,
+        name: &str,
+        standing: Standing,
+        deployment: &BundleDeployment,
+        cluster: Option<&Cluster>,
+    ) {
+        self.add_warnings(name, &deployment.status.report.warnings);
+        if standing.state != BundleState::Ready {
+            patience::unattended(deployment, cluster).into_iter().for_each(|it| self.add_time_out(name, it));
+        }
+        self.add(name, standing);
+    }
+
+    /// The same warning on many clusters is one.
+    pub(super) fn add_warnings(&mut self, name: &str, warnings: &[String]) {
+        self.warnings.extend(warnings.iter().map(|warning| match self.kind {
+            ChildKind::Cluster => warning.clone(),
+            ChildKind::Bundle => presentable(&format!("bundle {name}: {warning}")),
+        }));
+    }
+
+    pub(crate) fn add_time_out(&mut self, name: &str, (patience, failure): (Duration, Failure)) {
+        let rank = |patience, failure: &Failure| (failure.tolerated, patience);
+        if self.time_out.as_ref().is_none_or(|(other, old)| rank(patience, &failure) < rank(*other, old)) {
+            let placed =
+                if self.kind == ChildKind::Cluster { failure.on_cluster(name) } else { failure.in_bundle(name) };
+            self.time_out = Some((patience, placed));
         }
     }
 
@@ -158,6 +198,8 @@ impl RollUp {
     pub fn pass_up(&self, outcome: &mut Outcome) {
         outcome.inherited.extend(self.failures.iter().cloned());
         outcome.inherited_unlisted += self.unlisted_failures;
+        outcome.inherited_warnings.extend(self.warnings.iter().cloned());
+        outcome.time_out.clone_from(&self.time_out);
         let all_wait_for = |reasons: &[WaitReason]| self.troubled.iter().all(|(_, it)| reasons.contains(&it.wait));
         outcome.progress = if self.is_ready() {
             Progress::Done

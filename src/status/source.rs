@@ -1,14 +1,14 @@
 //! From Bundles and their deployments to the GitRepo or HelmOp that made them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::display::source_display;
 use super::resources::{ResourceTable, add_counts, add_deployment_counts};
-use super::roll_up::worst_state;
-use super::{ChildKind, RollUp, Standing, deployment_standing};
+use super::roll_up::{count_of, worst_state};
+use super::{ChildKind, RollUp, Standing, deployment_standing, patience};
 use crate::api::deletion::{Leaving, SourceRef};
-use crate::api::keys::label;
+use crate::api::keys::{annotation, label};
 use crate::api::{
     Bundle, BundleDeployment, BundleState, BundleSummary, Cluster, ConditionType, Reason, Report, ResourceCounts,
     SourceStatus, WaitReason,
@@ -16,6 +16,8 @@ use crate::api::{
 use crate::deploy::model::intent::hash_of_wanted;
 use crate::error_handling::{Failure, Outcome};
 use crate::k8s::{Key, Meta};
+use crate::source::path::below;
+use crate::target::commits::wanted_id;
 
 /// About 170 KB of status.
 const MAX_CLUSTERS_COUNTED_APART: usize = 1000;
@@ -48,6 +50,8 @@ pub struct SourceRollUp {
     has_targets: bool,
     /// Each with its state, by cluster.
     deployments: BTreeMap<String, Vec<(BundleState, Arc<BundleDeployment>)>>,
+    /// The folders whose Bundles stay at an older commit, each with its count of ready deployments.
+    kept: Vec<(String, usize)>,
 }
 
 impl Default for SourceRollUp {
@@ -57,6 +61,7 @@ impl Default for SourceRollUp {
             has_bundles: false,
             has_targets: false,
             deployments: BTreeMap::new(),
+            kept: Vec::new(),
         }
     }
 }
@@ -72,9 +77,15 @@ impl SourceRollUp {
         self.has_bundles = true;
         let is_current = !is_due_to_change && bundle.status.report.observed_generation == bundle.generation();
         self.has_targets |= !is_current || !has_no_target(bundle);
+        self.bundles.add_warnings(bundle.name_str(), &bundle.status.report.warnings);
+        if bundle.label(label::KEPT_AT).is_some() && bundle.annotation(annotation::REMOVED).is_none() {
+            let ready = if is_current { bundle.status.summary.ready } else { 0 };
+            self.kept.push((bundle.annotation(annotation::PATH).unwrap_or(".").into(), ready));
+        }
         if is_current {
             self.bundles.add_summarised(bundle.name_str(), bundle_standing(bundle), &bundle.status.summary);
         } else {
+            self.await_bundle(bundle.name_str());
             let count = bundle.status.summary.desired_ready.max(deployments.len());
             let summary = BundleSummary { wait_applied: count, desired_ready: count, ..BundleSummary::default() };
             self.bundles.add_summarised(bundle.name_str(), Standing::new(BundleState::WaitApplied, ""), &summary);
@@ -83,7 +94,7 @@ impl SourceRollUp {
             let part = |key| deployment.label(key).unwrap_or_default();
             let cluster = Key::new(part(label::CLUSTER_NAMESPACE), part(label::CLUSTER));
             let state = if is_current {
-                let wanted_id = &deployment.spec.staged_deployment_id;
+                let wanted_id = wanted_id(&deployment);
                 deployment_standing(&deployment, wanted_id, find_cluster(&cluster).as_deref()).state
             } else {
                 BundleState::WaitApplied
@@ -94,7 +105,13 @@ impl SourceRollUp {
 
     /// A Bundle that should exist, but does not yet.
     pub fn add_missing(&mut self, name: &str) {
+        self.await_bundle(name);
         self.bundles.add_summarised(name, Standing::new(BundleState::Pending, ""), &BundleSummary::default());
+    }
+
+    fn await_bundle(&mut self, name: &str) {
+        let waits_for = format!("bundle {name} has not been brought up to date");
+        self.bundles.add_time_out(name, patience::standstill(&waits_for, "check the controller's log"));
     }
 
     pub fn pass_up(&self, outcome: &mut Outcome) {
@@ -114,7 +131,8 @@ impl SourceRollUp {
     }
 
     pub fn status(&self, report: Report) -> SourceStatus {
-        let summary = self.bundles.summary();
+        let mut summary = self.bundles.summary();
+        let is_whole = self.count_broken_folders(&report, &mut summary);
         let mut status =
             SourceStatus { display: source_display(&report, &summary), summary, report, ..Default::default() };
         let mut table = ResourceTable::default();
@@ -125,7 +143,8 @@ impl SourceRollUp {
                 table.add(cluster, *state, &deployment.status);
             }
             status.desired_ready_clusters += 1;
-            status.ready_clusters += usize::from(deployments.iter().all(|(state, _)| *state == BundleState::Ready));
+            status.ready_clusters +=
+                usize::from(is_whole && deployments.iter().all(|(state, _)| *state == BundleState::Ready));
             add_counts(&mut status.resource_counts, &counts);
             if status.per_cluster_resource_counts.len() < MAX_CLUSTERS_COUNTED_APART {
                 status.per_cluster_resource_counts.insert(cluster.clone(), counts);
@@ -133,6 +152,23 @@ impl SourceRollUp {
         }
         status.resources = table.finish();
         status
+    }
+
+    /// A folder that gives no Bundle at this commit is ready nowhere. Returns whether there is none.
+    fn count_broken_folders(&self, report: &Report, summary: &mut BundleSummary) -> bool {
+        let own = report.failures.iter().filter(|it| it.condition == Some(ConditionType::Ready) && !it.tolerated);
+        let paths: BTreeSet<&str> = own.filter_map(|it| it.place.path.as_deref()).collect();
+        if paths.is_empty() {
+            return true;
+        }
+        let is_kept = |path: &str| self.kept.iter().any(|(folder, _)| folder == "." || below(folder, path).is_some());
+        let unbuilt = paths.iter().filter(|path| !is_kept(path)).count() * self.deployments.len().max(1);
+        let outdated = self.kept.iter().map(|(_, ready)| ready).sum::<usize>().min(summary.ready);
+        let state = if report.is(ConditionType::Stalled) { BundleState::ErrApplied } else { BundleState::WaitApplied };
+        summary.ready -= outdated;
+        summary.desired_ready += unbuilt;
+        *count_of(summary, state) += outdated + unbuilt;
+        false
     }
 }
 

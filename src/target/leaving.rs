@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 
+use super::commits::OlderCommits;
 use super::matching::{Candidate, Criteria, Matcher};
 use super::{Selector, Target};
 use crate::api::deletion::{Annotation, Departure, FannedOut, Leaving};
@@ -57,6 +58,11 @@ pub fn annotate_as_targeted(
         // A cluster's labels change what is wanted without changing the Bundle's generation.
         annotations.insert(FannedOut::KEY.into(), FannedOut { generation: 0, ..earlier }.text());
     }
+    let newest_id = target.desired.as_ref().map_or("", |desired| &desired.deployment_id);
+    match current.map(|current| OlderCommits::of(current, newest_id)).filter(|older| !older.0.is_empty()) {
+        Some(older) => annotations.insert(OlderCommits::KEY.into(), older.text()),
+        None => annotations.remove(OlderCommits::KEY),
+    };
     wanted.metadata.annotations = Some(annotations);
 }
 

@@ -80,6 +80,21 @@ impl<'a> Criteria<'a> {
         through_any(&candidate.groups, |group| self.holds(candidate.cluster, group))
     }
 
+    /// Whether `spec` matches, or might if it and the groups could be read in full. `unreadable` groups may hold anyone.
+    pub(crate) fn may_match(spec: &ClusterCriteria, candidate: &Candidate, unreadable: &[&ClusterGroup]) -> bool {
+        let widest = Criteria {
+            spec,
+            cluster_selector: spec.cluster_selector.as_ref().map(Selector::widest),
+            group_selector: spec.cluster_group_selector.as_ref().map(Selector::widest),
+        };
+        let may_be_in = |group: &&ClusterGroup| {
+            group.spec.selector.as_ref().is_none_or(|it| Selector::widest(it).matches(candidate.cluster.labels()))
+        };
+        let mut doubtful =
+            candidate.doubtful.iter().map(|(group, _)| *group).chain(unreadable.iter().copied()).filter(may_be_in);
+        widest.matches(candidate) || doubtful.any(|group| widest.holds(candidate.cluster, Some(group)))
+    }
+
     fn holds(&self, cluster: &Cluster, group: Option<&ClusterGroup>) -> bool {
         let ClusterCriteria { cluster_name, cluster_group, .. } = self.spec;
         let no_labels = StringMap::new();

@@ -1,5 +1,6 @@
 //! A Bundle and the clusters, turned into deployments: matching, options, templates and rollouts. No I/O.
 
+pub(crate) mod commits;
 mod deployment;
 pub(crate) mod leaving;
 mod matching;

@@ -28,6 +28,18 @@ impl Selector {
             .map(Self)
     }
 
+    /// All that a faulty selector may be meant to match. An operator's case is forgiven, and any other fault leaves
+    /// its requirement out.
+    pub(super) fn widest(selector: &LabelSelector) -> Self {
+        let exact = selector.match_labels.iter().map(|(key, value)| Requirement::new(key, vec![value.clone()], false));
+        let expressions = selector.match_expressions.iter().map(|written| {
+            let mut operators = ["In", "NotIn", "Exists", "DoesNotExist"].into_iter();
+            let operator = operators.find(|it| it.eq_ignore_ascii_case(&written.operator)).unwrap_or_default().into();
+            Requirement::from_expression(&LabelRequirement { operator, ..written.clone() })
+        });
+        Self(exact.chain(expressions).flatten().collect())
+    }
+
     pub fn matches(&self, labels: &StringMap) -> bool {
         self.0.iter().all(|Requirement { key, values, negated }| {
             labels.get(key).is_some_and(|value| values.is_empty() || values.contains(value)) != *negated
@@ -107,6 +119,17 @@ mod tests {
     fn labels_are_matched(#[case] spec: Value, #[case] matches: bool) {
         let labels = [("env", "prod"), ("example.com/blank", "")].map(|(key, value)| (key.into(), value.into()));
         assert_eq!(selector(spec).unwrap().matches(&labels.into()), matches);
+    }
+
+    #[rstest]
+    #[case(expression("env", "in", &["prod"]), true)]
+    #[case(expression("env", "in", &["dev"]), false)]
+    #[case(expression("env", "Equals", &["dev"]), true)]
+    #[case(json!({"matchLabels": {"env": "prod-*"}}), true)]
+    #[case(json!({"matchLabels": {"env": "prod-*", "zone": "a"}}), false)]
+    fn a_faulty_selector_may_mean(#[case] spec: Value, #[case] matches: bool) {
+        let widest = Selector::widest(&serde_json::from_value(spec).unwrap());
+        assert_eq!(widest.matches(&[("env".into(), "prod".into())].into()), matches);
     }
 
     #[rstest]

@@ -15,10 +15,22 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: No Plimsoll controller answers, so nothing that is pushed is deployed.
+        - alert: PlimsollStalled
+          expr: max by (kind, namespace, name, reason) (plimsoll_stalled{kind!="Bundle"}) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{`{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} is stalled by {{ $labels.reason }}. Its Ready message gives the cause.` | quote }}
+        - alert: PlimsollRetrying
+          expr: max by (kind, namespace, name) (max_over_time(plimsoll_retrying{kind!="Bundle"}[10m])) == 1 unless on (kind, namespace, name) plimsoll_stalled == 1
+          for: 1h
+          labels: {severity: info}
+          annotations:
+            summary: {{`{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} keeps failing and recovering. The controller's log gives the cause.` | quote }}
         - alert: PlimsollGitRepoNotReady
-          expr: fleet_gitrepo_ready_clusters < fleet_gitrepo_desired_ready_clusters
+          expr: max by (namespace, name) (plimsoll_ready{kind="GitRepo", reason!="Paused"}) == 0
           for: 30m
           labels: {severity: warning}
           annotations:
-            summary: {{`Some clusters are not ready. Run: plimsoll why -n {{ $labels.namespace }} gitrepo/{{ $labels.name }}` | quote }}
+            summary: {{`The newest commit is not ready everywhere. Run: plimsoll why -n {{ $labels.namespace }} gitrepo/{{ $labels.name }}` | quote }}
 {{- end }}

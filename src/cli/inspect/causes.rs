@@ -10,11 +10,14 @@ use serde::Serialize;
 use super::brief;
 use super::survey::{Subject, Survey};
 use crate::api::keys::annotation;
-use crate::api::{BundleDeployment, BundleState, Class, ConditionType, FailureEntry, Time, WaitReason};
+use crate::api::{
+    BundleDeployment, BundleState, Class, ConditionType, FailureEntry, Reason, StepOutcome, Time, WaitReason,
+};
 use crate::controllers::context::cluster_of;
-use crate::error_handling::{RECHECK_INTERVAL, Recovery, backoff, describe};
+use crate::error_handling::{LASTING, RECHECK_INTERVAL, Recovery, backoff, describe};
 use crate::k8s::Meta;
 use crate::status::dependencies_of;
+use crate::target::commits::wanted_id;
 
 /// One failure or wait, on however many clusters.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -36,7 +39,7 @@ pub struct Cause {
     pub waits_for: Vec<String>,
 }
 
-/// Failures come first, the terminal ones before the rest.
+/// Failures come first: the one that the subject's status leads with, and then the terminal ones before the rest.
 pub fn of(survey: &Survey, subject: &Subject) -> Vec<Cause> {
     let mut walk = Walk { survey, causes: Vec::new(), explained: HashSet::new(), visited: HashSet::new() };
     walk.subject(subject);
@@ -51,7 +54,11 @@ pub fn of(survey: &Survey, subject: &Subject) -> Vec<Cause> {
         same.clusters.extend(cause.clusters);
         same.since = same.since.min(cause.since);
     }
-    merged.into_values().collect()
+    let mut causes: Vec<Cause> = merged.into_values().collect();
+    if let Some(first) = subject.report.failures.first().filter(|first| subject.is_current && !first.tolerated) {
+        causes.sort_by_key(|cause| (&cause.reason, &cause.message) != (&first.reason.to_string(), &first.message));
+    }
+    causes
 }
 
 struct Walk<'a> {
@@ -106,7 +113,11 @@ impl Walk<'_> {
         }
         let has_failed = standing.failures.iter().any(|failure| !failure.tolerated);
         // A rollout that holds it back is the Bundle's to explain.
-        let is_held = deployment.spec.deployment_id != deployment.spec.staged_deployment_id;
+        let is_held = deployment.spec.deployment_id != wanted_id(deployment);
+        if standing.failures.iter().any(|failure| failure.reason == Reason::TimedOut) && is_at_dependencies(deployment)
+        {
+            self.unmet(deployment, WaitReason::DependencyNotReady).iter().for_each(|it| self.deployment(it));
+        }
         if standing.state == BundleState::Ready || has_failed || is_held {
             return;
         }
@@ -158,6 +169,10 @@ impl Walk<'_> {
     }
 }
 
+fn is_at_dependencies(deployment: &BundleDeployment) -> bool {
+    deployment.status.steps.first().is_some_and(|step| step.outcome != StepOutcome::Succeeded)
+}
+
 fn identity(failure: &FailureEntry) -> String {
     format!("{} {:?} {:?}", failure.reason, failure.place.bundle, failure.place.cluster)
 }
@@ -182,8 +197,12 @@ fn retries(failure: &FailureEntry, poll_every: Option<Duration>) -> String {
         Recovery::OnChange => "no; it goes on by itself as soon as the cause is fixed".into(),
         Recovery::Recheck => format!("every {}, and on any change", brief(poll_every.unwrap_or(RECHECK_INTERVAL))),
         Recovery::Retry | Recovery::Outage => {
-            let wait = backoff(age(failure.since));
-            format!("yes, next within {}", brief(poll_every.map_or(wait, |interval| wait.min(interval))))
+            let age = age(failure.since);
+            let wait = if age >= LASTING { RECHECK_INTERVAL } else { backoff(age) };
+            format!(
+                "yes, next within {}",
+                brief(poll_every.filter(|_| age < LASTING).map_or(wait, |interval| wait.min(interval)))
+            )
         }
     }
 }

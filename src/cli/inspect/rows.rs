@@ -1,6 +1,7 @@
 //! The results that `plimsoll status` shows and filters: one for each deployment, and for each failure above them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use clap::ValueEnum;
 use kube::ResourceExt;
@@ -11,6 +12,7 @@ use crate::api::keys::label;
 use crate::api::{BundleDeployment, BundleState, FailureEntry, Reason, Step, StringMap};
 use crate::controllers::context::cluster_of;
 use crate::k8s::Meta;
+use crate::target::commits::running_commit;
 
 /// In order of gravity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
@@ -48,7 +50,9 @@ pub struct Row {
     pub bundle: String,
     pub cluster: String,
     pub cluster_labels: StringMap,
+    /// The one that the cluster runs.
     pub commit: String,
+    pub wanted_commit: String,
     pub state: String,
     pub result: Verdict,
     /// Of the gravest failure.
@@ -56,6 +60,7 @@ pub struct Row {
     pub message: String,
     pub failures: Vec<FailureEntry>,
     pub steps: Vec<Step>,
+    pub warnings: Vec<String>,
 }
 
 impl Row {
@@ -75,17 +80,19 @@ impl Row {
             cluster: String::new(),
             cluster_labels: StringMap::new(),
             commit: source.version.clone(),
+            wanted_commit: source.version.clone(),
             state: source.state().into(),
             result: gravest.map_or(otherwise, Verdict::of).max(otherwise),
             reason: gravest.map(|failure| failure.reason.to_string()).unwrap_or_default(),
             message: gravest.map(|failure| failure.message.clone()).unwrap_or_default(),
             steps: Vec::new(),
+            warnings: Vec::new(),
             failures,
         }
     }
 
     /// The failures that no deployment knows of.
-    pub fn above_deployments(source: &Subject, own: &Subject) -> Vec<Self> {
+    pub fn above_deployments(source: &Subject, own: &Subject, deployments: &[Arc<BundleDeployment>]) -> Vec<Self> {
         let bundle = (own.kind == Kind::Bundle).then(|| own.key.name.to_string());
         let row = |failure: &FailureEntry| Self {
             bundle: bundle.clone().or(failure.place.bundle.clone()).unwrap_or_default(),
@@ -93,7 +100,12 @@ impl Row {
             state: own.state().into(),
             ..Self::new(source, vec![failure.clone()], Verdict::Ok)
         };
-        own.report.failures.iter().filter(|failure| failure.condition.is_some()).map(row).collect()
+        let is_about_one_that_is_gone = |failure: &FailureEntry| {
+            let mut bundles = deployments.iter().map(|deployment| deployment.name_str());
+            own.kind == Kind::Cluster && failure.place.bundle.as_ref().is_some_and(|name| bundles.all(|it| it != name))
+        };
+        let failures = own.report.failures.iter();
+        failures.filter(|failure| failure.condition.is_some() || is_about_one_that_is_gone(failure)).map(row).collect()
     }
 
     pub fn of_deployment(survey: &Survey, source: &Subject, deployment: &BundleDeployment) -> Self {
@@ -104,7 +116,9 @@ impl Row {
             bundle: deployment.name_any(),
             cluster: cluster_of(deployment).map(|cluster| cluster.to_string()).unwrap_or_default(),
             cluster_labels: survey.cluster_of(deployment).map(|cluster| cluster.labels().clone()).unwrap_or_default(),
-            commit: deployment.label(label::COMMIT).unwrap_or_default().into(),
+            commit: running_commit(deployment),
+            wanted_commit: deployment.label(label::COMMIT).unwrap_or_default().into(),
+            warnings: deployment.status.report.warnings.clone(),
             state: standing.state.to_string(),
             message: if row.message.is_empty() { standing.message } else { row.message },
             steps: deployment.status.steps.clone(),

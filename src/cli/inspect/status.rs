@@ -92,7 +92,7 @@ impl Status {
         let deployments = survey.deployments_of(own);
         let deployed = deployments.iter().map(|deployment| Row::of_deployment(survey, source, deployment));
         let mut children = Vec::new();
-        for row in Row::above_deployments(source, own).into_iter().chain(deployed) {
+        for row in Row::above_deployments(source, own, &deployments).into_iter().chain(deployed) {
             if self.picks(&row)? {
                 children.push(Node { text: row_line(&row, own.kind), children: Vec::new() });
                 rows.push(row);
@@ -108,6 +108,10 @@ impl Status {
             }
         }
         let is_filtered = !self.only.is_empty() || self.condition.is_some();
+        if !is_filtered && own.kind == source.kind {
+            let line = |warning: &String| format!("{}: {}", styled(DOUBTFUL, "warning"), plain(warning));
+            children.extend(own.report.warnings.iter().map(|it| Node { text: line(it), children: Vec::new() }));
+        }
         Ok((!is_filtered || !children.is_empty()).then_some(Node { text, children }))
     }
 
@@ -154,6 +158,7 @@ fn summary(source: &Subject) -> Value {
         "version": source.version,
         "deploymentsReady": source.progress,
         "message": source.report.ready_message(),
+        "warnings": source.report.warnings,
     })
 }
 
@@ -181,7 +186,9 @@ fn row_line(row: &Row, under: Kind) -> String {
     let tolerated = if row.result == Verdict::Tolerated { " (tolerated)" } else { "" };
     let state = if row.reason.is_empty() { row.state.clone() } else { format!("{}{tolerated}", row.reason) };
     let message = if row.result == Verdict::Ok { "" } else { &row.message };
-    let parts = [plain(name), styled(style, state), plain(message)];
+    let is_behind = !row.commit.is_empty() && row.commit != row.wanted_commit;
+    let runs = if is_behind { format!("runs {:.7}", row.commit) } else { String::new() };
+    let parts = [plain(name), styled(style, state), plain(&runs), plain(message)];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("  ")
 }
 

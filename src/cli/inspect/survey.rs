@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use super::Reference;
 use crate::api::deletion::approval_of;
 use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, HelmOp, Reason, Report};
+use crate::api::{Bundle, BundleDeployment, BundleSummary, Cluster, ConditionType, GitRepo, HelmOp, Reason, Report};
 use crate::cli::connection::watch;
 use crate::cli::output;
 use crate::controllers::context::{bundle_of, cluster_of, git_repo_of, helm_op_of};
@@ -19,7 +19,8 @@ use crate::controllers::polling_interval;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Cache, Cached, Index, Key, Meta, Selection, Subscription};
 use crate::names;
-use crate::status::{Standing, deployment_standing};
+use crate::status::{Standing, deployment_standing, has_no_target, ready_of};
+use crate::target::commits::wanted_id;
 
 /// A burst of changes is shown as one.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
@@ -53,42 +54,56 @@ pub struct Subject {
     /// `ready/desired`.
     pub progress: String,
     pub poll_every: Option<Duration>,
+    /// Its targets match no cluster.
+    pub is_aimless: bool,
+    /// All of its version is deployed and healthy, but for drift.
+    pub has_only_drifted: bool,
     /// What an approval of it as it now is says.
     approval: String,
 }
 
 impl Subject {
-    fn new(kind: Kind, object: &impl Meta, report: &Report, version: &str, progress: &str) -> Self {
+    fn new(kind: Kind, object: &impl Meta, report: &Report, version: &str, summary: &BundleSummary) -> Self {
         Self {
             kind,
             key: Key::of(object),
             is_current: report.observed_generation == object.generation(),
             report: report.clone(),
             version: version.into(),
-            progress: progress.into(),
+            progress: if report.observed_generation > 0 {
+                ready_of(summary.ready, summary.desired_ready)
+            } else {
+                String::new()
+            },
             poll_every: None,
+            is_aimless: report.failures.iter().any(|failure| failure.reason == Reason::NoClustersMatched),
+            has_only_drifted: summary.modified > 0 && summary.modified + summary.ready == summary.desired_ready,
             approval: approval_of(version, object),
         }
     }
 
     fn of_git_repo(repo: &GitRepo) -> Self {
         let (source, commit) = (&repo.status.source, &repo.status.commit);
-        let subject = Self::new(Kind::GitRepo, repo, &source.report, commit, &source.display.ready_bundle_deployments);
-        Self { poll_every: polling_interval(&repo.spec), ..subject }
+        let subject = Self::new(Kind::GitRepo, repo, &source.report, commit, &source.summary);
+        let has_only_drifted = subject.has_only_drifted && repo.status.git_job_status == "Current";
+        Self { poll_every: polling_interval(&repo.spec), has_only_drifted, ..subject }
     }
 
     fn of_helm_op(helm_op: &HelmOp) -> Self {
         let (source, version) = (&helm_op.status.source, &helm_op.status.version);
-        Self::new(Kind::HelmOp, helm_op, &source.report, version, &source.display.ready_bundle_deployments)
+        Self::new(Kind::HelmOp, helm_op, &source.report, version, &source.summary)
     }
 
     pub fn of_bundle(bundle: &Bundle) -> Self {
         let (status, commit) = (&bundle.status, bundle.label(label::COMMIT).unwrap_or_default());
-        Self::new(Kind::Bundle, bundle, &status.report, commit, &status.display.ready_clusters)
+        Self {
+            is_aimless: has_no_target(bundle),
+            ..Self::new(Kind::Bundle, bundle, &status.report, commit, &status.summary)
+        }
     }
 
     fn of_cluster(cluster: &Cluster) -> Self {
-        Self::new(Kind::Cluster, cluster, &cluster.status.report, "", &cluster.status.display.ready_bundles)
+        Self::new(Kind::Cluster, cluster, &cluster.status.report, "", &cluster.status.summary)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -261,6 +276,16 @@ impl Survey {
         }
     }
 
+    /// Whether some drift below `subject` is about to be undone.
+    pub fn corrects_drift(&self, subject: &Subject) -> bool {
+        let bundles = self.bundles_of(subject);
+        let below = bundles.iter().flat_map(|bundle| self.deployments_of_bundle.get(&Key::of(&**bundle)));
+        below.chain(self.deployments_of(subject)).any(|it| {
+            let is_on = it.spec.correct_drift.as_ref().is_some_and(|correct| correct.enabled);
+            is_on && !it.status.non_modified && !it.spec.paused && !it.spec.off_schedule
+        })
+    }
+
     pub fn cluster_of(&self, deployment: &BundleDeployment) -> Option<Arc<Cluster>> {
         self.clusters.get(&cluster_of(deployment)?)
     }
@@ -268,7 +293,7 @@ impl Survey {
     /// With the bundle and the cluster filled into each failure.
     pub fn standing(&self, deployment: &BundleDeployment) -> Standing {
         let cluster = self.cluster_of(deployment);
-        let mut standing = deployment_standing(deployment, &deployment.spec.staged_deployment_id, cluster.as_deref());
+        let mut standing = deployment_standing(deployment, wanted_id(deployment), cluster.as_deref());
         for failure in standing.failures.iter_mut().filter(|failure| failure.place.cluster.is_none()) {
             failure.place.bundle = Some(deployment.name_str().into());
             failure.place.cluster = cluster_of(deployment).map(|cluster| cluster.to_string());

@@ -17,12 +17,12 @@ use crate::error_handling::{Failure, Result};
   plimsoll wait gitrepo/shop --commit 3f9c2ab
   plimsoll wait helmop/redis --timeout 30m
 
-Exit 0: Ready; 1: Stalled, or a newer commit took this one's place; 75: the time ran out.")]
+Exit 0: Ready; 1: Stalled, drifted, on no cluster, or a newer commit took this one's place; 75: the time ran out.")]
 pub struct Wait {
     /// gitrepo/NAME, helmop/NAME, bundle/NAME or cluster/NAME
     #[arg(value_name = "KIND/NAME")]
     about: Reference,
-    /// Take no verdict but the one on this commit of a GitRepo or Bundle
+    /// Take no verdict but the one on this commit of a GitRepo or Bundle, or on a later one that contains it
     #[arg(long, value_name = "SHA", value_parser = parse_commit)]
     commit: Option<String>,
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
@@ -56,10 +56,12 @@ impl Wait {
         loop {
             let subject = survey.find(&self.about)?;
             let is_at_commit = self.commit.as_ref().is_none_or(|commit| subject.version.starts_with(commit));
-            if is_at_commit && subject.is_ready() {
-                return Ok((subject, Exit::Fine));
-            } else if subject.is_stalled() && (is_at_commit || cannot_fetch(&subject)) {
-                return Ok((subject, Exit::Finding));
+            let verdict = verdict(survey, &subject);
+            let counts = is_at_commit;
+            if let Some((exit, remark)) = verdict.filter(|_| counts || (subject.is_stalled() && cannot_fetch(&subject)))
+            {
+                remark.into_iter().for_each(|remark| output::print_note(&format!("{subject}: {remark}")));
+                return Ok((subject, exit));
             } else if has_arrived && !is_at_commit {
                 let newer = subject.short_version();
                 let message = format!("{subject} moved on to {newer} before this commit was ready; wait for that one");
@@ -76,6 +78,19 @@ impl Wait {
             }
             survey.changed().await;
         }
+    }
+}
+
+/// `None` while waiting may help. What the explanation would not make plain comes with a remark.
+fn verdict(survey: &Survey, subject: &Subject) -> Option<(Exit, Option<&'static str>)> {
+    match subject.is_ready() {
+        true if subject.is_aimless => Some((Exit::Finding, Some("its targets match no cluster"))),
+        true => Some((Exit::Fine, None)),
+        false if subject.is_stalled() => Some((Exit::Finding, None)),
+        false if subject.is_current && subject.has_only_drifted && !survey.corrects_drift(subject) => {
+            Some((Exit::Finding, Some("it is deployed, but has drifted, and nothing will undo that")))
+        }
+        false => None,
     }
 }
 

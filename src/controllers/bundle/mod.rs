@@ -39,7 +39,10 @@ struct Controller {
 pub async fn run(context: Arc<Context>) {
     let controller = Arc::new(Controller { context, queue: METRICS.queue("Bundle"), preparer: Preparer::default() });
     let _subscriptions = wake::subscribe(&controller.context, &controller.queue);
-    driver::run(&controller.context, controller.clone(), &controller.queue, WORKERS).await;
+    tokio::join!(
+        wake::after_stuck_removals(&controller.context, &controller.queue),
+        driver::run(&controller.context, controller.clone(), &controller.queue, WORKERS)
+    );
 }
 
 impl Reconciler for Controller {

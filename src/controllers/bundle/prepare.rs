@@ -126,7 +126,7 @@ impl Preparer {
             return Ok(data);
         }
         if self.may_be_in_flight(context, bundle) {
-            return Err(Failure::new(Reason::Conflict, format!("the values Secret {key} is still being written")));
+            return Err(Failure::waiting(Reason::SecretNotFound, format!("waiting for the values Secret {key}")));
         }
         let (reason, problem) = match secret {
             None => (Reason::SecretNotFound, "does not exist"),

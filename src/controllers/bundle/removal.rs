@@ -10,6 +10,7 @@ use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, BundleStatus};
 use crate::bundle::sync;
 use crate::controllers::context::{Context, cluster_of, git_repo_of};
+use crate::controllers::deployment::STUCK_REMOVALS;
 use crate::error_handling::{Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, found};
 use crate::status::{ChildKind, RollUp, deployment_standing};
@@ -52,7 +53,9 @@ pub fn add_leaving(context: &Context, roll_up: &mut RollUp, deployments: Vec<Arc
     for deployment in deployments.iter().filter(|deployment| Leaving::of(deployment).is_some()) {
         if let Some(key) = cluster_of(deployment) {
             let cluster = context.clusters.get(&key);
-            roll_up.add(&key.to_string(), deployment_standing(deployment, "", cluster.as_deref()));
+            let mut standing = deployment_standing(deployment, "", cluster.as_deref());
+            standing.failures.extend(STUCK_REMOVALS.shown(|stuck| *stuck == Key::of(&**deployment)));
+            roll_up.add_deployment(&key.to_string(), standing, deployment, cluster.as_deref());
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::api::{Bundle, BundleDeployment, BundleState, BundleStatus, PartitionS
 use crate::controllers::context::Context;
 use crate::error_handling::{Failure, Outcome, Progress};
 use crate::k8s::Meta;
-use crate::status::{ChildKind, RollUp, Standing, deployment_standing};
+use crate::status::{ChildKind, RollUp, Standing, deployment_standing, patience};
 use crate::target::Target;
 use crate::target::rollout::Plan;
 
@@ -45,11 +45,23 @@ pub fn status(
     let partitions = partitions.collect();
 
     let mut roll_up = RollUp::new(ChildKind::Cluster);
-    for (target, standing) in targets.iter().zip(standings) {
-        roll_up.add(&target.candidate.to_string(), standing);
+    for ((target, standing), current) in targets.iter().zip(standings).zip(current) {
+        let name = target.candidate.to_string();
+        match current {
+            Some(deployment) => roll_up.add_deployment(&name, standing, deployment, Some(target.candidate.cluster)),
+            None if hold.is_some() => roll_up.add(&name, standing),
+            None => {
+                let advice = format!("see `plimsoll why cluster/{}`", target.candidate.cluster.name_str());
+                roll_up.add_time_out(&name, patience::standstill("the cluster has no deployment", &advice));
+                roll_up.add(&name, standing);
+            }
+        }
     }
     removal::add_leaving(context, &mut roll_up, removal::unwanted(context, bundle, targets));
     roll_up.pass_up(outcome);
+    if let Some(hold) = plan.hold.as_ref().filter(|hold| hold.is_for_good()) {
+        outcome.time_out = Some(patience::standstill("the rollout stands still", &hold.to_string()));
+    }
     if let (Some(hold), Progress::Working(text) | Progress::Waiting(text) | Progress::Paused(text)) =
         (hold, &mut outcome.progress)
         && !text.contains(&hold)

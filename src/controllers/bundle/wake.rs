@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 
+use crate::api::deletion::Leaving;
 use crate::api::keys::label;
 use crate::api::{Bundle, Cluster, FailureEntry};
 use crate::controllers::context::{Context, bundle_of, coalescing_delay};
+use crate::controllers::deployment::STUCK_REMOVALS;
 use crate::controllers::policy;
 use crate::k8s::{Key, Meta, Queue, Subscription, input_differs};
 
@@ -61,6 +63,14 @@ pub fn subscribe(context: &Arc<Context>, queue: &Queue) -> Vec<Subscription> {
     ];
     subscriptions.extend(policy::on_change(context, move |namespace| rules.all_in(namespace)));
     subscriptions
+}
+
+pub async fn after_stuck_removals(context: &Context, queue: &Queue) {
+    let wake = || {
+        let leaving = context.deployments.list().into_iter().filter(|it| Leaving::of(it).is_some());
+        leaving.filter_map(|it| bundle_of(&it)).for_each(|bundle| queue.add_after(bundle, BURST));
+    };
+    STUCK_REMOVALS.on_change(wake).await;
 }
 
 /// What Bundles read in a Cluster's status.

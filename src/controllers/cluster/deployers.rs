@@ -14,14 +14,13 @@ use crate::controllers::context::Context;
 use crate::controllers::deployment::{self, Setup};
 use crate::controllers::secrets;
 use crate::deploy::{Destination, Identities, Upstream};
-use crate::error_handling::Result;
+use crate::error_handling::{Result, retry_delay};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta, Queue, config_of, inline_kubeconfig};
 use crate::names;
 use crate::status::Reach;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(15);
-const PROBE_RETRY: Duration = Duration::from_secs(2);
 
 /// Whether a cluster answers. `None` until the first try.
 type Probe = Arc<Mutex<Option<Result<()>>>>;
@@ -148,9 +147,11 @@ impl Deployers {
 }
 
 async fn keep_probing(api: crate::deploy::Api, probe: Probe, clusters: Queue, cluster: Key) {
+    let mut retries = 0;
     loop {
         let result: Result<()> = api.get_path("/api").await.map(drop).map_err(Into::into);
-        let pause = if result.is_ok() { PROBE_INTERVAL } else { PROBE_RETRY };
+        let pause = if result.is_ok() { PROBE_INTERVAL } else { retry_delay(retries).min(PROBE_INTERVAL) };
+        retries = if result.is_ok() { 0 } else { retries.saturating_add(1) };
         let before = probe.lock().replace(result.clone());
         if before.map(|before| before.map_err(|failure| failure.reason))
             != Some(result.map_err(|failure| failure.reason))

@@ -16,6 +16,7 @@ use kube::core::ObjectMeta;
 pub use self::bootstrap::local_cluster;
 use self::deployers::Deployers;
 use super::context::{Context, cluster_of, coalescing_delay};
+use super::deployment::STUCK_REMOVALS;
 use super::metrics::METRICS;
 use super::{driver, schedule};
 use crate::api::keys::{finalizer, label};
@@ -23,7 +24,7 @@ use crate::api::{Cluster, ClusterStatus, ConditionType, Reason, StringMap};
 use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, Queue, Subscription, call, input_differs, unless_exists};
 use crate::names::cluster_namespace;
-use crate::status::{Agent, Reach, cluster_roll_up, cluster_status, reach};
+use crate::status::{Agent, Reach, cluster_roll_up, cluster_status, reach, removals};
 
 const WORKERS: usize = 8;
 /// Nothing waits for a Cluster's sums, and a push would otherwise write them several times.
@@ -39,7 +40,9 @@ pub async fn run(context: Arc<Context>) {
     let queue = METRICS.queue("Cluster");
     let controller = Arc::new(Controller { deployers: Deployers::new(queue.clone()), context, queue });
     let _subscriptions = subscribe(&controller);
+    let wake_all = || controller.context.clusters.list().iter().for_each(|it| controller.queue.add(Key::of(&**it)));
     tokio::join!(
+        STUCK_REMOVALS.on_change(wake_all),
         bootstrap::run(&controller.context),
         controller.queue.run(WORKERS, |key| controller.clone().pass(key))
     );
@@ -50,7 +53,9 @@ fn subscribe(controller: &Arc<Controller>) -> [Subscription; 6] {
     let [clusters, deployments, namespaces, secrets, schedules, groups] = std::array::from_fn(|_| controller.clone());
     [
         context.clusters.on_change(move |old, new| {
-            let facts = |cluster: &Cluster| (cluster.status.agent.clone(), cluster.status.namespace.clone());
+            let facts = |Cluster { status, .. }: &Cluster| {
+                (status.agent.clone(), status.namespace.clone(), removals::failures(&status.report.conditions))
+            };
             if let Some(cluster) = new.or(old).filter(|_| input_differs(old, new) || old.map(facts) != new.map(facts)) {
                 clusters.queue.add(Key::of(cluster));
             }
@@ -95,7 +100,12 @@ impl Controller {
             return if let Reach::Agent(Agent::Alive { silent_in }) = reach { Some(silent_in) } else { retry };
         }
         if cluster.is_deleting() {
-            return context.reporter.retry::<Cluster>(&key, self.finalize(&cluster, &namespace).await);
+            let Err(failure) = self.finalize(&cluster, &namespace).await else {
+                return context.reporter.retry::<Cluster>(&key, Ok(()));
+            };
+            let outcome = Outcome::of(ConditionType::Processed, Err(failure));
+            let status = |report| ClusterStatus { report, ..cluster.status.clone() };
+            return context.reporter.report(&context.clusters, &cluster, outcome, status).await.soonest();
         }
 
         let mut outcome = Outcome::default();
@@ -105,6 +115,9 @@ impl Controller {
         let is_reached = outcome.check(ConditionType::Processed, deployer.map_err(|failure| failure.on_cluster(&key)));
         let is_open = schedule::is_open_for(context, &cluster, now, &mut outcome);
         let roll_up = cluster_roll_up(&cluster, reach, context.deployments.in_namespace(&namespace), &mut outcome);
+        let is_gone = |it: &Key| *it.namespace == *namespace && context.deployments.get(it).is_none();
+        outcome.inherited.extend(STUCK_REMOVALS.shown(is_gone));
+        outcome.warnings = Some(Vec::new());
         if is_reached != Some(true) || !has_namespace {
             super::source::limit_progress(&mut outcome, Progress::Unknown);
         }

@@ -22,6 +22,7 @@ use self::observe::Observed;
 use self::plan::{Order, Site, Source, is_concerned};
 use super::bundle::is_in_scope;
 use super::context::{Context, cluster_of, coalescing_delay, git_repo_of, helm_op_of};
+use super::deployment::STUCK_REMOVALS;
 use super::source::CONCURRENT_WRITES;
 use crate::api::deletion::{Annotation, Clearance, Hold, Leaving, SourceKind, SourceRef};
 use crate::api::keys::{annotation, finalizer};
@@ -55,6 +56,9 @@ fn subscribe(controller: &Arc<Controller>) -> [Subscription; 7] {
     let [deployments, bundles, repos, ops, clusters, groups, mappings] = std::array::from_fn(|_| controller.clone());
     [
         context.deployments.on_change(move |old, new| {
+            if let Some(old) = old.filter(|old| Leaving::of(old).is_some() && new.and_then(Leaving::of).is_none()) {
+                STUCK_REMOVALS.forget(|key| *key == Key::of(old));
+            }
             let Some(source) = new.or(old).and_then(SourceRef::of) else { return };
             deployments.board.wake(Some(source.namespace));
             if new.is_some_and(is_concerned) {
@@ -120,7 +124,7 @@ impl Controller {
         let needs_neighbours = !orders.is_empty() && !source.is_deleting;
 
         let carried_out = async {
-            let writes = orders.into_iter().map(|(deployment, order)| self.carry_out(deployment, order));
+            let writes = orders.into_iter().map(|(deployment, order)| self.carry_out_and_note(deployment, order));
             let done: Result<()> = together(CONCURRENT_WRITES, writes).await.into_iter().collect();
             for repo in to_prompt.iter().filter(|_| needs_neighbours) {
                 let prompt = observe::prompt_for(context, repo);
@@ -180,6 +184,14 @@ impl Controller {
             }
         }
         orders
+    }
+
+    async fn carry_out_and_note(&self, deployment: Arc<BundleDeployment>, order: Order) -> Result<()> {
+        let (key, is_leaving) = (Key::of(&*deployment), Leaving::of(&deployment).is_some());
+        let result = self.carry_out(deployment, order).await;
+        let failure = result.as_ref().err().filter(|_| is_leaving && self.context.deployments.get(&key).is_some());
+        STUCK_REMOVALS.note(&key, failure, self.context.reporter.retry_budget());
+        result
     }
 
     async fn carry_out(&self, deployment: Arc<BundleDeployment>, order: Order) -> Result<()> {

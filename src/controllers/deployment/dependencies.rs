@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::ResourceExt;
+use strum::IntoEnumIterator;
 
 use crate::api::{BundleDeployment, BundleRef, BundleState, Reason};
 use crate::deploy::Deployer;
@@ -11,6 +13,9 @@ use crate::deploy::model::steps::StepResult;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, Queue};
 use crate::status::{dependencies_of, deployment_standing};
+
+/// For how long a dependency may be absent before that is a failure. Another GitRepo may be about to bring it.
+pub const GRACE: Duration = Duration::from_secs(45);
 
 /// `None` if it depends on nothing.
 pub fn check(deployer: &Deployer, deployment: &BundleDeployment, queue: &Queue) -> Option<StepResult> {
@@ -20,6 +25,21 @@ pub fn check(deployer: &Deployer, deployment: &BundleDeployment, queue: &Queue) 
         Err(failure) => failure.into(),
         Ok(()) => references.iter().map(|reference| StepResult::from(graph.check(reference))).collect(),
     })
+}
+
+/// The first entry that means no deployment of this cluster.
+pub fn absent(deployer: &Deployer, deployment: &BundleDeployment, queue: &Queue) -> Option<Failure> {
+    let graph = Graph { deployer, own: deployment, queue };
+    let is_absent = |it: &&BundleRef| {
+        (!it.name.is_empty() || it.selector.is_some()) && graph.resolve(deployment, it).is_ok_and(|all| all.is_empty())
+    };
+    let reference = deployment.spec.depends_on.iter().find(is_absent)?;
+    let what = match reference.name.as_str() {
+        "" => format!("that matches the selector {}", serde_json::json!(reference.selector)),
+        name => name.to_owned(),
+    };
+    let message = format!("dependsOn: this cluster has no bundle {what}; correct that, or have it target the cluster");
+    Some(Failure::new(Reason::DependencyNotFound, message))
 }
 
 struct Graph<'a> {
@@ -42,8 +62,12 @@ impl Graph<'_> {
     }
 
     fn check(&self, reference: &BundleRef) -> Result<StepResult> {
-        let accepted: Vec<BundleState> =
-            reference.accepted_states.iter().filter_map(|state| state.parse().ok()).collect();
+        let unknown = |state| {
+            let all = BundleState::iter().map(|state| state.to_string()).collect::<Vec<_>>().join(", ");
+            Failure::new(Reason::SpecInvalid, format!("dependsOn: acceptedStates has {state:?}; use one of {all}"))
+        };
+        let accepted = reference.accepted_states.iter().map(|state| state.parse().map_err(|_| unknown(state)));
+        let accepted: Vec<BundleState> = accepted.collect::<Result<_>>()?;
         let accepted = if accepted.is_empty() { vec![BundleState::Ready] } else { accepted };
         let matches = self.resolve(self.own, reference)?;
         if matches.is_empty() && !reference.name.is_empty() {

@@ -2,13 +2,15 @@
 
 mod dependencies;
 pub(crate) mod status;
+mod stuck_removals;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::stuck_removals::STUCK_REMOVALS;
 use super::context::Context;
 use super::metrics::METRICS;
-use super::report::Reporter;
+use super::report::{Reporter, note_watches};
 use crate::api::BundleDeployment;
 use crate::api::deletion::Leaving;
 use crate::api::keys::annotation;
@@ -16,7 +18,8 @@ use crate::deploy::model::pass_result::PassResult;
 use crate::deploy::model::steps::{StepName, Steps};
 use crate::deploy::plan::facts::Goal;
 use crate::deploy::{Deployer, Destination, Upstream};
-use crate::k8s::{Key, Meta, Queue, Subscription};
+use crate::error_handling::Progress;
+use crate::k8s::{Key, Meta, Queue, Subscription, WATCH_HEALTH};
 
 const WORKERS: usize = 16;
 
@@ -35,6 +38,8 @@ struct Controller {
     queue: Queue,
     reporter: Arc<Reporter>,
     is_in_charge: Box<dyn Fn() -> bool + Send + Sync>,
+    /// An agent has no other status in which to tell of its watches.
+    is_agent: bool,
 }
 
 /// The cache of deployments must be synced.
@@ -46,10 +51,14 @@ pub async fn run(setup: Setup) {
         queue,
         reporter,
         is_in_charge,
+        is_agent: context.is_none(),
     });
-    let woken = controller.clone();
+    let (woken, all) = (controller.clone(), controller.clone());
+    let wake_all =
+        move || all.deployer.upstream.deployments.wake_in(&all.deployer.upstream.namespace, &all.queue, |_| true);
     let _subscriptions = (
         controller.deployer.upstream.deployments.on_change(move |old, new| woken.after_change(old, new)),
+        controller.is_agent.then(|| WATCH_HEALTH.on_change(wake_all)),
         context.map(|context| subscribe_to_inputs(&controller, &context)),
     );
     tokio::join!(controller.find_orphans(), controller.queue.run(WORKERS, |key| controller.clone().pass(key)));
@@ -77,6 +86,13 @@ fn subscribe_to_inputs(controller: &Arc<Controller>, context: &Arc<Context>) -> 
     ]
 }
 
+/// Whoever deploys to the cluster next finds out for itself.
+impl Drop for Controller {
+    fn drop(&mut self) {
+        STUCK_REMOVALS.forget(|key| *key.namespace == *self.deployer.upstream.namespace);
+    }
+}
+
 fn has_failed(deployment: &BundleDeployment) -> bool {
     !deployment.status.report.failures.is_empty()
 }
@@ -87,6 +103,9 @@ impl Controller {
         let upstream = &self.deployer.upstream;
         let Some(deployment) = new.or(old).filter(|it| it.namespace_str() == upstream.namespace) else { return };
         self.deployer.siblings.observe(old, new);
+        if old.is_none() {
+            STUCK_REMOVALS.forget(|key| *key == Key::of(deployment));
+        }
         if upstream.serves(deployment) {
             self.deployer.note_version(deployment);
         }
@@ -141,7 +160,15 @@ impl Controller {
                 == (&deployment.metadata.uid, deployment.generation(), Leaving::of(&deployment))
         };
         let deployment = &cache.get(&key).filter(is_same_work).unwrap_or(deployment.clone());
-        let outcome = status::outcome(deployment, &result);
+        let mut outcome = status::outcome(deployment, &result);
+        if let (Progress::Waiting(_), Some((patience, failure))) = (&outcome.progress, &mut outcome.time_out)
+            && let Some(absent) = dependencies::absent(deployer, deployment, &self.queue)
+        {
+            (*patience, *failure) = (dependencies::GRACE.min(*patience), status::placed(deployment, &absent));
+        }
+        if self.is_agent {
+            note_watches(&mut outcome);
+        }
         let status = |report| status::status(deployment, &result, report);
         self.reporter.report(cache, deployment, outcome, status).await.soonest()
     }
@@ -153,6 +180,7 @@ impl Controller {
             self.deployer.forget(&key.name);
         }
         let failure = result.steps.stop().and_then(|(_, found)| found.blocker());
+        STUCK_REMOVALS.note(key, failure, self.reporter.retry_budget());
         let retry = self.reporter.retry::<BundleDeployment>(key, failure.cloned().map_or(Ok(()), Err));
         retry.into_iter().chain(result.expires_in.filter(|_| !result.is_uninstalled())).min()
     }

@@ -1,5 +1,7 @@
 //! Words what a pass of the deployer found, as an outcome and as a BundleDeployment's status. No I/O.
 
+use std::time::Duration;
+
 use crate::api::deletion::Leaving;
 use crate::api::keys::annotation;
 use crate::api::{BundleDeployment, BundleDeploymentStatus, ConditionType, ModifiedStatus, Report, ResourceCounts};
@@ -7,7 +9,7 @@ use crate::deploy::model::pass_result::{Completion, ObjectReport, PassResult};
 use crate::deploy::model::steps::StepName;
 use crate::error_handling::{Failure, Outcome, Progress, RECHECK_INTERVAL, and_more};
 use crate::k8s::Meta;
-use crate::status::deployment_display;
+use crate::status::{deployment_display, patience};
 
 const MAX_LISTED_OBJECTS: usize = 10;
 /// About 750 KB of status.
@@ -33,10 +35,7 @@ fn is_current(deployment: &BundleDeployment) -> bool {
 }
 
 pub fn outcome(deployment: &BundleDeployment, result: &PassResult) -> Outcome {
-    let placed = |failure: &Failure| match deployment.annotation(annotation::PATH) {
-        Some(path) => failure.clone().at_path(path).in_bundle(deployment.name_str()),
-        None => failure.clone().in_bundle(deployment.name_str()),
-    };
+    let placed = |failure: &Failure| placed(deployment, failure);
     let mut outcome = Outcome::default();
     outcome.input_changed = result.began_revision && is_current(deployment);
     outcome.warnings.clone_from(&result.warnings);
@@ -44,6 +43,8 @@ pub fn outcome(deployment: &BundleDeployment, result: &PassResult) -> Outcome {
     let news = result.intent.as_ref().filter(|intent| deployment.status.intent.as_ref() != Some(intent));
     outcome.is_awaited = news.is_some_and(|it| it.needs_clearance || !it.leaving.is_empty() || result.is_inconclusive);
     outcome.progress = progress(deployment, result);
+    outcome.time_out = time_out(deployment, result, &outcome.progress);
+    outcome.keeps_failures = holds_what_was_tried(deployment, result);
     let keeps_verdict =
         result.is_inconclusive && result.steps.stop().is_some_and(|(_, found)| found.blocker().is_none());
     for (step, found) in result.steps.results().filter(|_| !keeps_verdict) {
@@ -76,6 +77,38 @@ pub fn outcome(deployment: &BundleDeployment, result: &PassResult) -> Outcome {
         Completion::Outstanding | Completion::Held | Completion::Unknown => {}
     }
     outcome
+}
+
+/// A pause or a shut window has stopped the very version that the status is about.
+fn holds_what_was_tried(deployment: &BundleDeployment, result: &PassResult) -> bool {
+    let BundleDeployment { spec, status, .. } = deployment;
+    result.completion == Completion::Held
+        && Leaving::of(deployment).is_none()
+        && status
+            .intent
+            .as_ref()
+            .is_some_and(|said| said.deployment_id == spec.deployment_id && said.leaving.is_empty())
+}
+
+fn time_out(deployment: &BundleDeployment, result: &PassResult, progress: &Progress) -> Option<(Duration, Failure)> {
+    let is_drift = result.completion == Completion::Applied && result.steps.stop().is_none();
+    let (after, failure) = match progress {
+        // The Bundle knows whether the rollout is getting anywhere.
+        _ if result.completion == Completion::Held => return None,
+        Progress::Done | Progress::Paused(_) => return None,
+        Progress::Working(text) if is_drift => patience::drift(deployment, text),
+        Progress::Waiting(text) => (patience::time_out_of(deployment), patience::last_resort(deployment, text).1),
+        Progress::Working(text) if !text.is_empty() => patience::last_resort(deployment, text),
+        Progress::Working(_) | Progress::Unknown => patience::last_resort(deployment, "the deployment is not done"),
+    };
+    Some((after, placed(deployment, &failure)))
+}
+
+pub(super) fn placed(deployment: &BundleDeployment, failure: &Failure) -> Failure {
+    match deployment.annotation(annotation::PATH) {
+        Some(path) => failure.clone().at_path(path).in_bundle(deployment.name_str()),
+        None => failure.clone().in_bundle(deployment.name_str()),
+    }
 }
 
 fn progress(deployment: &BundleDeployment, result: &PassResult) -> Progress {
@@ -123,14 +156,18 @@ pub fn status(deployment: &BundleDeployment, result: &PassResult, report: Report
     let mut status = BundleDeploymentStatus { report, ..old.clone() };
     let is_stalled = status.report.is(ConditionType::Stalled);
     let knows_no_better = (is_blind(result) && !is_stalled) || (result.is_inconclusive && is_stalled);
-    if !(knows_no_better && is_current(deployment)) {
+    let keeps_steps =
+        (knows_no_better && is_current(deployment)) || (is_stalled && holds_what_was_tried(deployment, result));
+    if !keeps_steps {
         let listed = |failure: &Failure| {
             let entry = status
                 .report
                 .failures
                 .iter()
                 .find(|entry| entry.reason == failure.reason && entry.place.object == failure.place.object);
-            let message = entry.filter(|_| failure.is_retryable()).map_or(failure.message(), |entry| &entry.message);
+            // The list keeps its words while only their details vary.
+            let is_listed = status.report.failures.iter().any(|entry| entry.message == failure.message());
+            let message = entry.filter(|_| !is_listed).map_or(failure.message(), |entry| &entry.message);
             (!failure.is_retryable() || (is_stalled && entry.is_some())).then(|| message.to_owned())
         };
         status.steps = result.steps.steps(listed);

@@ -28,6 +28,14 @@ pub struct Hold {
     pub clusters: Vec<String>,
 }
 
+impl Hold {
+    /// No cluster's progress can end it.
+    pub(crate) fn is_for_good(&self) -> bool {
+        use Cause::*;
+        matches!(self.cause, PartitionLimit(0) | BundleLimit(0) | NoNewDeployments | NoPartition)
+    }
+}
+
 impl fmt::Display for Hold {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut clusters = self.clusters.iter().take(NAMED_CLUSTERS).cloned().collect::<Vec<_>>().join(", ");

@@ -101,15 +101,16 @@ impl BundleWriter {
         written
     }
 
-    /// The Secret comes first: it is how the artifact is found again to be deleted.
+    /// The Secret comes before the manifest: it is how the artifact is found again to be deleted.
     async fn push(&self, bundle: &Bundle, manifest: &Manifest, storage: &Secret) -> Result<()> {
-        let id = manifest.id();
+        let (id, registry) = (manifest.id(), Storage::from_secret(storage)?);
+        let artifact = registry.upload(&id, manifest.bytes().to_vec().into()).await?;
         let mut labels = StringMap::from([(label::INTERNAL_SECRET.into(), "true".into())]);
         labels.extend(bundle.label(label::SHARD).map(|shard| (label::SHARD.into(), shard.into())));
         let metadata = secrets::metadata(&Key::of(bundle).sibling(&id), labels, None);
         let copy = secrets::secret(metadata, secret_type::OCI_STORAGE, secrets::data_of(Some(storage)));
         secrets::ensure(&self.secrets, copy, |stored| stored.label(label::INTERNAL_SECRET).is_some()).await?;
-        Storage::from_secret(storage)?.push(&id, manifest.bytes().to_vec()).await
+        registry.publish(&id, artifact).await
     }
 
     async fn write_with_values(

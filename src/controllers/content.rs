@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::context::{Context, contents_of};
 use super::metrics::METRICS;
 use super::secrets;
+use crate::api::Content;
 use crate::api::keys::{label, secret_type};
-use crate::api::{Content, Reason};
 use crate::error_handling::Result;
 use crate::k8s::{Index, Key, Meta, Queue};
 use crate::source::oci::Storage;
@@ -20,6 +20,8 @@ use crate::source::oci::Storage;
 const WORKERS: usize = 4;
 /// Another shard or `plimsoll apply` stores content a moment before it writes what refers to it.
 const GRACE: Duration = Duration::from_secs(5);
+/// After this long an artifact is left in a registry that is away, so that no copy of a login stays for ever.
+const PATIENCE: Duration = Duration::from_secs(3600);
 
 struct Collector {
     context: Arc<Context>,
@@ -78,7 +80,7 @@ impl Collector {
                 self.context.contents.delete(&content).await?;
             }
             for secret in access {
-                self.delete_artifact(&secret).await?;
+                self.delete_artifact(&secret, unused_for).await?;
             }
             self.unused_since.lock().remove(&id);
             Ok(())
@@ -87,14 +89,14 @@ impl Collector {
     }
 
     /// The Secret goes last, since it is the only note that the artifact exists.
-    async fn delete_artifact(&self, access: &PartialObjectMeta<Secret>) -> Result<()> {
+    async fn delete_artifact(&self, access: &PartialObjectMeta<Secret>, unused_for: Duration) -> Result<()> {
         let key = Key::of(access);
         if access.label(label::COPY_OF).is_none()
             && let Some(secret) = self.context.secrets.get(&key).await?
             && let Ok(storage) = Storage::from_secret(&secret)
         {
             match storage.delete(&key.name).await {
-                Err(failure) if matches!(failure.reason, Reason::Unsupported | Reason::RegistryAuthFailed) => {
+                Err(failure) if !failure.is_retryable() || unused_for > PATIENCE => {
                     tracing::warn!(artifact = storage.reference(&key.name), "left in the registry: {failure}");
                 }
                 result => result?,

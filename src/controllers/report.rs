@@ -19,6 +19,8 @@ use crate::k8s::{Cache, Cached, FIELD_MANAGER, Key, Meta, WATCH_HEALTH, call, fo
 /// Mere progress is written this long after it was first seen, by when most work has finished.
 pub const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_PROGRESS_DELAY: Duration = Duration::from_secs(15);
+/// The condition for a failure that is known, or known to be over, however far a pass gets.
+pub(super) const BESIDE_THE_STAGES: ConditionType = ConditionType::Retrying;
 
 /// A resource whose status holds a `Report`.
 pub trait Reported: Cached + HasStatus {
@@ -146,7 +148,7 @@ impl Reporter {
         status: impl FnOnce(Report) -> K::Status,
     ) -> Next {
         if K::SHOWS_WATCHES {
-            note_watches(&mut outcome);
+            outcome.record(BESIDE_THE_STAGES, WATCH_HEALTH.failure());
         }
         let mut memory = self.recall(object);
         let is_untidy = outcome.failures().any(|failure| failure.housekeeping && !failure.is_wait());
@@ -250,11 +252,6 @@ impl Reporter {
             }
         }
     }
-}
-
-/// Under a condition that no stage has, since it is known however far the pass got.
-pub(super) fn note_watches(outcome: &mut Outcome) {
-    outcome.record(ConditionType::Retrying, WATCH_HEALTH.failure());
 }
 
 fn slot<K: Cached>(key: &Key) -> (String, Key) {

@@ -121,7 +121,7 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
             "A `${ }` template in the values fails for a cluster.",
             "Give the cluster the label or value that is missing, or correct the template."),
         RenderFailed => (Recheck,
-            "Helm, kustomize or an overlay fails.",
+            "Helm, kustomize or an overlay fails, or the program is not on PATH.",
             "Correct what the message names. `plimsoll render` reproduces it offline."),
         EmptyRender => (OnChange,
             "A bundle that had objects now has none, so all would be pruned.",
@@ -197,8 +197,8 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
             "Check the agent's pod, and its route to the management cluster."),
 
         StorageUnavailable => (Outage,
-            "Plimsoll cannot use its own disk, or cannot start a program that it needs.",
-            "Check the volume behind `--cache-dir`, and that helm and kustomize are on PATH."),
+            "Plimsoll cannot use its own disk, cannot start a renderer, or has had no memory, disk or turn for the work for ten minutes.",
+            "Check the volume behind `--cache-dir` and the pod's limits, or raise `--memory-budget` or `--disk-budget`."),
 
         DeletionHeld => (OnChange,
             "Objects that are no longer wanted stay, because it is not sure that they should go.",

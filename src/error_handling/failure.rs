@@ -92,10 +92,11 @@ impl Failure {
         self
     }
 
-    /// Names the file, and the line if known, both in the message and as the place.
+    /// Names the file, and the line if known, both in the message and as the place. A wait is no fault of the file.
     #[must_use]
     pub fn in_file(self, path: &str, line: Option<usize>) -> Self {
         match line {
+            _ if self.is_wait() => self,
             Some(line) => self.context(format_args!("{path}:{line}")),
             None => self.context(path),
         }

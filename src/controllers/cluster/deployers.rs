@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
@@ -19,6 +21,7 @@ use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta, Queue, config_of, inline_kubeconfig};
 use crate::names;
 use crate::status::Reach;
+use crate::work::supervise;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(15);
 
@@ -82,9 +85,7 @@ impl Deployers {
         let mut running = self.running.lock();
         if running.get(&key).is_none_or(|deployer| deployer.inputs != inputs) {
             running.remove(&key);
-            let identities = Identities::new(config, reach == Reach::Direct)?;
-            let deployer =
-                self.start(context, cluster, identities, Key::of(&*home), home.uid().unwrap_or_default(), inputs);
+            let deployer = self.start(context, cluster, config, reach, &home, inputs)?;
             running.insert(key.clone(), deployer);
         }
         let probe = running.get(&key).and_then(|deployer| deployer.probe.lock().clone());
@@ -106,43 +107,75 @@ impl Deployers {
         &self,
         context: &Arc<Context>,
         cluster: &Cluster,
-        identities: Identities,
-        home: Key,
-        uid: String,
+        config: kube::Config,
+        reach: Reach,
+        home: &PartialObjectMeta<Namespace>,
         inputs: u64,
-    ) -> Running {
-        let (key, mut tasks) = (Key::of(cluster), JoinSet::new());
-        let probe = Probe::new(Mutex::new((!identities.is_remote()).then_some(Ok(()))));
-        if identities.is_remote() {
-            tasks.spawn(keep_probing(identities.own().clone(), probe.clone(), self.clusters.clone(), key.clone()));
+    ) -> Result<Running> {
+        let (key, mut tasks, is_remote) = (Key::of(cluster), JoinSet::new(), reach == Reach::Direct);
+        let api = Identities::new(config.clone(), is_remote)?.own().clone();
+        let probe = Probe::new(Mutex::new((!is_remote).then_some(Ok(()))));
+        if is_remote {
+            let (probe, clusters, key) = (probe.clone(), self.clusters.clone(), key.clone());
+            tasks.spawn(supervise(format!("probe of {key}"), move || {
+                keep_probing(api.clone(), probe.clone(), clusters.clone(), key.clone())
+            }));
         }
-        let settings = &context.settings;
         let agent_namespace = Some(&cluster.spec.agent_namespace).filter(|name| !name.is_empty());
+        let site = Site {
+            context: context.clone(),
+            account_namespace: agent_namespace.unwrap_or(&context.settings.namespace).clone(),
+            cluster: key.clone(),
+            home: Key::of(home),
+            home_uid: home.uid().unwrap_or_default(),
+            config,
+            is_remote,
+        };
+        tasks.spawn(supervise(format!("deployer of {key}"), move || site.clone().deploy()));
+        Ok(Running { inputs, probe, _tasks: tasks })
+    }
+}
+
+/// All that one cluster's deployer is started with.
+#[derive(Clone)]
+struct Site {
+    context: Arc<Context>,
+    cluster: Key,
+    /// The namespace that holds its BundleDeployments.
+    home: Key,
+    home_uid: String,
+    account_namespace: String,
+    config: kube::Config,
+    is_remote: bool,
+}
+
+impl Site {
+    async fn deploy(self) {
+        let (context, shard) = (self.context.clone(), &self.context.settings.shard);
+        let identities = match Identities::new(self.config.clone(), self.is_remote) {
+            Ok(identities) => identities,
+            Err(failure) => return tracing::error!(cluster = %self.cluster, "{failure}"),
+        };
         let target = Destination {
             identities,
             // A namespace that is made anew starts out empty, which says nothing about what its predecessor deployed.
-            deployer: names::key_hash(&format!("{uid}/{}", settings.shard.0)),
-            account_namespace: agent_namespace.unwrap_or(&settings.namespace).clone(),
-        };
-        let (asked, namespace) = (context.clone(), home.name.to_string());
-        let is_in_charge = move || {
-            asked.clusters.get(&key).is_some_and(|cluster| !cluster.is_deleting())
-                && asked.namespaces.get(&home).is_some_and(|it| !it.is_deleting() && it.uid().as_ref() == Some(&uid))
+            deployer: names::key_hash(&format!("{}/{}", self.home_uid, shard.0)),
+            account_namespace: self.account_namespace.clone(),
         };
         let upstream = Upstream {
             deployments: context.deployments.clone(),
-            namespace,
-            shard: Some(settings.shard.clone()),
+            namespace: self.home.name.to_string(),
+            shard: Some(shard.clone()),
             charts: context.charts.clone(),
         };
-        tasks.spawn(deployment::run(Setup {
-            target,
-            upstream,
-            reporter: context.reporter.clone(),
-            context: Some(context.clone()),
-            is_in_charge: Box::new(is_in_charge),
-        }));
-        Running { inputs, probe, _tasks: tasks }
+        let (reporter, is_in_charge) = (context.reporter.clone(), Box::new(move || self.is_in_charge()));
+        deployment::run(Setup { target, upstream, reporter, context: Some(context), is_in_charge }).await;
+    }
+
+    fn is_in_charge(&self) -> bool {
+        let home = self.context.namespaces.get(&self.home);
+        self.context.clusters.get(&self.cluster).is_some_and(|cluster| !cluster.is_deleting())
+            && home.is_some_and(|it| !it.is_deleting() && it.uid().as_ref() == Some(&self.home_uid))
     }
 }
 

@@ -44,7 +44,7 @@ pub async fn run(context: Arc<Context>) {
     tokio::join!(
         STUCK_REMOVALS.on_change(wake_all),
         bootstrap::run(&controller.context),
-        controller.queue.run(WORKERS, |key| controller.clone().pass(key))
+        controller.queue.run(WORKERS, |key| controller.clone().guarded_pass(key))
     );
 }
 
@@ -84,6 +84,11 @@ impl Controller {
         if let Some(object) = new.or(old).filter(|_| input_differs(old, new)) {
             self.context.clusters.wake_in(object.namespace_str(), &self.queue, |_| true);
         }
+    }
+
+    async fn guarded_pass(self: Arc<Self>, key: Key) -> Option<Duration> {
+        let Context { reporter, clusters, .. } = &*self.context;
+        driver::guarded(reporter, clusters, &key, ConditionType::Processed, self.clone().pass(key.clone())).await
     }
 
     /// Every shard deploys its own bundles to a cluster; one of them writes the Cluster's status.

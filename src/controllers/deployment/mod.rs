@@ -9,8 +9,9 @@ use std::time::Duration;
 
 pub(crate) use self::stuck_removals::STUCK_REMOVALS;
 use super::context::Context;
+use super::driver::guarded;
 use super::metrics::METRICS;
-use super::report::{Reporter, note_watches};
+use super::report::{BESIDE_THE_STAGES, Reporter};
 use crate::api::BundleDeployment;
 use crate::api::deletion::Leaving;
 use crate::api::keys::annotation;
@@ -61,7 +62,7 @@ pub async fn run(setup: Setup) {
         controller.is_agent.then(|| WATCH_HEALTH.on_change(wake_all)),
         context.map(|context| subscribe_to_inputs(&controller, &context)),
     );
-    tokio::join!(controller.find_orphans(), controller.queue.run(WORKERS, |key| controller.clone().pass(key)));
+    tokio::join!(controller.find_orphans(), controller.queue.run(WORKERS, |key| controller.clone().guarded_pass(key)));
 }
 
 fn subscribe_to_inputs(controller: &Arc<Controller>, context: &Arc<Context>) -> [Subscription; 2] {
@@ -135,6 +136,11 @@ impl Controller {
         }
     }
 
+    async fn guarded_pass(self: Arc<Self>, key: Key) -> Option<Duration> {
+        let cache = &self.deployer.upstream.deployments;
+        guarded(&self.reporter, cache, &key, BESIDE_THE_STAGES, self.clone().pass(key.clone())).await
+    }
+
     async fn pass(self: Arc<Self>, key: Key) -> Option<Duration> {
         let (deployer, cache) = (&self.deployer, &self.deployer.upstream.deployments);
         let deployment = cache.get(&key);
@@ -166,9 +172,7 @@ impl Controller {
         {
             (*patience, *failure) = (dependencies::GRACE.min(*patience), status::placed(deployment, &absent));
         }
-        if self.is_agent {
-            note_watches(&mut outcome);
-        }
+        outcome.record(BESIDE_THE_STAGES, self.is_agent.then(|| WATCH_HEALTH.failure()).flatten());
         let status = |report| status::status(deployment, &result, report);
         self.reporter.report(cache, deployment, outcome, status).await.soonest()
     }

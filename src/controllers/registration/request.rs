@@ -16,6 +16,7 @@ use crate::api::keys::label;
 use crate::api::{
     Cluster, ClusterRegistration, ClusterRegistrationStatus, ClusterSpec, ConditionType, Reason, StringMap,
 };
+use crate::controllers::driver::guarded;
 use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, Queue};
 use crate::names::{concat, key_hash};
@@ -41,11 +42,16 @@ pub(super) async fn run(registrar: &Arc<Registrar>) {
         wake_waiting(uid.iter().flat_map(|uid| shared.request_with_uid.get(&Key::new("", uid))), &woken);
     });
     // One at a time, so that two requests for one cluster cannot each take the rights from the other.
-    queue.run(1, |key| reconcile(registrar.clone(), key)).await;
+    queue.run(1, |key| guarded_pass(registrar.clone(), key)).await;
 }
 
 fn wake_waiting(requests: impl Iterator<Item = Arc<ClusterRegistration>>, queue: &Queue) {
     requests.filter(|request| !request.status.granted).for_each(|request| queue.add(Key::of(&*request)));
+}
+
+async fn guarded_pass(registrar: Arc<Registrar>, key: Key) -> Option<Duration> {
+    let pass = reconcile(registrar.clone(), key.clone());
+    guarded(&registrar.context.reporter, &registrar.requests, &key, ConditionType::Ready, pass).await
 }
 
 async fn reconcile(registrar: Arc<Registrar>, key: Key) -> Option<Duration> {

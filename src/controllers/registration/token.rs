@@ -11,6 +11,7 @@ use serde_json::json;
 use super::protocol::{Invitation, VALUES_KEY};
 use super::{CONFIG_MAP, Registrar, reaches_age, rights, time_until};
 use crate::api::{ClusterRegistrationToken, ClusterRegistrationTokenStatus, ConditionType, Reason};
+use crate::controllers::driver::guarded;
 use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, Queue, authorities_pem};
 use crate::source::secret::SecretFields;
@@ -37,11 +38,16 @@ pub(super) async fn run(registrar: &Arc<Registrar>) {
             tokens.list().iter().for_each(|token| woken.add(Key::of(&**token)));
         }
     });
-    queue.run(WORKERS, |key| reconcile(registrar.clone(), key)).await;
+    queue.run(WORKERS, |key| guarded_pass(registrar.clone(), key)).await;
 }
 
 pub(super) fn account_of(token: &ClusterRegistrationToken) -> Key {
     Key::of(token).sibling(&rights::account_name(token))
+}
+
+async fn guarded_pass(registrar: Arc<Registrar>, key: Key) -> Option<Duration> {
+    let pass = reconcile(registrar.clone(), key.clone());
+    guarded(&registrar.context.reporter, &registrar.tokens, &key, ConditionType::Ready, pass).await
 }
 
 async fn reconcile(registrar: Arc<Registrar>, key: Key) -> Option<Duration> {

@@ -285,7 +285,7 @@ spec:
                 format: int64
                 type: integer
               failures:
-                description: What has failed, worst first. Capped; empty only when nothing has.
+                description: What has failed, worst first. Capped. A retryable failure is listed once it has lasted 10 s.
                 items:
                   properties:
                     bundle:
@@ -573,7 +573,7 @@ spec:
                 format: int64
                 type: integer
               warnings:
-                description: What was ignored or worked around. Capped.
+                description: What was ignored or worked around, here or below. Capped.
                 items:
                   type: string
                 type: array

@@ -139,6 +139,31 @@ async fn lifting_a_registrys_size_limit_is_enough() -> Result<()> {
     story.app.becomes_ready().await.map(drop)
 }
 
+#[rstest::rstest]
+#[case::registry_is_down("/", 503, "RegistryUnreachable")]
+#[case::manifest_is_refused("/manifests/", 413, "ContentTooLarge")]
+#[tokio::test]
+async fn a_push_that_never_worked_leaves_no_copy_of_the_login(
+    #[case] path: &'static str,
+    #[case] status: u16,
+    #[case] reason: &str,
+) -> Result<()> {
+    let story = Story::start().await?;
+    let Story { app, registry, world, .. } = &story;
+    registry.intercept(move |request| request.path.contains(path).then(|| Answer::status(status).into()));
+    story.write_secret(json!({})).await?;
+    app.fails_with(reason).await?;
+    app.delete().await?;
+    app.disappears().await?;
+
+    let original = world.in_workspace("Secret", &world.named("oci")).get().await?;
+    eventually("the copies to go", || async {
+        let secrets = world.api().list("Secret", &world.workspace, "").await?;
+        Ok((secrets.iter().filter(|secret| secret["data"] == original["data"]).count() == 1).then_some(()))
+    })
+    .await
+}
+
 #[tokio::test]
 async fn an_artifact_that_is_gone_or_altered_is_never_deployed() -> Result<()> {
     let story = Story::start().await?;

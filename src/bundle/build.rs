@@ -22,7 +22,6 @@ use crate::{go_json, names};
 /// A push must not be able to approve its own deletions, nor pass for removed.
 const OWN_ANNOTATIONS: [&str; 4] =
     [annotation::APPROVAL, annotation::CHANGED, annotation::INCOMPLETE, annotation::REMOVED];
-const MAX_FLEET_YAML_BYTES: u64 = 4 << 20;
 /// From this size of a Bundle's JSON on, every file is compressed. It decides the deployment ID, so it is Fleet's.
 const COMPRESS_FROM_BYTES: usize = 1_000_000;
 
@@ -99,7 +98,7 @@ impl Builder<'_> {
         let names = folder.options.as_deref().map_or(FLEET_FILES.to_vec(), |options| vec![options]);
         for name in names {
             if let Some(file) = resolve(self.tree, &folder.real, name)?.ok().filter(|file| !file.is_directory()) {
-                return FleetYaml::parse(&self.tree.read(&file.path, MAX_FLEET_YAML_BYTES)?, &join(&folder.path, name));
+                return FleetYaml::parse(&self.tree.read(&file.path, FleetYaml::MAX_BYTES)?, &join(&folder.path, name));
             }
             if folder.options.is_some() || self.tree.entry(&join(&folder.real, name))?.is_some() {
                 let failure = Failure::new(Reason::PathNotFound, "is not a file in the repository; correct its path");

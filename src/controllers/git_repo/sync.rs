@@ -226,5 +226,6 @@ fn means(accepted: &Accepted) -> u64 {
 
 /// What a folder asks for and we lack is not mended by looking again.
 fn may_heal_by_itself(failure: &Failure) -> bool {
-    describe(failure.reason).recovery != Recovery::OnChange && failure.reason != Reason::Unsupported
+    failure.is_retryable()
+        || (describe(failure.reason).recovery != Recovery::OnChange && failure.reason != Reason::Unsupported)
 }

@@ -33,7 +33,7 @@ pub(super) fn findings(
     failing_since: Option<Timestamp>,
 ) -> Vec<Finding> {
     let stands =
-        |old: &&FailureEntry| (same_input || outcome.keeps_failures) && old.condition != Some(time_out::LISTED_UNDER);
+        |old: &&FailureEntry| outcome.keeps_failures || (same_input && old.condition != Some(time_out::LISTED_UNDER));
     let standing: Vec<&FailureEntry> = given.previous.failures.iter().filter(stands).collect();
     let since = |failure: &Failure| match (failure.is_retryable(), failure.housekeeping) {
         (false, _) => given.now,

@@ -90,10 +90,13 @@ fn the_clock_begins_again(#[case] outcome: Outcome, #[case] edits: i64) {
     assert_eq!(subject.report.failures, []);
 }
 
-#[test]
-fn a_pause_keeps_the_failure_of_the_work_that_it_holds() {
+#[rstest]
+#[case(failing(Deployed, Reason::ApplyRejected))]
+#[case(waiting_for("db"))]
+fn a_pause_keeps_the_failure_of_the_work_that_it_holds(#[case] before: Outcome) {
     let mut subject = Subject::new();
-    subject.pass(&failing(Deployed, Reason::ApplyRejected));
+    subject.pass(&before);
+    subject.after(300).pass(&before);
     let failures = subject.report.failures.clone();
     subject.generation += 1;
     let paused = Outcome { keeps_failures: true, ..Outcome::of(Deployed, Ok(Progress::Paused("paused".into()))) };

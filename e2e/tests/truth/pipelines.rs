@@ -49,6 +49,25 @@ async fn wait_fails_where_nothing_was_deployed_or_it_has_drifted() -> Result<()>
 }
 
 #[tokio::test]
+async fn wait_takes_the_verdict_on_a_later_commit_that_contains_its_own() -> Result<()> {
+    let world = World::start().await?;
+    let repo = world.private_repo_with(files! {"it.yaml" => greeting("one")}).await?;
+    let skipped = repo.head();
+    for word in ["two", "three"] {
+        repo.push(files! {"it.yaml" => greeting(word)}).await?;
+    }
+    world.create_git_secret(&world.name).await?;
+    let app = world.create_gitrepo(&repo, json!({"clientSecretName": world.name})).await?;
+    let story = Story { world, repo, app };
+    let contained = wait(&story, &skipped[..10], "80s").await?;
+    assert_eq!(contained.code, Some(0), "{}", contained.stderr);
+
+    let aside = story.repo.commit_on("aside", [testbed::Change::write("it.yaml", greeting("aside"))]).await?;
+    assert_eq!(wait(&story, &aside, "6s").await?.code, Some(75));
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_gauges_that_alerts_read_tell_of_a_token_that_has_expired() -> Result<()> {
     let world = World::with_own_controller(Launch::default()).await?;
     let (git, repo) = (world.gitea.proxy().await?, world.repo_with(files! {"it.yaml" => greeting("hello")}).await?);
@@ -66,5 +85,12 @@ async fn the_gauges_that_alerts_read_tell_of_a_token_that_has_expired() -> Resul
     git.heal();
     shows("stalled", "", 0).await?;
     git.go_down().await;
-    shows("retrying", "GitUnreachable", 1).await
+    shows("retrying", "GitUnreachable", 1).await?;
+
+    let (alerts, metrics) =
+        (include_str!("../../../charts/plimsoll/templates/alerts.yaml"), world.controller.get("/metrics").await?);
+    let read: Vec<_> = alerts.split([' ', '(', '{']).filter(|word| word.starts_with("plimsoll_")).collect();
+    assert!(read.contains(&"plimsoll_stalled"), "{read:?}");
+    assert!(read.iter().all(|gauge| metrics.contains(&format!("# TYPE {gauge} gauge"))), "{read:?}");
+    Ok(())
 }

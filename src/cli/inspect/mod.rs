@@ -2,6 +2,7 @@
 
 mod approve;
 mod causes;
+mod lineage;
 mod rows;
 mod status;
 mod survey;

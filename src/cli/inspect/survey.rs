@@ -286,6 +286,14 @@ impl Survey {
         })
     }
 
+    pub fn git_repo(&self, key: &Key) -> Option<Arc<GitRepo>> {
+        self.git_repos.get(key)
+    }
+
+    pub fn client(&self) -> &Client {
+        self.git_repos.client()
+    }
+
     pub fn cluster_of(&self, deployment: &BundleDeployment) -> Option<Arc<Cluster>> {
         self.clusters.get(&cluster_of(deployment)?)
     }

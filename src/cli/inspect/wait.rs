@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::lineage::Lineage;
 use super::survey::{Kind, Subject, Survey};
 use super::{Reference, Whereabouts, brief, causes, why};
 use crate::api::{ConditionType, Reason};
@@ -53,11 +54,15 @@ impl Wait {
 
     async fn follow(&self, survey: &Survey) -> Result<(Subject, Exit)> {
         let (mut last_line, mut has_arrived) = (String::new(), false);
+        let mut lineage = Lineage::default();
         loop {
             let subject = survey.find(&self.about)?;
             let is_at_commit = self.commit.as_ref().is_none_or(|commit| subject.version.starts_with(commit));
             let verdict = verdict(survey, &subject);
-            let counts = is_at_commit;
+            let counts = match (&self.commit, &verdict) {
+                (Some(commit), Some(_)) if !is_at_commit && !has_arrived => lineage.contains(survey, &subject, commit),
+                _ => is_at_commit,
+            };
             if let Some((exit, remark)) = verdict.filter(|_| counts || (subject.is_stalled() && cannot_fetch(&subject)))
             {
                 remark.into_iter().for_each(|remark| output::print_note(&format!("{subject}: {remark}")));
@@ -76,7 +81,10 @@ impl Wait {
                 output::print_note(&line);
                 last_line = line;
             }
-            survey.changed().await;
+            tokio::select! {
+                () = survey.changed() => {}
+                () = lineage.learns() => {}
+            }
         }
     }
 }

@@ -71,7 +71,6 @@ impl Snapshot {
     }
 
     /// The commits before this one, which need not have been fetched.
-    #[allow(dead_code)]
     pub(crate) fn parents(&self) -> Result<Vec<String>> {
         // From the raw header: a shallow repository hides them.
         self.with_repository(|git| {

@@ -1,0 +1,104 @@
+//! Whether the commit that was deployed contains the one that is waited for. The controller fetches no history, so the
+//! checkout in the working directory is asked, and else the git server.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
+
+use super::survey::{Kind, Subject, Survey};
+use crate::api::{GitRepo, Reason};
+use crate::blocking;
+use crate::cli::output;
+use crate::error_handling::{Failure, Result};
+use crate::k8s::{Meta, call, found};
+use crate::source::git::{Credentials, GitCache, KnownHosts, Remote, Wanted};
+use crate::source::http::Tls;
+
+/// How far back the server is asked. Each commit is one request.
+const MAX_COMMITS: usize = 100;
+/// A commit that was just pushed usually arrives sooner, and then the server need not be asked.
+const HEAD_START: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Lineage {
+    /// The deployed commit that was last asked about.
+    tip: String,
+    contains: bool,
+    search: Option<BoxFuture<'static, Result<bool>>>,
+}
+
+impl Lineage {
+    /// False until it is known. `commit` may be cut short.
+    pub fn contains(&mut self, survey: &Survey, subject: &Subject, commit: &str) -> bool {
+        if self.tip != subject.version {
+            let (tip, known) = (subject.version.clone(), in_checkout(&subject.version, commit));
+            let repo = survey.git_repo(&subject.key).filter(|_| subject.kind == Kind::GitRepo && known.is_none());
+            let search = repo.filter(|_| !tip.is_empty()).map(|repo| -> BoxFuture<_> {
+                Box::pin(on_server(survey.client().clone(), repo, tip.clone(), commit.to_owned()))
+            });
+            *self = Self { tip, contains: known == Some(true), search };
+        }
+        self.contains
+    }
+
+    /// Ends when `contains` may have another answer.
+    pub async fn learns(&mut self) {
+        let Some(search) = &mut self.search else { return std::future::pending().await };
+        match search.await {
+            Ok(contains) => self.contains = contains,
+            Err(failure) => {
+                output::print_warning(&format!("cannot tell whether {:.7} contains the commit: {failure}", self.tip))
+            }
+        }
+        self.search = None;
+    }
+}
+
+/// `None` unless the checkout can tell. A shallow one may lack the link between two commits that it has.
+fn in_checkout(tip: &str, commit: &str) -> Option<bool> {
+    let git = git2::Repository::discover(".").ok()?;
+    let (tip, commit) = (git.find_commit_by_prefix(tip).ok()?.id(), git.find_commit_by_prefix(commit).ok()?.id());
+    if git.graph_descendant_of(tip, commit).ok()? {
+        return Some(true);
+    }
+    (!git.is_shallow() || git.graph_descendant_of(commit, tip).ok()?).then_some(false)
+}
+
+async fn on_server(client: Client, repo: Arc<GitRepo>, tip: String, commit: String) -> Result<bool> {
+    tokio::time::sleep(HEAD_START).await;
+    let remote = remote_of(client, &repo).await?;
+    // Held here, so that it is removed even if the search is abandoned.
+    let folder = tempfile::tempdir().map_err(|error| Failure::new(Reason::StorageUnavailable, error))?;
+    let cache = GitCache::new(folder.path());
+    let (mut next, mut seen) = (VecDeque::from([tip]), HashSet::new());
+    for _ in 0..MAX_COMMITS {
+        let Some(id) = next.pop_front() else { break };
+        let (cache, remote, wanted) = (cache.clone(), remote.clone(), Wanted { branch: None, revision: Some(id) });
+        let parents = blocking::run(move || cache.fetch(&remote, &wanted)?.parents()).await?;
+        if parents.iter().any(|parent| parent.starts_with(&commit)) {
+            return Ok(true);
+        }
+        next.extend(parents.into_iter().filter(|parent| seen.insert(parent.clone())));
+    }
+    Ok(false)
+}
+
+/// With the GitRepo's own credentials, if the user may read them.
+async fn remote_of(client: Client, repo: &GitRepo) -> Result<Remote> {
+    let (spec, secrets) = (&repo.spec, Api::<Secret>::namespaced(client, repo.namespace_str()));
+    let name = if spec.client_secret_name.is_empty() { "gitcredential" } else { &spec.client_secret_name };
+    let login = match found(call(format!("read Secret {name}"), secrets.get(name)).await) {
+        Err(error) if error.reason() == Reason::Forbidden && spec.client_secret_name.is_empty() => None,
+        answer => answer?,
+    };
+    Ok(Remote {
+        url: spec.repo.clone(),
+        credentials: login.as_ref().map(Credentials::from_secret).transpose()?.unwrap_or_default(),
+        tls: Tls { ca_bundle: spec.ca_bundle.0.clone(), insecure: spec.insecure_skip_tls_verify },
+        known_hosts: login.as_ref().and_then(KnownHosts::from_secret).unwrap_or_default(),
+    })
+}

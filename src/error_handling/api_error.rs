@@ -63,6 +63,13 @@ impl ApiError {
         self.status().is_some_and(|status| status.reason == "AlreadyExists")
     }
 
+    /// Those that a strict create or update was refused for, as in `spec.ports[0].nam`.
+    pub(crate) fn unknown_fields(&self) -> Vec<String> {
+        let refusal = self.status().and_then(|status| status.message.split_once("strict decoding error: "));
+        let named = refusal.into_iter().flat_map(|(_, errors)| errors.split("unknown field \"").skip(1));
+        named.filter_map(|rest| Some(rest.split_once('"')?.0.to_owned())).collect()
+    }
+
     pub fn reason(&self) -> Reason {
         self.status().map_or(Reason::ApiUnavailable, |status| classify(&self.action, status))
     }

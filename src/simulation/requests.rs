@@ -89,7 +89,7 @@ impl Requests<'_> {
             }
             Read::Comparison(placement) => {
                 // Nobody but the deployers writes in a story.
-                let compared = cluster.live(&placement.item.id).map(|live| Compared { live, drift: None, rules: 0 });
+                let compared = cluster.live(&placement.item.id).map(Compared::equal);
                 Fact::Comparison(Box::new(placement.item), server.map(|()| compared))
             }
             Read::Trial(trial, placement, source) => {

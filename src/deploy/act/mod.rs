@@ -2,6 +2,7 @@
 
 mod apply;
 mod delete;
+mod managers;
 mod namespace;
 mod record;
 mod requests;
@@ -15,12 +16,9 @@ use crate::error_handling::Result;
 pub async fn write(observer: &Observer<'_>, facts: &Facts, write: &Write) -> Result<Reply> {
     let latest = facts.start.latest.as_deref();
     let object = match write {
-        Write::Create(placement) => apply::create(observer, latest, placement).await?,
-        Write::Apply(placement) => {
-            let (applied, warning) = Box::pin(apply::apply(observer, latest, placement)).await?;
-            return Ok(Reply { object: Some(LiveObject::of(&applied)), warning, ..Reply::default() });
-        }
-        Write::CreateCrd(item, manifest) => Some(apply::create_plainly(observer, item, manifest).await?),
+        Write::Create(placement) => return apply::create(observer, latest, placement).await,
+        Write::Apply(placement) => return Box::pin(apply::apply(observer, &facts.start, placement)).await,
+        Write::CreateCrd(item, manifest) => return Box::pin(apply::create_plainly(observer, item, manifest)).await,
         Write::Correct(item, patch) | Write::Undo(item, patch) => apply::patch(observer, item, patch).await?,
         Write::Delete(permit) => delete::delete(observer, permit).await?,
         Write::Guard { job, uid, is_wanted } => delete::set_guard(observer, job, uid, *is_wanted).await?,

@@ -5,13 +5,13 @@ use std::ops::Deref;
 
 use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE};
+use kube::core::ListMeta;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::Reason;
 use crate::deploy::model::kind::Kind;
-use crate::deploy::model::managers;
-use crate::deploy::model::manifest::replacing;
 use crate::deploy::model::object::ObjectId;
 use crate::error_handling::{ApiError, Failure};
 use crate::k8s::{FIELD_MANAGER, call, segment};
@@ -56,13 +56,23 @@ pub struct Scope {
     /// Empty for all.
     pub namespace: String,
     pub labels: String,
+    /// Only for a list.
+    pub(crate) fields: &'static str,
     pub metadata_only: bool,
 }
 
 impl Scope {
     pub fn new(kind: &Kind, namespace: &str) -> Self {
-        Self { kind: kind.clone(), namespace: namespace.to_owned(), labels: String::new(), metadata_only: false }
+        let (kind, namespace) = (kind.clone(), namespace.to_owned());
+        Self { kind, namespace, labels: String::new(), fields: "", metadata_only: false }
     }
+}
+
+/// An answer of another shape is an error, and not an empty list.
+#[derive(Deserialize)]
+struct Page {
+    metadata: ListMeta,
+    items: Option<Vec<Value>>,
 }
 
 /// The target cluster, as one identity sees it.
@@ -87,12 +97,12 @@ impl Api {
     }
 
     pub async fn create(&self, kind: &Kind, id: &ObjectId, object: &Value, mode: Mode) -> Answer {
-        let request = request(Method::POST, list_path(kind, &id.namespace), &write_query(FIELD_MANAGER, mode));
+        let request = request(Method::POST, list_path(kind, &id.namespace), &strict_query(mode));
         self.send(format!("create {id}"), request, Some((JSON, object))).await
     }
 
     pub async fn replace(&self, kind: &Kind, id: &ObjectId, object: &Value, mode: Mode) -> Answer {
-        let request = request(Method::PUT, object_path(kind, id), &write_query(FIELD_MANAGER, mode));
+        let request = request(Method::PUT, object_path(kind, id), &strict_query(mode));
         self.send(format!("update {id}"), request, Some((JSON, object))).await
     }
 
@@ -104,36 +114,19 @@ impl Api {
         self.send(format!("apply {id}"), request, Some(("application/apply-patch+yaml", object))).await
     }
 
-    /// A create or update, which takes some manifests that server-side apply refuses.
-    pub(crate) async fn write_plainly(&self, kind: &Kind, id: &ObjectId, manifest: &Value, mode: Mode) -> Answer {
-        let Some(live) = self.get(kind, id).await? else { return self.create(kind, id, manifest, mode).await };
-        let was_ours = |section: &str, key: &str| managers::metadata_keys(&live, FIELD_MANAGER, section).contains(&key);
-        self.replace(kind, id, &replacing(manifest.clone(), &live, was_ours), mode).await
-    }
-
-    /// What the server would store, by the same means as a real write.
-    pub(crate) async fn dry_run(&self, kind: &Kind, id: &ObjectId, manifest: &Value, manager: &str) -> Answer {
-        match self.apply(kind, id, manifest, manager, Mode::DryRun).await {
-            Err(refusal) if refusal.reason() == Reason::ApplyRejected && manager == FIELD_MANAGER => {
-                self.write_plainly(kind, id, manifest, Mode::DryRun).await
-            }
-            answer => answer,
-        }
-    }
-
     /// Hands over the objects page by page, and returns the list's resource version.
     pub async fn list(&self, scope: &Scope, mut each: impl FnMut(&Value)) -> Answer<String> {
         let mut token = String::new();
         loop {
-            let query = [("labelSelector", scope.labels.as_str()), ("limit", PAGE_SIZE), ("continue", &token)];
+            let (labels, fields) = (("labelSelector", scope.labels.as_str()), ("fieldSelector", scope.fields));
+            let query = [labels, fields, ("limit", PAGE_SIZE), ("continue", &token)];
             let request = request(Method::GET, list_path(&scope.kind, &scope.namespace), &query);
             let request = request.header(ACCEPT, if scope.metadata_only { METADATA_LIST } else { JSON });
-            let page = self.send(format!("list {}", scope.kind.plural), request, None).await?;
-            page["items"].as_array().into_iter().flatten().for_each(&mut each);
-            let field = |name: &str| page["metadata"][name].as_str().unwrap_or_default().to_owned();
-            token = field("continue");
+            let page: Page = self.send_for(format!("list {}", scope.kind.plural), request, None).await?;
+            page.items.iter().flatten().for_each(&mut each);
+            token = page.metadata.continue_.unwrap_or_default();
             if token.is_empty() {
-                return Ok(field("resourceVersion"));
+                return Ok(page.metadata.resource_version.unwrap_or_default());
             }
         }
     }
@@ -148,6 +141,15 @@ impl Api {
         request: http::request::Builder,
         body: Option<(&str, &Value)>,
     ) -> Answer {
+        self.send_for(action, request, body).await
+    }
+
+    async fn send_for<T: DeserializeOwned>(
+        &self,
+        action: String,
+        request: http::request::Builder,
+        body: Option<(&str, &Value)>,
+    ) -> Answer<T> {
         let request = match body {
             Some((content_type, body)) => {
                 request.header(CONTENT_TYPE, content_type).body(body.to_string().into_bytes())
@@ -180,6 +182,11 @@ pub fn found(answer: Answer) -> Answer<Option<Value>> {
 
 pub fn write_query(manager: &str, mode: Mode) -> Vec<(&str, &str)> {
     vec![("fieldManager", manager), ("dryRun", if mode == Mode::DryRun { "All" } else { "" })]
+}
+
+/// For a whole object, from which the server would otherwise drop what it does not know.
+fn strict_query(mode: Mode) -> Vec<(&'static str, &'static str)> {
+    [write_query(FIELD_MANAGER, mode), vec![("fieldValidation", "Strict")]].concat()
 }
 
 pub fn request(method: Method, mut uri: String, query: &[(&str, &str)]) -> http::request::Builder {

@@ -2,4 +2,5 @@
 
 pub mod api;
 pub mod identities;
+pub mod put;
 pub mod refusal;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::api::{ComparePatch, DeploymentOptions, ModifiedStatus};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::managers;
-use crate::deploy::model::manifest::ca_bundle_holders;
+use crate::deploy::model::manifest::{ca_bundle_holders, is_selector};
 use crate::deploy::model::object::{Fields, ObjectId, put};
 use crate::error_handling::{MASK, capped, presentable};
 
@@ -34,7 +34,9 @@ impl Comparison {
     pub fn new(id: &ObjectId, manifest: &Value, live: Value, mut expected: Value, ignored: &[&str]) -> Self {
         let injected: Vec<String> =
             ca_bundle_holders(&live, id).iter().map(|holder| format!("{holder}/caBundle")).collect();
-        for pointer in injected.iter().map(String::as_str).chain(["/status"]).chain(ignored.iter().copied()) {
+        // Admission adds to a pod's node selector, which cannot change afterwards.
+        let not_ours = ["/status"].into_iter().chain(id.is_pod().then_some("/spec/nodeSelector"));
+        for pointer in injected.iter().map(String::as_str).chain(not_ours).chain(ignored.iter().copied()) {
             accept(&mut expected, &live, pointer);
         }
         let mut paths = Vec::new();
@@ -59,12 +61,21 @@ impl Comparison {
     pub fn changes(&self) -> impl Iterator<Item = String> {
         self.paths.iter().map(|path| {
             let field = display(&self.expected, path);
+            let verb = if follow(&self.expected, path).is_some() { "changed" } else { "added" };
             match (follow(&self.live, path), managers::changed_by(&self.live, path)) {
                 (None, _) => format!("{field} was removed"),
-                (Some(_), Some(manager)) => format!("{field} was changed by {manager}"),
-                (Some(_), None) => format!("{field} was changed"),
+                (Some(_), Some(manager)) => format!("{field} was {verb} by {manager}"),
+                (Some(_), None) => format!("{field} was {verb}"),
             }
         })
+    }
+
+    /// The fields that the live object lacks, but for those whose value means the same as none.
+    pub fn absent(&self) -> Vec<String> {
+        let zeros = [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})];
+        let is_set = |path: &&Path| follow(&self.expected, path).is_some_and(|value| !zeros.contains(value));
+        let absent = self.paths.iter().filter(|path| follow(&self.live, path).is_none()).filter(is_set);
+        absent.map(|path| display(&self.expected, path)).collect()
     }
 
     /// A merge patch that restores these fields alone, unless the object has changed again.
@@ -98,11 +109,12 @@ impl Comparison {
     }
 }
 
-/// Walks the three in step. Only what the manifest sets is compared, so an added field is never found.
+/// Walks the three in step. Only what the manifest sets is compared, so an added field is found only in a selector.
 fn differences(manifest: &Value, live: &Value, expected: &Value, path: &mut Path, found: &mut Vec<Path>) {
     if live == expected || manifest.is_null() {
         return;
     }
+    let is_in_selector = path.iter().any(|step| is_selector(step));
     let mut descend = |step: String, manifest: &Value, live: &Value, expected: &Value| {
         path.push(step);
         differences(manifest, live, expected, path, found);
@@ -116,6 +128,11 @@ fn differences(manifest: &Value, live: &Value, expected: &Value, path: &mut Path
             }
             for (key, manifest) in set {
                 descend(key.clone(), manifest, &live[key], &expected[key]);
+            }
+            for (key, added) in live.as_object().into_iter().flatten().filter(|(key, _)| !set.contains_key(*key)) {
+                if is_in_selector && expected[key].is_null() {
+                    descend(key.clone(), &Value::Bool(true), added, &Value::Null);
+                }
             }
         }
         (Value::Array(set), Value::Array(live), Value::Array(expected)) if live.len() == expected.len() => {
@@ -252,9 +269,14 @@ mod tests {
     #[case::normalised("{cpu: 1000m}", "{cpu: '1'}", "{cpu: '1'}", &[], &[])]
     #[case::changed("{a: {b: 1}}", "{a: {b: 2}}", "{a: {b: 1}}", &[], &["a.b was changed"])]
     #[case::removed("{a: {b: 1}}", "{}", "{a: {b: 1}}", &[], &["a.b was removed"])]
-    #[case::zero_value_turned_on("{l: [{ro: false}]}", "{l: [{ro: true}]}", "{l: [{}]}", &[], &["l[0].ro was changed"])]
+    #[case::zero_value_turned_on("{l: [{ro: false}]}", "{l: [{ro: true}]}", "{l: [{}]}", &[], &["l[0].ro was added"])]
     #[case::added_in_an_atomic_list("{l: [{a: 1}]}", "{l: [{a: 1, b: 2}]}", "{l: [{a: 1}]}", &[], &[])]
     #[case::added_by_a_webhook("{a: 1}", "{a: 1, stamp: 1}", "{a: 1, stamp: 2}", &[], &[])]
+    #[case::added_to_a_selector("{selector: {a: x}}", "{selector: {a: x, b: x}}", "{selector: {a: x}}", &[], &["selector.b was added"])]
+    #[case::added_to_an_empty_one(
+        "{podSelector: {}}", "{podSelector: {matchLabels: {a: x}}}", "{podSelector: {}}", &[], &["podSelector.matchLabels was added"]
+    )]
+    #[case::a_default_in_a_selector("{selector: {a: x}}", "{selector: {a: y, b: x}}", "{selector: {a: y, b: x}}", &[], &[])]
     #[case::item_added("{l: [a]}", "{l: [a, b]}", "{l: [a]}", &[], &["l was changed"])]
     #[case::behind_a_sidecar(
         "{l: [{name: app, image: a}]}",
@@ -294,6 +316,12 @@ mod tests {
             "{metadata: {resourceVersion: '9'}, count: 1, data: {password: hunter2}, list: [{a: 1, b: 2, added: 1}]}";
         assert_eq!(comparison.correction(), yaml(restoring));
         assert_eq!(comparison.masked_patch(10), json!({"count": 1, "data": {"password": MASK}, "list": MASK}));
+    }
+
+    #[test]
+    fn only_a_value_that_says_something_can_be_absent() {
+        let manifest = "{a: {gated: 1, flag: false, list: [], map: {}}, quantity: 1000m}";
+        assert_eq!(compare(manifest, "{quantity: '1'}", manifest, &[]).absent(), ["a.gated"]);
     }
 
     #[rstest]

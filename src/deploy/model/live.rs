@@ -37,6 +37,7 @@ pub struct LiveObject {
     /// A StatefulSet whose volume claims go with it.
     pub deletes_claims: bool,
     pub has_inherited_fields: bool,
+    pub has_other_managers: bool,
     /// Which run of a Job or hook this is.
     pub run: Option<String>,
     /// The digest of the manifest that this hook was made from.
@@ -48,6 +49,7 @@ pub struct LiveObject {
     /// One of `downstreamResources`.
     pub is_copy: bool,
     pub replicas: Option<i64>,
+    pub has_our_replicas: bool,
     /// As text, which takes a tenth of the memory.
     pub vitals: Box<str>,
 }
@@ -73,6 +75,7 @@ impl LiveObject {
             is_kept: marks::is_kept(object),
             deletes_claims: object.text("spec.persistentVolumeClaimRetentionPolicy.whenDeleted") == "Delete",
             has_inherited_fields: managers::has_inherited(object),
+            has_other_managers: managers::has_others(object),
             run: object.annotation(RUN_ANNOTATION).map(str::to_owned),
             digest: object.annotation(DIGEST_ANNOTATION).and_then(|digest| u64::from_str_radix(digest, 16).ok()),
             is_guarded: finalizers.iter().any(|name| name == RESULT_FINALIZER),
@@ -80,6 +83,7 @@ impl LiveObject {
             is_hook: object.annotation("helm.sh/hook").is_some(),
             is_copy: object.label(COPY_LABEL).is_some(),
             replicas: object.at("spec.replicas").as_i64(),
+            has_our_replicas: managers::has_our_replicas(object),
             vitals: health::vitals(object).to_string().into(),
         })
     }

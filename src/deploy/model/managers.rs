@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::object::Fields;
+use super::object::{Fields, put};
 use crate::k8s::FIELD_MANAGER;
 
 /// Whose fields become ours when a release is taken over.
@@ -26,22 +26,103 @@ pub fn has_inherited(object: &Value) -> bool {
     entries(object).iter().any(is_inherited)
 }
 
+/// Somebody else has set a field, other than in the status. Another bundle's share in it does not count.
+fn is_anothers(entry: &Value) -> bool {
+    !entry.text("manager").starts_with(FIELD_MANAGER) && !is_inherited(entry) && entry.text("subresource") != "status"
+}
+
+pub fn has_others(object: &Value) -> bool {
+    entries(object).iter().any(is_anothers)
+}
+
+fn our_entries(object: &Value) -> impl Iterator<Item = &Value> {
+    entries(object).iter().filter(|entry| is_inherited(entry) || is_our_apply(entry))
+}
+
+pub fn has_our_replicas(object: &Value) -> bool {
+    our_entries(object).any(|entry| entry.has("fieldsV1.f:spec.f:replicas"))
+}
+
+/// The set of all fields that are ours, or were our predecessors'.
+pub fn ours(object: &Value) -> Value {
+    let mut fields = json!({});
+    our_entries(object).for_each(|entry| unite(&mut fields, entry.at("fieldsV1")));
+    fields
+}
+
+/// Notes as inherited the fields that `earlier` sets and `manifest` does not, where others have come to own them.
+pub fn claim_dropped(object: &mut Value, earlier: &Value, manifest: &Value) {
+    let mut all = Vec::new();
+    for mut entry in entries(object).iter().cloned() {
+        if is_anothers(&entry) && entry.at("apiVersion") == manifest.at("apiVersion") {
+            let dropped = split_off(&mut entry["fieldsV1"], earlier, manifest);
+            all.extend((!is_empty(&dropped)).then(|| {
+                let (version, time) = (entry.at("apiVersion"), entry.at("time"));
+                json!({"manager": FIELD_MANAGER, "apiVersion": version, "time": time, "fieldsV1": dropped})
+            }));
+        }
+        all.extend((!is_empty(entry.at("fieldsV1"))).then_some(entry));
+    }
+    put(object, &["metadata", "managedFields"], all);
+}
+
+/// Takes out of a field set what `old` has and `new` lacks. An empty value in `old` only held a place.
+fn split_off(set: &mut Value, old: &Value, new: &Value) -> Value {
+    let mut dropped = json!({});
+    let Value::Object(members) = set else { return dropped };
+    members.retain(|key, below| {
+        let Some(old) = member(old, key).filter(|old| key != "f:status" && !is_empty(old)) else { return true };
+        let new = member(new, key);
+        if new.is_none() && !takes_additions(key, below) {
+            dropped[key] = below.take();
+            return false;
+        }
+        let part = split_off(below, old, new.unwrap_or(&Value::Null));
+        if is_empty(&part) {
+            return true;
+        }
+        dropped[key] = part;
+        below.as_object().is_some_and(|rest| rest.keys().any(|key| key != "." || new.is_some()))
+    });
+    dropped
+}
+
+/// What others put there stays, even if all of ours goes. In any other mapping it would be a fragment.
+fn takes_additions(key: &str, set: &Value) -> bool {
+    let is_open = matches!(key, "f:metadata" | "f:labels" | "f:annotations" | "f:data" | "f:binaryData");
+    let is_item = |key: &String| key.starts_with("k:") || key.starts_with("v:");
+    set.as_object().is_some_and(|members| members.keys().any(|key| is_open || is_item(key)))
+}
+
+fn member<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
+    match value {
+        Value::Array(items) => items.iter().find(|item| names_item(key, item)),
+        _ => value.get(key.strip_prefix("f:")?),
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
 /// The object's `managedFields`, with all that is ours or was our predecessors' in one entry for server-side apply.
 pub fn consolidated(object: &Value) -> Value {
-    let (ours, mut others): (Vec<Value>, Vec<Value>) =
-        entries(object).iter().cloned().partition(|entry| is_inherited(entry) || is_our_apply(entry));
-    let mut fields = json!({});
-    for entry in &ours {
-        unite(&mut fields, entry.at("fieldsV1"));
-    }
-    others.extend(ours.last().map(|latest| {
+    let mut others = entries(object).to_vec();
+    others.retain(|entry| !is_inherited(entry) && !is_our_apply(entry));
+    others.extend(our_entries(object).last().map(|latest| {
         json!({
             "manager": FIELD_MANAGER,
             "operation": "Apply",
             "apiVersion": latest.at("apiVersion"),
             "time": latest.at("time"),
             "fieldsType": "FieldsV1",
-            "fieldsV1": fields,
+            "fieldsV1": ours(object),
         })
     }));
     others.into()
@@ -84,7 +165,11 @@ fn reach(set: &Value, value: &Value, path: &[String]) -> Option<usize> {
 
 fn names_item(key: &str, item: &Value) -> bool {
     match key.split_once(':').map(|(form, json)| (form, serde_json::from_str(json))) {
-        Some(("k", Ok(Value::Object(fields)))) => fields.iter().all(|(name, value)| item.get(name) == Some(value)),
+        Some(("k", Ok(Value::Object(fields)))) => fields.iter().all(|(name, value)| match item.get(name) {
+            Some(own) => own == value,
+            // The one part of a key that has a default.
+            None => name == "protocol" && value == "TCP",
+        }),
         Some(("v", Ok(value))) => value == *item,
         _ => false,
     }
@@ -111,6 +196,49 @@ mod tests {
         assert!(is_our_apply(&after[1]));
         assert_eq!(after[1]["fieldsV1"], json!({"f:data": {"f:a": {}, "f:b": {}}}));
         assert!(!has_inherited(&json!({"metadata": {"managedFields": after}})));
+    }
+
+    fn yaml(text: &str) -> Value {
+        crate::yaml::first_document(text.as_bytes()).unwrap()
+    }
+
+    #[rstest::rstest]
+    #[case::a_key("{data: {a: x, b: x}}", "{data: {b: x}}", "{f:data: {f:a: {}, f:b: {}}}", "{f:data: {f:a: {}}}")]
+    #[case::not_what_they_added("{data: {a: x}}", "{}", "{f:data: {f:a: {}, f:c: {}}}", "{f:data: {f:a: {}}}")]
+    #[case::with_its_defaults(
+        "{probe: {a: 1}}",
+        "{}",
+        "{f:probe: {f:a: {}, f:c: {}}}",
+        "{f:probe: {f:a: {}, f:c: {}}}"
+    )]
+    #[case::an_item(
+        "{env: [{name: a}]}",
+        "{}",
+        r#"{f:env: {'k:{"name":"a"}': {f:value: {}}, 'k:{"name":"b"}': {}}}"#,
+        r#"{f:env: {'k:{"name":"a"}': {f:value: {}}}}"#
+    )]
+    #[case::not_a_port_that_only_spells_out_its_default(
+        "{l: [{port: 1, protocol: TCP}]}",
+        "{l: [{port: 1}]}",
+        r#"{f:l: {'k:{"port":1,"protocol":"TCP"}': {f:port: {}}}}"#,
+        "{}"
+    )]
+    #[case::not_a_placeholder(
+        "{volumeName: '', resources: {}}",
+        "{}",
+        "{f:volumeName: {}, f:resources: {f:a: {}}}",
+        "{}"
+    )]
+    #[case::not_the_status("{status: {a: 1}}", "{}", "{f:status: {f:a: {}}}", "{}")]
+    fn what_git_drops_is_claimed(#[case] old: &str, #[case] new: &str, #[case] theirs: &str, #[case] claimed: &str) {
+        let mut object = json!({"metadata": {"managedFields": [entry("kubectl", "Update", yaml(theirs))]}});
+        let mut new = yaml(new);
+        put(&mut new, &["apiVersion"], "v1");
+        claim_dropped(&mut object, &yaml(old), &new);
+        assert_eq!(ours(&object), yaml(claimed));
+        let mut all = json!({});
+        entries(&object).iter().for_each(|entry| unite(&mut all, entry.at("fieldsV1")));
+        assert_eq!(all, yaml(theirs), "a field has lost its owner");
     }
 
     #[rstest::rstest]

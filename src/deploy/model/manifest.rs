@@ -140,27 +140,43 @@ pub fn leaves(value: &Value, texts: &mut Vec<String>) {
     }
 }
 
-/// The body of a plain update: our manifest, with what others have added to the metadata.
-pub fn replacing(mut manifest: Value, live: &Value, dropped_keys: impl Fn(&str, &str) -> bool) -> Value {
-    for section in ["labels", "annotations"] {
-        for (key, value) in live.at("metadata").at(section).as_object().into_iter().flatten() {
-            if manifest.at("metadata").at(section).get(key).is_none() && !dropped_keys(section, key) {
-                put(&mut manifest, &["metadata", section, key], value.clone());
+/// The body of a plain update: our manifest, with what the server and others have set. `ours` is a field set.
+pub fn replacing(manifest: &Value, live: &Value, ours: &Value) -> Value {
+    let mut body = manifest.clone();
+    keep_theirs(&mut body, live, ours);
+    take(&mut body, &["metadata", "managedFields"]);
+    // These lists hold others' items beside ours.
+    for field in ["finalizers", "ownerReferences"] {
+        if live.at("metadata").has(field) && !manifest.at("metadata").has(field) {
+            put(&mut body, &["metadata", field], live.at("metadata").at(field).clone());
+        }
+    }
+    body
+}
+
+fn keep_theirs(body: &mut Value, live: &Value, ours: &Value) {
+    let (Value::Object(fields), Value::Object(live)) = (body, live) else { return };
+    for (key, theirs) in live {
+        let set = &ours[format!("f:{key}")];
+        let is_one_value = set.as_object().is_some_and(Map::is_empty) || !theirs.is_object();
+        match fields.get_mut(key) {
+            // Another `type` has other fields, as `Recreate` has no `rollingUpdate`.
+            Some(own) if is_one_value || is_selector(key) || (own.has("type") && own["type"] != theirs["type"]) => {}
+            Some(own) => keep_theirs(own, theirs, set),
+            None if set.is_null() => drop(fields.insert(key.clone(), theirs.clone())),
+            None if is_one_value => {}
+            None => {
+                let mut rest = Value::from(Map::new());
+                keep_theirs(&mut rest, theirs, set);
+                fields.extend(rest.as_object().is_some_and(|rest| !rest.is_empty()).then(|| (key.clone(), rest)));
             }
         }
     }
-    let unless_set = [
-        ["metadata", "resourceVersion"],
-        ["metadata", "finalizers"],
-        ["metadata", "ownerReferences"],
-        ["spec", "replicas"],
-    ];
-    for [parent, field] in unless_set {
-        if live.at(parent).has(field) && !manifest.at(parent).has(field) {
-            put(&mut manifest, &[parent, field], live.at(parent).at(field).clone());
-        }
-    }
-    manifest
+}
+
+/// It is one value: a key that is added to it changes what it picks.
+pub fn is_selector(key: &str) -> bool {
+    key == "selector" || key.ends_with("Selector")
 }
 
 /// The merge patch that takes an object from `after` back to `before`, but for what the server keeps.
@@ -223,6 +239,31 @@ mod tests {
     )]
     fn a_manifest_is_made_fit(#[case] api: &str, #[case] kind: &str, #[case] given: &str, #[case] sent: &str) {
         assert_eq!(applicable(yaml(given), &ObjectId::new(api, kind, "", "a")), yaml(sent));
+    }
+
+    #[rstest]
+    #[case::set_by_the_server(
+        "{spec: {a: 2}}",
+        "{spec: {a: 1, uid: u}}",
+        "{f:spec: {f:a: {}}}",
+        "{spec: {a: 2, uid: u}}"
+    )]
+    #[case::dropped(
+        "{}",
+        "{labels: {a: x, b: x}, l: [1]}",
+        "{f:labels: {f:a: {}}, f:l: {'v:1': {}}}",
+        "{labels: {b: x}}"
+    )]
+    #[case::another_type("{s: {type: B}}", "{s: {type: A, a: 1}}", "{}", "{s: {type: B}}")]
+    #[case::a_selector("{selector: {a: x}}", "{selector: {a: x, b: x}}", "{}", "{selector: {a: x}}")]
+    #[case::owned_as_a_whole("{m: {a: x}}", "{m: {a: x, b: x}}", "{f:m: {}}", "{m: {a: x}}")]
+    fn a_plain_update_keeps_what_is_not_ours(
+        #[case] manifest: &str,
+        #[case] live: &str,
+        #[case] ours: &str,
+        #[case] body: &str,
+    ) {
+        assert_eq!(replacing(&yaml(manifest), &yaml(live), &yaml(ours)), yaml(body));
     }
 
     #[rstest]

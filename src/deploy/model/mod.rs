@@ -20,3 +20,4 @@ pub mod release;
 pub mod rendering;
 pub mod results;
 pub mod steps;
+pub mod unknown;

@@ -11,7 +11,6 @@ use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::Kind;
 use crate::deploy::model::object::{Fields, ObjectId};
 use crate::error_handling::Result;
-use crate::k8s::segment;
 
 pub struct Discovery {
     api: Api,
@@ -37,11 +36,20 @@ impl Discovery {
         Ok(found)
     }
 
+    /// Asks anew.
+    pub async fn serves(&self, api_version: &str, name: &str) -> Result<bool> {
+        self.kinds.lock().remove(api_version);
+        Ok(self.kind(api_version, name).await?.is_some())
+    }
+
     /// For an object that was deployed in a version which may no longer be served.
     pub async fn kind_in_any_version(&self, api_version: &str, id: &ObjectId) -> Result<Option<Arc<Kind>>> {
         let mut found = self.kind(api_version, &id.kind).await?;
-        if found.is_none() && !id.group.is_empty() {
-            for version in self.read(&format!("/apis/{}", segment(&id.group))).await?.list("versions") {
+        if found.is_none() {
+            // This path is always served, so a proxy's 404 cannot pass for a kind that has gone.
+            let groups = self.api.get_path("/apis").await?;
+            let of_its_group = groups.list("groups").iter().filter(|group| group.text("name") == id.group);
+            for version in of_its_group.flat_map(|group| group.list("versions")) {
                 found = found.or(self.kind(version.text("groupVersion"), &id.kind).await?);
             }
         }

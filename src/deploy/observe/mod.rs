@@ -4,6 +4,7 @@ pub mod assertions;
 pub mod autoscalers;
 pub mod digests;
 pub mod discovery;
+pub mod earlier;
 pub mod inputs;
 pub mod mirror;
 pub mod objects;

@@ -7,7 +7,7 @@ use super::observer::Observer;
 use crate::api::Reason;
 use crate::deploy::model::health::PodTrouble;
 use crate::deploy::model::item::Item;
-use crate::deploy::model::kind::{CRDS, JOBS, Kind, NAMESPACES, PODS};
+use crate::deploy::model::kind::{JOBS, Kind, NAMESPACES, PODS};
 use crate::deploy::model::live::{LiveObject, NamespaceState};
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::plan::memory::{Memory, WATCH_LAG};
@@ -44,9 +44,9 @@ async fn get_cached(
 }
 
 async fn get_live(observer: &Observer<'_>, kind: &Kind, id: &ObjectId) -> Result<Seen> {
-    if id.is_crd() {
-        // One from a chart's `crds/` has no label, and is waited for.
-        observer.view::<Presence>(&CRDS, "").await?.last_known(&Key::new("", &id.name));
+    if id.is_foundation() {
+        // One that is shared, or from a chart's `crds/`, has no label, so no other watch shows it.
+        observer.view::<Presence>(kind, "").await?.last_known(&Key::new("", &id.name));
     }
     Ok((observer.api.get(kind, id).await?.as_ref().map(LiveObject::of), Freshness::Live))
 }

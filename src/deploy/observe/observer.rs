@@ -73,6 +73,9 @@ pub struct KeptRendering {
 /// A record, with its manifests.
 pub type Loaded = Arc<(Record, Arc<Contents>)>;
 
+/// `None` for a record that has gone, or cannot be read.
+type ContentsByRevision = HashMap<(Key, u32), Option<Arc<Contents>>>;
+
 pub struct Observer<'a> {
     pub sources: &'a Sources,
     pub watcher: &'a Watcher,
@@ -84,6 +87,8 @@ pub struct Observer<'a> {
     pub api: Api,
     /// The newest record, once a manifest has been needed.
     pub loaded: tokio::sync::Mutex<Option<Loaded>>,
+    /// Of older revisions, once one has been needed.
+    pub earlier: tokio::sync::Mutex<ContentsByRevision>,
     pub files: tokio::sync::OnceCell<Files>,
     /// How soon to look again, because something was believed that no watch has shown.
     pub expires_in: Mutex<Option<Duration>>,
@@ -99,8 +104,8 @@ impl<'a> Observer<'a> {
     ) -> Result<Self> {
         let destination = &sources.destination;
         let api = destination.identities.api(destination.user(service_account.as_deref()).as_deref())?;
-        let (loaded, files, expires_in) = Default::default();
-        Ok(Self { sources, watcher, deployment, owner, service_account, api, loaded, files, expires_in })
+        let (loaded, earlier, files, expires_in) = Default::default();
+        Ok(Self { sources, watcher, deployment, owner, service_account, api, loaded, earlier, files, expires_in })
     }
 
     pub fn kept(&self) -> MutexGuard<'a, Kept> {

@@ -34,7 +34,7 @@ pub async fn read(observer: &Observer<'_>, facts: &Facts, read: Read) -> Fact {
             Fact::Comparison(Box::new(placement.item), compared)
         }
         Read::Trial(trial, placement, source) => {
-            let result = Box::pin(trials::trial(observer, latest, trial, &placement, source)).await;
+            let result = Box::pin(trials::trial(observer, &facts.start, trial, &placement, source)).await;
             Fact::Trial(trial, placement.item.id, result)
         }
         Read::Assertions => {

@@ -6,42 +6,79 @@ use super::memory::input_hash;
 use super::object::{is_inherited, placement, put_in_place, recreate};
 use super::ownership::owns;
 use super::planning::Planning;
-use super::step::{Attempt, Freshness, Planned, Stop, Write};
+use super::step::{Attempt, Freshness, Planned, Stop, Write, caught};
 use crate::api::deletion::Leaving;
-use crate::api::{CorrectDrift, ModifiedStatus};
+use crate::api::{CorrectDrift, ModifiedStatus, Reason};
 use crate::deploy::model::comparison::{Allowance, modified};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::live::LiveObject;
 use crate::deploy::model::peers::is_held;
 use crate::deploy::model::placement::Placement;
 use crate::deploy::model::release::Release;
+use crate::deploy::model::unknown;
 use crate::error_handling::{Failure, RECHECK_INTERVAL};
 use crate::fingerprint::fingerprint;
 
 /// An object that never stops changing is compared no more often than this.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How the object differs, and what failed in finding that out or in correcting it.
-pub fn check<'a>(
-    cx: &mut Planning<'a>,
-    release: &'a Release,
-    item: &Item,
-) -> Planned<(Option<ModifiedStatus>, Vec<Failure>)> {
+/// How an object differs, and what failed in finding that out or in correcting it.
+type Found = (Option<ModifiedStatus>, Vec<Failure>);
+
+/// How drift is to be corrected, if it is.
+pub fn correction<'a>(cx: &Planning<'a>) -> Option<&'a CorrectDrift> {
+    let spec = &cx.deployment().spec;
+    let options = spec.correct_drift.as_ref().or(spec.options.correct_drift.as_ref());
+    options.filter(|it| it.enabled && !is_held(cx.deployment()))
+}
+
+pub fn check<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Planned<Found> {
     let corrected = cx.facts.attempted(Attempt::correction(&item.id));
     if item.kind.is_none() || (corrected.is_some_and(Result::is_ok) && is_there(cx, item)) {
         return Ok((None, Vec::new()));
     }
-    let mut drift = match drift_of(cx, release, item) {
-        Ok(None) => return Ok((None, Vec::new())),
-        Ok(Some(drift)) => drift,
+    let drift = match drift_of(cx, release, item) {
         Err(Stop::Early(result)) => return Ok((None, result.failures)),
-        Err(todo) => return Err(todo),
+        drift => drift?,
     };
-    let spec = &cx.deployment().spec;
-    let options = spec.correct_drift.as_ref().or(spec.options.correct_drift.as_ref());
-    let Some(options) = options.filter(|it| it.enabled && !is_held(cx.deployment())) else {
-        return Ok((Some(drift), Vec::new()));
+    let dropped = cx.facts.memory.known.get(&item.id).map_or(&[][..], |known| &known.dropped);
+    let (drift, mut failures) = match drift {
+        Some(drift) if !drift.missing && has_learnt_a_field(cx, item, dropped) => complete(cx, release, item)?,
+        Some(drift) => respond(cx, release, item, drift)?,
+        None => (None, Vec::new()),
     };
+    failures.extend((!dropped.is_empty()).then(|| unknown::dropped(&item.id, dropped)));
+    Ok((drift, failures))
+}
+
+/// The status says that the object runs without a field, which the server now knows. Its absence is not drift.
+fn has_learnt_a_field(cx: &Planning, item: &Item, dropped: &[String]) -> bool {
+    let (place, now) = (Some(item.id.to_string()), unknown::dropped(&item.id, dropped));
+    let mut said = cx.deployment().status.report.failures.iter();
+    said.any(|it| {
+        (it.reason, it.tolerated, &it.place.object) == (now.reason, true, &place) && it.message != now.message()
+    })
+}
+
+fn complete<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Planned<Found> {
+    let awaited = |cause: &str| {
+        let message = format!("{} still lacks a field that the server has come to know: {cause}", item.id);
+        Ok((None, vec![Failure::new(Reason::ApplyRejected, message).tolerated()]))
+    };
+    if is_held(cx.deployment()) {
+        return awaited("it is applied once the cluster may change");
+    }
+    let applied = caught(put_in_place(cx, release, placement(release, item)))?;
+    match applied.blocker() {
+        Some(failure) if failure.is_outage() => Ok((None, applied.failures)),
+        Some(failure) => awaited(failure.message()),
+        None => Ok((None, Vec::new())),
+    }
+}
+
+fn respond<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item, mut drift: ModifiedStatus) -> Planned<Found> {
+    let corrected = cx.facts.attempted(Attempt::correction(&item.id));
+    let Some(options) = correction(cx) else { return Ok((Some(drift), Vec::new())) };
     let recent = cx.facts.memory.corrections.get(&item.id).filter(|_| corrected.is_none());
     if let Some(left) = recent.and_then(|recent| recent.backoff(cx.now)) {
         cx.expire_in(left);
@@ -73,9 +110,9 @@ fn drift_of<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pla
     if is_left_to_us && !is_held(cx.deployment()) && !live.is_deleting {
         return put_in_place(cx, release, placement(release, item)).map(|_| None);
     }
-    if !is_own {
-        // A Namespace or CRD is shared. Anything else has been taken from us.
-        return Ok((!id.is_foundation()).then(|| ModifiedStatus { missing: true, exist: true, ..modified(item) }));
+    // A Namespace or CRD is shared. Anything else has been taken from us.
+    if !is_own && !id.is_foundation() {
+        return Ok(Some(ModifiedStatus { missing: true, exist: true, ..modified(item) }));
     }
     if item.expires {
         return Ok(None);
@@ -85,9 +122,11 @@ fn drift_of<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pla
     {
         return Ok(drift);
     }
-    let drift = facts.comparison(&placement(release, item))?.and_then(|compared| compared.drift.as_ref());
-    drift.iter().for_each(|_| cx.expire_in(RECHECK_INTERVAL));
-    Ok(drift.map(|(drift, _)| drift.clone()))
+    let compared = facts.comparison(&Placement { is_shared: !is_own, ..placement(release, item) })?;
+    if compared.is_some_and(|it| it.drift.is_some() || !it.dropped.is_empty()) {
+        cx.expire_in(RECHECK_INTERVAL);
+    }
+    Ok(compared.and_then(|it| it.drift.as_ref()).map(|(drift, _)| drift.clone()))
 }
 
 /// As an earlier owner left it. One that is leaving may have had a write under way when we took its release.
@@ -111,9 +150,9 @@ fn remembered(
     let (age, has_same_rules) =
         known.compared.map_or((Duration::MAX, true), |(at, old)| (cx.now.duration_since(at), old == rules));
     // What excuses a change, such as an autoscaler, may come later than the change.
-    let is_valid = known.content == live.content && has_same_rules && (known.drift.is_none() || age < RECHECK_INTERVAL);
+    let is_valid = known.content == live.content && has_same_rules && (known.is_final() || age < RECHECK_INTERVAL);
     (is_valid || age < SHORTEST_INTERVAL).then(|| {
-        let next = if is_valid { known.drift.as_ref().map(|_| RECHECK_INTERVAL) } else { Some(SHORTEST_INTERVAL) };
+        let next = if is_valid { (!known.is_final()).then_some(RECHECK_INTERVAL) } else { Some(SHORTEST_INTERVAL) };
         next.into_iter().for_each(|next| cx.expire_in(next.saturating_sub(age)));
         known.drift.as_deref().cloned()
     })

@@ -71,8 +71,8 @@ fn examine<'a>(
         Health::Progressing(text) => cx.wait_for(id, &text),
         Health::Failed(text) => failed(cx, id, &text, has_ended),
     };
-    if live.marks.set_id.is_none() && !result.is_clear() {
-        // No watch shows a shared object that has no label of ours.
+    if live.marks.set_id.is_none() && !id.is_foundation() && !result.is_clear() {
+        // No watch shows an object that has lost our label.
         cx.expire_in(WATCH_LAG);
     }
     Ok((result, Some(live)))

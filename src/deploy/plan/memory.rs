@@ -73,6 +73,15 @@ pub struct Known {
     /// When it was compared, and under which ignore rules.
     pub compared: Option<(Instant, u64)>,
     pub drift: Option<Box<ModifiedStatus>>,
+    /// The fields that it runs without, because the server does not know them.
+    pub dropped: Box<[String]>,
+}
+
+impl Known {
+    /// Whether it stays as it is for as long as the object does.
+    pub fn is_final(&self) -> bool {
+        self.drift.is_none() && self.dropped.is_empty()
+    }
 }
 
 /// A hash of a manifest's digest and all else that goes into applying it.

@@ -45,7 +45,7 @@ fn apply_if_due<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) ->
     }
     if let Some(known) = known.filter(|known| known.uid == live.uid && !live.is_deleting) {
         let is_unchanged = known.content == live.content
-            && known.drift.is_none()
+            && known.is_final()
             && live.marks.set_id.as_ref() == Some(&cx.owner().set_id)
             && !item.is_copy;
         if has_applied(cx, release, item, live)? || is_unchanged {

@@ -8,7 +8,8 @@ use serde_json::Value;
 use crate::deploy::client::api::Api;
 use crate::deploy::model::change::{Change, Effect, change};
 use crate::deploy::model::health::vitals_when_healthy;
-use crate::deploy::model::kind::Kind;
+use crate::deploy::model::item::Item;
+use crate::deploy::model::kind::{CRDS, Kind};
 use crate::deploy::model::live::{LiveObject, Occupants};
 use crate::deploy::model::marks::Owner;
 use crate::deploy::model::object::{Fields, ObjectId};
@@ -60,6 +61,12 @@ impl Objects {
         let is_ours = |live: &LiveObject| live.marks.set_id.as_ref() == Some(&owner.set_id);
         let jobs = self.written.iter().filter(|(id, live)| id.is_job() && is_ours(live));
         jobs.map(|(id, live)| (id.clone(), live.clone())).collect()
+    }
+
+    /// Whether the CRD of its kind would have changed.
+    pub fn has_new_definition(&self, item: &Item) -> bool {
+        let definition = item.kind.as_ref().map(|kind| CRDS.id("", &format!("{}.{}", kind.plural, item.id.group)));
+        definition.map(|id| id.to_string()).is_some_and(|id| self.changes.iter().any(|change| change.object == id))
     }
 
     /// Whether it would have been deleted to be made anew.

@@ -9,8 +9,9 @@ use super::objects::Objects;
 use super::records::Records;
 use crate::api::Reason;
 use crate::bundle::{Files, values};
+use crate::deploy::client::api::Mode;
 use crate::deploy::client::identities::Identities;
-use crate::deploy::client::refusal::explain;
+use crate::deploy::client::put::Put;
 use crate::deploy::model::change::{Change, Effect, change};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::NAMESPACES;
@@ -23,6 +24,7 @@ use crate::deploy::model::placement::Placement;
 use crate::deploy::model::record::contents::Contents;
 use crate::deploy::model::rendering::manifest_in;
 use crate::deploy::model::steps::StepResult;
+use crate::deploy::model::unknown::Precedent;
 use crate::deploy::observe::autoscalers::leave_replicas_to_autoscaler;
 use crate::deploy::observe::discovery::Discovery;
 use crate::deploy::observe::inputs::{values_sources, with_values};
@@ -51,6 +53,13 @@ pub struct Push {
 }
 
 impl Push {
+    fn precedent(&self, facts: &Facts, item: &Item) -> Precedent {
+        let start = &facts.start;
+        let before = self.before.as_ref().and_then(|it| it.find(&item.id, &start.owner.release.namespace));
+        let excuses_all = start.deployment.spec.options.helm.as_ref().is_some_and(|helm| helm.take_ownership);
+        Precedent { excuses_all, manifests: Vec::from_iter(before.cloned()), ..Precedent::default() }
+    }
+
     fn note(&mut self, item: &Item, answer: Result<Option<Change>>) -> Option<Change> {
         answer.map_err(|refusal| self.refusals.extend(blamed(item, refusal.into()).failures)).ok()?
     }
@@ -101,13 +110,13 @@ impl Requests {
             }
             Read::Recorded(revision) => Fact::Recorded(revision, Err(not_previewed())),
             Read::Comparison(Placement { item, .. }) => {
-                let compared = self.object(&item).await.map(|live| Compared { live, drift: None, rules: 0 });
+                let compared = self.object(&item).await.map(Compared::equal);
                 Fact::Comparison(Box::new(item), Ok(compared))
             }
             Read::Trial(Trial::Create, placement, _) => {
                 let (item, manifest) =
                     (&placement.item, placement.manifest(self.source(facts, &placement.item), owner));
-                let answer = self.try_create(item, &manifest, true).await;
+                let answer = self.try_create(item, &manifest, true, push.precedent(facts, item)).await;
                 Fact::Trial(Trial::Create, item.id.clone(), answer.map(|()| Value::Null))
             }
             Read::Trial(trial, placement, _) => Fact::Trial(trial, placement.item.id, Err(not_previewed())),
@@ -203,16 +212,21 @@ impl Requests {
         if let Some(old) = &placement.live {
             live = if placement.is_shared { (**old).clone() } else { LiveObject { uid: old.uid.clone(), ..live } };
         }
+        let precedent = match self.objects.has_new_definition(item) {
+            // The server has yet to learn the fields that this push gives its CRD.
+            true => Precedent::for_all(),
+            false => push.precedent(facts, item),
+        };
         let answer = match (&item.hook, item.is_copy) {
             (Some(_), _) if push.is_deployed => Ok(None),
             (Some(_), _) => match hook_change(owner, item, source, &push.before.clone().unwrap_or_default()) {
-                Some(change) => self.try_create(item, &manifest, true).await.map(|()| Some(change)),
+                Some(change) => self.try_create(item, &manifest, true, precedent).await.map(|()| Some(change)),
                 None => Ok(None),
             },
             (None, true) => (self.objects.found(item.kind.as_deref(), &item.id).await).map(|found| {
                 change(Effect::Create, owner, &item.id, Value::Null, manifest).filter(|_| found.is_none())
             }),
-            (None, false) => self.try_out(owner, placement, manifest).await,
+            (None, false) => self.try_out(facts, placement, manifest, precedent).await,
         };
         let is_forced = facts.start.deployment.spec.options.helm.as_ref().is_some_and(|helm| helm.force);
         match answer {
@@ -226,33 +240,39 @@ impl Requests {
     async fn try_decoration(&mut self, owner: &Owner, id: &ObjectId, wanted: &Decoration) -> Result<Option<Change>> {
         let Ok(Some(found)) = self.objects.found(Some(&NAMESPACES), id).await else { return Ok(None) };
         let (manifest, manager) = (wanted.manifest(&id.name), Decoration::manager(&owner.set_id));
-        let after = self.identities.own().dry_run(&NAMESPACES, id, &manifest, &manager).await?;
+        let after = self.identities.own().apply(&NAMESPACES, id, &manifest, &manager, Mode::DryRun).await?;
         Ok(change(Effect::Change, owner, id, (*found).clone(), after))
     }
 
-    async fn try_out(&mut self, owner: &Owner, placement: &Placement, mut manifest: Value) -> Result<Option<Change>> {
-        let (item, id) = (&placement.item, &placement.item.id);
+    async fn try_out(
+        &mut self,
+        facts: &Facts,
+        placement: &Placement,
+        mut manifest: Value,
+        precedent: Precedent,
+    ) -> Result<Option<Change>> {
+        let (item, id, owner) = (&placement.item, &placement.item.id, &facts.start.owner);
         let found = self.objects.found(item.kind.as_deref(), id).await?.filter(|_| !self.objects.is_replaced(id));
         let Some((kind, found)) = item.kind.as_ref().zip(found) else {
-            self.try_create(item, &manifest, self.objects.is_replaced(id)).await?;
+            self.try_create(item, &manifest, self.objects.is_replaced(id), precedent).await?;
             return Ok(change(Effect::Create, owner, id, Value::Null, manifest));
         };
         let api = self.identities.own();
-        leave_replicas_to_autoscaler(api, id, &mut manifest, LiveObject::of(&found).replicas).await?;
-        let after = api.dry_run(kind, id, &manifest, &placement.manager(owner)).await;
-        let after = after.map_err(|refusal| explain(refusal, id, &manifest))?;
+        let revision = facts.start.latest.as_ref().map(|it| self.records.contents(it)).unwrap_or_default();
+        leave_replicas_to_autoscaler(api, id, &mut manifest, &LiveObject::of(&found), &revision.objects).await?;
+        let put = Put { kind, id, manager: &placement.manager(owner), mode: Mode::DryRun };
+        let after = put.send(api, &manifest, async { Ok(precedent) }).await?.object;
         Ok(change(Effect::Change, owner, id, (*found).clone(), after))
     }
 
     /// Its CRD or its namespace may come with the same push. `is_there` if the cluster still has the old one.
-    async fn try_create(&self, item: &Item, manifest: &Value, is_there: bool) -> Result<()> {
+    async fn try_create(&self, item: &Item, manifest: &Value, is_there: bool, precedent: Precedent) -> Result<()> {
         let (api, id) = (self.identities.own(), &item.id);
         let Some(kind) = &item.kind else { return Ok(()) };
+        let (put, precedent) = (Put { kind, id, manager: FIELD_MANAGER, mode: Mode::DryRun }, async { Ok(precedent) });
         let answer = match is_there {
-            true => would_create(api, kind, id, manifest).await,
-            false => {
-                api.dry_run(kind, id, manifest, FIELD_MANAGER).await.map(drop).map_err(|it| explain(it, id, manifest))
-            }
+            true => would_create(api, kind, id, manifest, precedent).await,
+            false => put.send(api, manifest, precedent).await.map(drop),
         };
         match answer {
             Err(refusal) if refusal.reason == Reason::NamespaceNotFound => Ok(()),

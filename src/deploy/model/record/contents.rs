@@ -26,6 +26,16 @@ pub fn stub(api_version: &str, id: &ObjectId) -> Object {
 }
 
 impl Contents {
+    /// The manifest of an object or hook.
+    pub fn find(&self, id: &ObjectId, default_namespace: &str) -> Option<&Value> {
+        let is_it = |value: &&Value| {
+            let found = ObjectId::of(value, default_namespace);
+            (found.group_kind(), &found.name) == (id.group_kind(), &id.name)
+                && (id.namespace.is_empty() || found.namespace == id.namespace)
+        };
+        self.hooks.iter().chain(&self.objects).map(|object| &object.value).rfind(is_it)
+    }
+
     pub(super) fn manifest(&self) -> String {
         with_leftovers(&self.objects.iter().map(document).collect::<String>(), &self.leftovers)
     }

@@ -45,7 +45,7 @@ impl Facts {
     }
 
     fn note_compared(&mut self, item: Item, compared: Result<Option<Compared>>, now: Instant) {
-        if let (Ok(Some(Compared { live, drift, rules })), Some(release)) = (&compared, &self.start.latest) {
+        if let (Ok(Some(Compared { live, drift, dropped, rules })), Some(release)) = (&compared, &self.start.latest) {
             let earlier = self.memory.known.get(&item.id).filter(|known| known.uid == live.uid);
             let known = Known {
                 input_hash: input_hash(release, item.digest),
@@ -54,6 +54,7 @@ impl Facts {
                 applied_by: earlier.and_then(|known| known.applied_by),
                 compared: Some((now, *rules)),
                 drift: drift.as_ref().map(|(drift, _)| Box::new(drift.clone())),
+                dropped: dropped.as_slice().into(),
             };
             self.memory.known.insert(item.id.clone(), known);
         }
@@ -66,7 +67,7 @@ impl Facts {
 
     pub fn learn_from(&mut self, write: Write, reply: Result<Reply>, now: Instant) {
         self.revision.attempts.insert(write.attempt(), reply.as_ref().map(drop).map_err(Clone::clone));
-        let Reply { object, resource_version, warning } = match (reply, &write) {
+        let Reply { object, resource_version, warnings, dropped } = match (reply, &write) {
             (Ok(reply), _) => reply,
             // Losing a race to the other writer is part of the fight.
             (Err(failure), Write::Correct(item, _)) if failure.housekeeping => {
@@ -76,10 +77,12 @@ impl Facts {
             (Err(_), Write::StoreResults(..)) => return self.memory.results = None,
             (Err(_), _) => return,
         };
-        self.memory.warnings.extend(warning);
+        self.memory.warnings.extend(warnings);
         match write {
             Write::Create(placement) | Write::Apply(placement) => {
-                object.into_iter().for_each(|live| self.note_applied(&placement, live, now));
+                if let Some(live) = object {
+                    self.note_applied(&placement, live, dropped, now);
+                }
             }
             Write::Correct(item, _) => {
                 self.memory.known.remove(&item.id);
@@ -118,7 +121,7 @@ impl Facts {
         }
     }
 
-    fn note_applied(&mut self, placement: &Placement, live: Arc<LiveObject>, now: Instant) {
+    fn note_applied(&mut self, placement: &Placement, live: Arc<LiveObject>, dropped: Vec<String>, now: Instant) {
         let Placement { item, is_correction, .. } = placement;
         if let Some(release) = self.start.latest.as_ref().filter(|_| item.hook.is_none()) {
             let known = Known {
@@ -128,6 +131,7 @@ impl Facts {
                 applied_by: Some(release.revision),
                 compared: None,
                 drift: None,
+                dropped: dropped.into(),
             };
             self.memory.known.insert(item.id.clone(), known);
         }

@@ -67,8 +67,16 @@ pub struct Compared {
     pub live: Arc<LiveObject>,
     /// How it has drifted, and the merge patch that corrects that.
     pub drift: Option<(ModifiedStatus, Value)>,
+    /// The fields of its manifest that the server does not know.
+    pub dropped: Vec<String>,
     /// A hash of the ignore rules.
     pub rules: u64,
+}
+
+impl Compared {
+    pub fn equal(live: Arc<LiveObject>) -> Self {
+        Self { live, drift: None, dropped: Vec::new(), rules: 0 }
+    }
 }
 
 /// The answer to a [`Read`].
@@ -95,7 +103,9 @@ pub struct Reply {
     pub object: Option<Arc<LiveObject>>,
     /// Of a record.
     pub resource_version: u64,
-    pub warning: Option<String>,
+    pub warnings: Vec<String>,
+    /// The fields that were left out, because the server does not know them.
+    pub dropped: Vec<String>,
 }
 
 type Seen = (Freshness, Result<Option<Arc<LiveObject>>>);

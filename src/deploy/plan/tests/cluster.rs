@@ -29,6 +29,8 @@ pub struct Cluster {
     pub results: HashMap<Key, Results>,
     /// By the words for a request, such as `apply web`.
     pub refusals: HashMap<String, Reason>,
+    /// The names of the objects that have a field which the server does not know.
+    pub with_unknown_field: Vec<&'static str>,
     serial: u64,
 }
 
@@ -62,6 +64,10 @@ impl Cluster {
 
     fn record(&mut self, key: &Key, revision: u32) -> Option<&mut (Release, Arc<Rendering>)> {
         self.records.iter_mut().find(|(release, _)| (&release.key, release.revision) == (key, revision))
+    }
+
+    fn dropped(&self, placement: &Placement) -> Vec<String> {
+        Vec::from_iter(self.with_unknown_field.contains(&placement.item.id.name.as_str()).then(|| "spec.new".into()))
     }
 
     fn live(&self, id: &ObjectId) -> Option<Arc<LiveObject>> {
@@ -111,7 +117,7 @@ impl Cluster {
                 let (item, data) = (&placement.item, self.manifest(&placement, owner).at("data").clone());
                 let compared = self.objects.get(&item.id).map(|live| {
                     let drift = (*live.at("data") != data).then(|| (modified(item), json!({"data": data})));
-                    Compared { live: LiveObject::of(live), drift, rules: 0 }
+                    Compared { drift, dropped: self.dropped(&placement), ..Compared::equal(LiveObject::of(live)) }
                 });
                 Fact::Comparison(Box::new(placement.item), Ok(compared))
             }
@@ -156,7 +162,11 @@ impl Cluster {
                 None
             }
         };
-        Reply { object, resource_version, warning: None }
+        let dropped = match write {
+            Write::Create(placement) | Write::Apply(placement) => self.dropped(placement),
+            _ => Vec::new(),
+        };
+        Reply { object, resource_version, dropped, ..Reply::default() }
     }
 
     /// The writes whose answer is no object.

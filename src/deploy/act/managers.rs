@@ -1,0 +1,74 @@
+//! Rewrites an object's `managedFields`, so that the apply that follows does what git says.
+
+use serde_json::{Value, json};
+
+use super::requests::merge_patch;
+use crate::api::Reason;
+use crate::deploy::model::item::Item;
+use crate::deploy::model::kind::Kind;
+use crate::deploy::model::live::LiveObject;
+use crate::deploy::model::managers;
+use crate::deploy::model::object::{Fields, take};
+use crate::deploy::model::record::notes::Operation;
+use crate::deploy::observe::autoscalers::is_autoscaled;
+use crate::deploy::observe::earlier;
+use crate::deploy::observe::observer::Observer;
+use crate::deploy::plan::facts::Start;
+use crate::error_handling::Result;
+use crate::render::Object;
+
+/// Makes ours what Helm and Fleet set, and what git has dropped, whoever has it now. Or it would stay for ever.
+pub async fn claim_fields(
+    observer: &Observer<'_>,
+    start: &Start,
+    (item, manifest): (&Item, &Value),
+    live: &LiveObject,
+    revision: &[Object],
+) -> Result<()> {
+    // A rollback puts back what the failed revision found, which may be another's.
+    let is_going_back = start.latest.as_ref().is_some_and(|it| it.notes.operation == Operation::Rollback);
+    let mut earlier = match live.has_other_managers && !is_going_back {
+        true => Vec::from_iter(earlier::manifests(observer, start, item).await?.into_iter().map(|it| it.manifest)),
+        false => Vec::new(),
+    };
+    earlier.retain(|old| old != manifest);
+    let drops_replicas = !manifest.has("spec.replicas") && earlier.iter().any(|old| old.has("spec.replicas"));
+    if drops_replicas && is_autoscaled(observer.own_api(), &item.id, revision).await? {
+        earlier.iter_mut().for_each(|old| drop(take(old, &["spec", "replicas"])));
+    }
+    if !live.has_inherited_fields && earlier.is_empty() {
+        return Ok(());
+    }
+    let kind = observer.kind_of(item).await?;
+    let Some(mut object) = observer.api.get(kind, &item.id).await? else { return Ok(()) };
+    earlier.iter().for_each(|old| managers::claim_dropped(&mut object, old, manifest));
+    match managers::has_inherited(&object) {
+        true => store(observer, kind, item, &object, managers::consolidated(&object)).await,
+        false => Ok(()),
+    }
+}
+
+/// The server cannot apply to an object that has an entry in a version which its CRD has lost. False if it has none.
+pub async fn leave_lost_versions(observer: &Observer<'_>, item: &Item) -> Result<bool> {
+    let kind = observer.kind_of(item).await?;
+    let Some(object) = observer.api.get(kind, &item.id).await? else { return Ok(false) };
+    let (mut entries, mut has_changed) = (object.list("metadata.managedFields").to_vec(), false);
+    for entry in entries.iter_mut().filter(|entry| entry.is_object() && entry.text("apiVersion") != kind.api_version) {
+        if !observer.sources.discovery.serves(entry.text("apiVersion"), &kind.name).await? {
+            (entry["apiVersion"], has_changed) = (json!(kind.api_version), true);
+        }
+    }
+    if has_changed {
+        store(observer, kind, item, &object, entries.into()).await?;
+    }
+    Ok(has_changed)
+}
+
+async fn store(observer: &Observer<'_>, kind: &Kind, item: &Item, object: &Value, entries: Value) -> Result<()> {
+    let metadata = json!({"resourceVersion": object.at("metadata.resourceVersion"), "managedFields": entries});
+    match merge_patch(&observer.api, kind, &item.id, &json!({"metadata": metadata})).await {
+        // The apply that follows meets the same objection, and words it for the user.
+        Err(refusal) if refusal.reason() != Reason::ApplyRejected => Err(refusal.into()),
+        Ok(_) | Err(_) => Ok(()),
+    }
+}

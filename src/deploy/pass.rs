@@ -20,7 +20,7 @@ use crate::together::together;
 pub const MAX_STEPS: usize = 20_000;
 
 pub fn too_many_steps() -> Failure {
-    Failure::new(Reason::Conflict, "the pass has taken too many steps, and goes on later")
+    Failure::waiting(Reason::TimedOut, "the pass has taken too many steps, and goes on later")
 }
 
 pub async fn run(sources: &Sources, watcher: &Watcher, memory: &mut Memory, subject: Subject) -> PassResult {

@@ -57,7 +57,13 @@ pub struct Deployer {
 }
 
 impl Deployer {
-    pub fn begin(&mut self, deployment: Arc<BundleDeployment>, clearance: Option<Clearance>, cluster: &Cluster) {
+    pub fn begin(
+        &mut self,
+        deployment: Arc<BundleDeployment>,
+        clearance: Option<Clearance>,
+        cluster: &Cluster,
+        time: Timestamp,
+    ) {
         let (name, is_leaving) = (deployment.name_str(), Leaving::of(&deployment).is_some());
         let mut key = release_key(&deployment);
         let mut latest = cluster.revisions(&key).next_back().cloned();
@@ -84,6 +90,7 @@ impl Deployer {
             inputs: Ok(deployment.spec.deployment_id.clone()),
             service_account: None,
             agent_namespace: "cattle-fleet-system".into(),
+            time,
             deployment,
             owner,
             clearance,

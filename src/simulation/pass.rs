@@ -70,9 +70,9 @@ impl World {
     fn begin(&mut self, process: usize, place: &Place) -> bool {
         let (Process { view, deployers, .. }, cluster) = (&mut self.processes[process], &self.clusters[place.0]);
         let Some(deployer) = deployers.get_mut(place).filter(|it| it.is_woken) else { return false };
-        let last_seen = deployer.last_seen.as_deref();
+        let (last_seen, time) = (deployer.last_seen.as_deref(), self.clock.timestamp());
         match view.get(place) {
-            Some(deployment) => deployer.begin(deployment.clone(), Clearance::of(deployment), cluster),
+            Some(deployment) => deployer.begin(deployment.clone(), Clearance::of(deployment), cluster, time),
             None if last_seen.is_some_and(|it| uninstall_phase(it) == Some(UninstallPhase::Done))
                 || self.upstream.stored.contains_key(place) =>
             {
@@ -80,8 +80,8 @@ impl World {
                 return false;
             }
             None => {
-                let (gone, clearance) = as_gone(&place.1, last_seen, self.clock.timestamp());
-                deployer.begin(Arc::new(gone), Some(clearance), cluster);
+                let (gone, clearance) = as_gone(&place.1, last_seen, time);
+                deployer.begin(Arc::new(gone), Some(clearance), cluster, time);
             }
         }
         true

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::cluster::{Cluster, Stored, records_of};
 use super::git::{Break, Folder};
 use crate::api::{BundleDeployment, Reason};
+use crate::deploy::model::health::Warnings;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::{JOBS, Kind, NAMESPACES};
 use crate::deploy::model::live::{LiveObject, NamespaceState, Occupants};
@@ -62,6 +63,8 @@ impl Requests<'_> {
                 Fact::Object(item.id, freshness, server.map(|()| live))
             }
             Read::Pods(id) => Fact::Pods(id, Vec::new()),
+            Read::Warnings(namespace) => Fact::Warnings(namespace, Ok(Warnings::default())),
+            Read::BindsLate(class) => Fact::BindsLate(class, Ok(false)),
             Read::Occupants(id) => {
                 let inside = cluster.objects.iter().filter(|(other, _)| other.namespace == id.name);
                 let objects = inside.map(|(id, stored)| (id.kind.clone(), stored.live.clone())).collect();

@@ -33,9 +33,11 @@ built_in! {
     AUTOSCALERS: "autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", true;
     CONFIG_MAPS: "v1", "ConfigMap", "configmaps", true;
     CRDS: "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", false;
+    EVENTS: "v1", "Event", "events", true;
     JOBS: "batch/v1", "Job", "jobs", true;
     NAMESPACES: "v1", "Namespace", "namespaces", false;
     PODS: "v1", "Pod", "pods", true;
     SECRETS: "v1", "Secret", "secrets", true;
     SERVICE_ACCOUNTS: "v1", "ServiceAccount", "serviceaccounts", true;
+    STORAGE_CLASSES: "storage.k8s.io/v1", "StorageClass", "storageclasses", false;
 }

@@ -34,6 +34,8 @@ pub struct Release {
     pub service_account: Option<String>,
     pub keeps_resources: bool,
     pub is_readable: bool,
+    /// `helm rollback` made it from one of ours.
+    pub is_copied: bool,
     /// Empty unless we wrote it.
     pub notes: Notes,
     pub items: Items,
@@ -52,6 +54,7 @@ impl Release {
             service_account: record.annotation(SERVICE_ACCOUNT_ANNOTATION).filter(|it| !it.is_empty()).map(Into::into),
             keeps_resources: record.annotation(KEEP_RESOURCES_ANNOTATION) == Some("true"),
             is_readable: contents.is_some(),
+            is_copied: record.has_notes() && record.notes().is_none(),
             notes,
             items: items.unwrap_or_default(),
         }
@@ -71,9 +74,10 @@ impl Release {
         self.status == Status::Deployed || (self.status == Status::Uninstalled && self.notes.abandoned.is_some())
     }
 
-    /// Whether it lists all that the revisions before it answered for. Ours do, and Helm's only once deployed.
+    /// Whether it lists all that the revisions before it answered for. Ours do, and Helm's only once deployed:
+    /// but a rollback by hand does not know all that one of ours answers for.
     pub fn covers_its_history(&self) -> bool {
-        self.is_readable && (self.is_ours() || self.status == Status::Deployed)
+        self.is_readable && (self.is_ours() || (self.status == Status::Deployed && !self.is_copied))
     }
 
     pub fn as_former(&self) -> FormerRelease {
@@ -109,8 +113,12 @@ impl Release {
         };
         let waves = items.waves();
         let last = waves.keys().last().copied();
-        let mut steps = vec![(StepName::Prepare, Work::Prepare(items.foundations()))];
-        steps.extend(hooks(StepName::PreHooks, before));
+        let (foundations, pre_hooks) = (items.foundations(), hooks(StepName::PreHooks, before));
+        // A hook may need one that is missing, and may refuse the change to one that is there.
+        let is_split = pre_hooks.is_some() && !foundations.is_empty();
+        let changes = is_split.then(|| (StepName::PrepareChanges, Work::Changes(foundations.clone())));
+        let mut steps = vec![(StepName::Prepare, Work::Prepare { foundations, only_missing: is_split })];
+        steps.extend(pre_hooks.into_iter().chain(changes));
         steps.extend(
             waves
                 .into_iter()
@@ -124,8 +132,9 @@ impl Release {
 
 /// What one step of a revision is about.
 pub enum Work<'a> {
-    Prepare(Vec<&'a Item>),
+    Prepare { foundations: Vec<&'a Item>, only_missing: bool },
     Hooks(HookEvent),
+    Changes(Vec<&'a Item>),
     Wave { items: Vec<&'a Item>, is_last: bool },
     Prune,
 }

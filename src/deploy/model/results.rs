@@ -4,31 +4,66 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::num::NonZeroU32;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::kind::SECRETS;
 use super::manifest::from_base64;
 use super::object::{Fields, ObjectId};
 use super::record::notes::StoredFailure;
-use crate::error_handling::Result;
+use crate::api::Reason;
+use crate::error_handling::{Failure, Result};
 use crate::k8s::Key;
 
 const SECRET_TYPE: &str = "plimsoll.dev/results.v1";
 
 /// By run, then a space and the object. `None` is success.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Results(BTreeMap<String, Option<StoredFailure>>);
+pub struct Results(BTreeMap<String, Option<FailedRun>>);
+
+/// Format version 1 has no times.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FailedRun {
+    #[serde(flatten)]
+    pub failure: StoredFailure,
+    /// When we learnt of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Timestamp>,
+    /// When Kubernetes deletes the Job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+}
+
+/// The name of a later run of a hook that has failed. `tries` counts from one.
+pub fn name_of_try(first: &str, tries: u32) -> String {
+    if tries == 1 { first.to_owned() } else { format!("{first}#{tries}") }
+}
+
+/// The inverse of that.
+fn try_named(run: &str) -> (&str, u32) {
+    let numbered = run.split_once('#').and_then(|(first, tries)| Some((first, tries.parse::<NonZeroU32>().ok()?)));
+    numbered.map_or((run, 1), |(first, tries)| (first, tries.get()))
+}
 
 impl Results {
     pub fn secret_id(release: &Key) -> ObjectId {
         SECRETS.id(&release.namespace, &format!("plimsoll.results.v1.{}", release.name))
     }
 
-    pub fn from_secret(secret: &Value) -> Self {
+    /// Taking what cannot be read for no results would run every Job and hook again.
+    pub fn from_secret(secret: &Value) -> Result<Self> {
         let stored = from_base64(secret.text("data.results")).and_then(|json| serde_json::from_slice(&json).ok());
-        Self(stored.unwrap_or_default())
+        stored.map(Self).ok_or_else(|| {
+            let id = SECRETS.id(secret.text("metadata.namespace"), secret.text("metadata.name"));
+            let message =
+                format!("{id}, which says how Jobs and hooks ended, cannot be read; restore it, or delete it");
+            Failure::new(Reason::ContentCorrupt, message).on_object(id)
+        })
     }
 
     pub fn to_secret(&self, id: &ObjectId) -> Value {
@@ -52,11 +87,27 @@ impl Results {
     /// `None` if the run has not ended.
     pub fn get(&self, run: &str, subject: impl Display) -> Option<Result<()>> {
         let stored = self.0.get(&format!("{run} {subject}"))?;
-        Some(stored.as_ref().map_or(Ok(()), |failure| Err(failure.into())))
+        Some(stored.as_ref().map_or(Ok(()), |failed| Err((&failed.failure).into())))
     }
 
-    pub fn insert(&mut self, run: &str, subject: impl Display, result: &Result<()>) {
-        self.0.insert(format!("{run} {subject}"), result.as_ref().err().map(StoredFailure::from));
+    /// How many tries of a hook have ended, and how the last one failed, if it did.
+    pub fn last_try(&self, first: &str, hook: &ObjectId) -> Option<(u32, Option<&FailedRun>)> {
+        let hook = hook.to_string();
+        let tries = self.0.iter().filter_map(|(key, failed)| {
+            let (run, subject) = key.split_once(' ')?;
+            let (of, tries) = try_named(run);
+            ((of, subject) == (first, &hook)).then_some((tries, failed.as_ref()))
+        });
+        tries.max_by_key(|(tries, _)| *tries)
+    }
+
+    /// In place of the tries before it.
+    pub fn insert(&mut self, run: &str, subject: impl Display, failed: Option<FailedRun>) {
+        let ((first, tries), subject) = (try_named(run), subject.to_string());
+        self.retain(|run, of| {
+            of != subject || !matches!(try_named(run), (same, earlier) if same == first && earlier < tries)
+        });
+        self.0.insert(format!("{run} {subject}"), failed);
     }
 
     pub fn has_any_run_of(&self, job: &ObjectId) -> bool {

@@ -26,6 +26,8 @@ pub enum StepName {
     PreDeleteHooks,
     Uninstall,
     PostDeleteHooks,
+    /// The Namespaces and CRDs that exist already, where pre hooks come before them.
+    PrepareChanges,
 }
 
 /// What a step, or its work on one object, came to.

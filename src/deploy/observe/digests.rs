@@ -58,6 +58,16 @@ impl Digest for Presence {
     }
 }
 
+/// Whether a StorageClass makes a volume only once a pod needs it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BindsLate(pub bool);
+
+impl Digest for BindsLate {
+    fn of(class: &Value) -> Option<Self> {
+        Some(Self(class.text("volumeBindingMode") == "WaitForFirstConsumer"))
+    }
+}
+
 impl Digest for NamespaceState {
     const METADATA_ONLY: bool = true;
 

@@ -75,7 +75,8 @@ impl Source<'_> {
         let object = object.ok_or_else(|| failure(missing, "does not exist on the cluster; create it"))?;
         let text = object.at("data").get(key).and_then(Value::as_str);
         let text = text.ok_or_else(|| failure(invalid, &format!("has no key {key}; add it")))?;
-        let bytes = if id.is_secret() { from_base64(text).unwrap_or_default() } else { text.into() };
+        let bytes = if id.is_secret() { from_base64(text) } else { Some(text.into()) };
+        let bytes = bytes.ok_or_else(|| failure(invalid, &format!("has no base64 in {key}; correct it")))?;
         match yaml::first_document(&bytes).map_err(|error| failure(invalid, &format!("has in {key}, at {error}")))? {
             Value::Object(values) => Ok(values),
             Value::Null => Ok(Map::new()),
@@ -146,9 +147,17 @@ pub async fn original_of(observer: &Observer<'_>, copy: &ObjectId) -> Result<Opt
 pub async fn options_with_values(observer: &Observer<'_>, from: &ValuesFrom) -> Result<DeploymentOptions> {
     let mut spec: BundleDeploymentSpec = observer.deployment.spec.clone();
     if !spec.values_hash.is_empty() {
-        let late = || Failure::new(Reason::Conflict, "the deployment's values Secret has not been written yet");
-        let secret = upstream::<Secret>(observer, &observer.owner.bundle).await?.ok_or_else(late)?;
-        options_secret::restore(&mut spec, &secret.data.unwrap_or_default()).map_err(Failure::housekeeping)?;
+        let name = &observer.owner.bundle;
+        let late = || {
+            Failure::waiting(
+                Reason::SecretNotFound,
+                format!("waiting for the controller to write the values Secret {name}"),
+            )
+        };
+        let secret = upstream::<Secret>(observer, name).await?.ok_or_else(late)?;
+        options_secret::restore(&mut spec, &secret.data.unwrap_or_default()).map_err(|stale| {
+            Failure::waiting(stale.reason, format!("waiting for the controller to mend the values Secret: {stale}"))
+        })?;
     }
     Ok(with_values(spec.options, &from.values))
 }
@@ -180,7 +189,8 @@ pub async fn files(observer: &Observer<'_>) -> Result<Files> {
 async fn stored_content(observer: &Observer<'_>, id: &str) -> Result<Vec<BundleResource>> {
     let api = kube::Api::<Content>::all(observer.sources.upstream.deployments.client().clone());
     let stored = found(call(format!("read Content {id}"), api.get(&segment(id))).await)?;
-    let stored = stored.ok_or_else(|| Failure::new(Reason::Conflict, format!("Content {id} is not stored yet")))?;
+    let late = || Failure::waiting(Reason::TimedOut, format!("waiting for the controller to store Content {id}"));
+    let stored = stored.ok_or_else(late)?;
     let explained = |failure: Failure| {
         let message = format!("{failure}; delete Content {id}, and it is stored again");
         Failure::new(failure.reason, message).on_object(format_args!("Content {}", stored.name_str()))
@@ -193,7 +203,7 @@ async fn stored_content(observer: &Observer<'_>, id: &str) -> Result<Vec<BundleR
 
 async fn access_secret(observer: &Observer<'_>, name: &str) -> Result<Secret> {
     let missing =
-        || Failure::new(Reason::Conflict, format!("the Secret {name} has not been copied for this cluster yet"));
+        || Failure::waiting(Reason::SecretNotFound, format!("waiting for the controller to copy the Secret {name}"));
     upstream(observer, name).await?.ok_or_else(missing)
 }
 

@@ -5,6 +5,7 @@ pub mod autoscalers;
 pub mod digests;
 pub mod discovery;
 pub mod earlier;
+mod events;
 pub mod inputs;
 pub mod mirror;
 pub mod objects;

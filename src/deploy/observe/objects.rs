@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::digests::Presence;
+use super::digests::{BindsLate, Presence};
 use super::observer::Observer;
 use crate::api::Reason;
 use crate::deploy::model::health::PodTrouble;
 use crate::deploy::model::item::Item;
-use crate::deploy::model::kind::{JOBS, Kind, NAMESPACES, PODS};
+use crate::deploy::model::kind::{JOBS, Kind, NAMESPACES, PODS, STORAGE_CLASSES};
 use crate::deploy::model::live::{LiveObject, NamespaceState};
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::plan::memory::{Memory, WATCH_LAG};
@@ -109,6 +109,11 @@ pub async fn pods(observer: &Observer<'_>, workload: &ObjectId) -> Vec<PodTroubl
     let prefix: String = name.chars().take(POD_NAME_PREFIX).collect();
     let troubles = pods.group(&Key::new(namespace, name), &Key::new(namespace, &prefix));
     troubles.into_iter().map(|(_, trouble)| trouble).collect()
+}
+
+pub async fn binds_late(observer: &Observer<'_>, class: &str) -> Result<bool> {
+    let classes = observer.view::<BindsLate>(&STORAGE_CLASSES, "").await?;
+    Ok(classes.last_known(&Key::new("", class)) == Some(BindsLate(true)))
 }
 
 pub async fn namespace(observer: &Observer<'_>, name: &str) -> Result<Option<NamespaceState>> {

@@ -1,7 +1,7 @@
 //! Answers what a plan asks.
 
 use super::observer::Observer;
-use super::{assertions, objects, occupants, records, rendering, trials};
+use super::{assertions, events, objects, occupants, records, rendering, trials};
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::plan::facts::{Fact, Facts};
 use crate::deploy::plan::step::{Freshness, Read};
@@ -13,6 +13,10 @@ pub async fn read(observer: &Observer<'_>, facts: &Facts, read: Read) -> Fact {
         Read::Object(item, freshness) => object(objects::object(observer, memory, &item, freshness).await, item.id),
         Read::Leftover(item, freshness) => object(objects::leftover(observer, memory, &item, freshness).await, item.id),
         Read::Pods(id) => Fact::Pods(id.clone(), objects::pods(observer, &id).await),
+        Read::Warnings(namespace) => {
+            Fact::Warnings(namespace.clone(), Box::pin(events::warnings(observer, &namespace)).await)
+        }
+        Read::BindsLate(class) => Fact::BindsLate(class.clone(), objects::binds_late(observer, &class).await),
         Read::Occupants(id) => Fact::Occupants(
             id.clone(),
             Box::pin(occupants::occupants(observer.own_api(), &sources.discovery, &id)).await,

@@ -35,6 +35,12 @@ fn vanished(release: &Key) -> Failure {
     Failure::new(Reason::Conflict, format!("a record of release {release} went while it was being read"))
 }
 
+fn unreadable(release: &Key, revision: u32) -> Failure {
+    let id = id_of(release, revision);
+    let message = format!("{id}, the record of revision {revision}, cannot be read; restore it, or push a change");
+    Failure::new(Reason::ContentCorrupt, message).on_object(id)
+}
+
 /// Oldest first, as the watch shows them.
 pub async fn history(observer: &Observer<'_>, release: &Key) -> Result<Vec<RecordLabels>> {
     let prefix = release.sibling(secret_name(&release.name, 0).trim_end_matches('0'));
@@ -145,7 +151,7 @@ pub async fn loaded(observer: &Observer<'_>, release: &Release) -> Result<Loaded
 pub async fn manifest(observer: &Observer<'_>, release: Option<&Release>, placement: &Placement) -> Result<Value> {
     let (item, key) = (&placement.item, &observer.owner.release);
     let source = if item.is_copy {
-        let late = || Failure::new(Reason::Conflict, format!("{} has not been copied for this cluster yet", item.id));
+        let late = || Failure::waiting(Reason::TimedOut, format!("waiting for the controller to copy {}", item.id));
         original_of(observer, &item.id).await?.ok_or_else(late)?
     } else {
         let loaded = loaded(observer, release.ok_or_else(|| vanished(key))?).await?;
@@ -158,7 +164,7 @@ pub async fn manifest(observer: &Observer<'_>, release: Option<&Release>, placem
 pub async fn recorded(observer: &Observer<'_>, revision: u32) -> Result<Arc<Rendering>> {
     let key = &observer.owner.release;
     let record = read_record(&observer.api, key, revision).await?.ok_or_else(|| vanished(key))?;
-    let contents = record.contents().unwrap_or_default();
+    let contents = record.contents().ok_or_else(|| unreadable(key, revision))?;
     let rendered = Rendered {
         objects: contents.objects,
         hooks: contents.hooks,
@@ -172,5 +178,5 @@ pub async fn recorded(observer: &Observer<'_>, revision: u32) -> Result<Arc<Rend
 }
 
 pub async fn read_results(api: &Api, release: &Key) -> Result<Results> {
-    Ok(Results::from_secret(&api.get(&SECRETS, &Results::secret_id(release)).await?.unwrap_or_default()))
+    api.get(&SECRETS, &Results::secret_id(release)).await?.as_ref().map_or(Ok(Results::default()), Results::from_secret)
 }

@@ -55,6 +55,7 @@ pub async fn start<'a>(
         service_account: observer.service_account.clone(),
         agent_namespace: sources.destination.account_namespace.clone(),
         deployment: deployment.clone(),
+        time: jiff::Timestamp::now(),
         goal,
         clearance,
         inputs,

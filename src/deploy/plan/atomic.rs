@@ -101,12 +101,16 @@ pub fn prunes_later(release: &Release) -> bool {
         && !release.is_settled()
 }
 
+pub fn may_roll_back(cx: &Planning, release: &Release) -> bool {
+    matches!(release.notes.operation, Operation::Install | Operation::Upgrade)
+        && !release.is_settled()
+        && cx.helm(|helm| helm.atomic)
+}
+
 /// A prune that is refused is no fault of the new objects, and a workload has until its time-out to recover.
 pub fn reason_to_roll_back(cx: &mut Planning, release: &Release, steps: &Steps) -> Option<Abandoned> {
-    let can_go_back =
-        matches!(release.notes.operation, Operation::Install | Operation::Upgrade) && !release.is_settled();
     let (failed, result) = steps.stop().filter(|(step, _)| *step != StepName::Prune)?;
-    if !can_go_back || !cx.helm(|helm| helm.atomic) {
+    if !may_roll_back(cx, release) {
         return None;
     }
     let terminal = || result.failures.iter().filter(|failure| !failure.tolerated && !failure.is_retryable());

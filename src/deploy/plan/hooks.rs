@@ -1,13 +1,14 @@
-//! Runs Helm's hooks, one at a time, each once for a revision and event.
+//! Runs Helm's hooks, one at a time, each once for a revision and event unless it fails.
 
 use super::deletion::Cause;
-use super::health::{failed, health_of};
+use super::health::{diagnose, failed, health_of};
 use super::jobs;
 use super::object::put_in_place;
 use super::ownership::{ownership, owns};
 use super::planning::{Planning, blamed};
 use super::removal::delete_to_replace;
 use super::step::{Freshness, Planned, Stop, all, caught, together};
+use super::tries::{self, Turn};
 use crate::deploy::model::health::Health;
 use crate::deploy::model::hook::{DeletePolicy, Hook, HookEvent};
 use crate::deploy::model::item::Item;
@@ -21,47 +22,57 @@ use crate::deploy::model::steps::StepResult;
 const ALL: &str = "all";
 
 pub fn run<'a>(cx: &mut Planning<'a>, release: &'a Release, event: HookEvent) -> Planned<StepResult> {
-    let (hooks, run) = (release.items.hooks_for(event), format!("{}-{event}", release.notes.nonce));
+    let first = format!("{}-{event}", release.notes.nonce);
+    // What it would clean up after is gone, and no failure of its own brings that back.
+    let tolerant = |item: &Item| Item { fail_ok: item.fail_ok || event == HookEvent::PostDelete, ..item.clone() };
+    let hooks = Vec::from_iter(release.items.hooks_for(event).into_iter().map(|(item, hook)| (tolerant(item), hook)));
     let is_history = release.is_settled() && !matches!(event, HookEvent::PreDelete | HookEvent::PostDelete);
     if is_history && !hooks.iter().any(|(item, _)| item.fail_ok) {
         return Ok(StepResult::default());
     }
-    let results = cx.facts.results(&release.key)?;
-    let is_through = is_history || results.get(&run, ALL).is_some();
+    let is_through = is_history || cx.facts.results(&release.key)?.get(&first, ALL).is_some();
+    let turns = all(hooks.iter().map(|(item, hook)| tries::turn(cx, release, (item, hook), event, &first)))?;
     // Before any is replaced: an earlier hook may be the account that a later one runs as.
-    let mut result = match is_through {
-        true => StepResult::default(),
-        false => together(hooks.iter().map(|(item, _)| await_earlier_run(cx, release, item, &run)))?,
-    };
-    for (item, hook) in &hooks {
+    let mut result = together(hooks.iter().zip(&turns).map(|((item, _), turn)| match turn {
+        Turn::Due(run, _) if !is_through => await_earlier_run(cx, item, run),
+        Turn::Due(..) | Turn::Ended(..) => Ok(StepResult::default()),
+    }))?;
+    for ((item, hook), turn) in hooks.iter().zip(&turns) {
         if !result.is_clear() {
             return Ok(result);
         }
-        let stored = results.get(&run, &item.id);
-        result.add(match &stored {
-            Some(stored) => blamed(item, stored.clone().map(|()| StepResult::default()).into()),
-            None if is_through => StepResult::default(),
-            None => run_one(cx, release, item, hook, &run)?,
-        });
-        if stored.is_some_and(|stored| stored.is_err()) && hook.deletes(DeletePolicy::HookFailed) {
-            result.add(delete(cx, release, item, &run)?);
+        match turn {
+            Turn::Ended(_, Ok(())) => {}
+            Turn::Ended(run, Err(failure)) => {
+                result.add(blamed(item, failure.clone().into()));
+                if hook.deletes(DeletePolicy::HookFailed) {
+                    result.add(delete(cx, release, item, run)?);
+                }
+            }
+            Turn::Due(..) if is_through => {}
+            Turn::Due(run, standing) => {
+                let now = run_one(cx, release, item, hook, run)?;
+                let standing = standing.clone().filter(|_| now.blocker().is_none());
+                result.failures.extend(standing.map(|failure| item.blame(failure)));
+                result.add(now);
+            }
         }
     }
     if !result.is_clear() || is_history {
         return Ok(result);
     }
-    jobs::store(cx, Some(release), &run, ALL, &Ok(()))?;
-    for (item, hook) in hooks.iter().rev() {
+    jobs::store_as(cx, Some(release), &first, ALL, None)?;
+    for ((item, hook), Turn::Due(run, _) | Turn::Ended(run, _)) in hooks.iter().zip(&turns).rev() {
         if hook.deletes(DeletePolicy::HookSucceeded) && !result.is_about(&item.id) {
-            result.add(delete(cx, release, item, &run)?);
+            result.add(delete(cx, release, item, run)?);
         }
     }
     Ok(result)
 }
 
 /// A hook that an earlier revision started is left to finish, unless its own manifest has changed.
-fn await_earlier_run(cx: &mut Planning, release: &Release, item: &Item, run: &str) -> Planned<StepResult> {
-    if !item.id.runs_to_an_end() || cx.facts.results(&release.key)?.get(run, &item.id).is_some() {
+fn await_earlier_run(cx: &mut Planning, item: &Item, run: &str) -> Planned<StepResult> {
+    if !item.id.runs_to_an_end() {
         return Ok(StepResult::default());
     }
     let namesake = cx.facts.object(item, Freshness::Confirmed)?.map(|live| (&item.id, live));
@@ -128,7 +139,7 @@ fn start_or_watch<'a>(
         return Ok((StepResult::default(), false));
     }
     let has_ended = live.has_ended();
-    let result = match health_of(cx, id, live)? {
+    let result = match diagnose(cx, id, live)? {
         Health::Failed(text) => failed(cx, id, &text, has_ended),
         _ if has_ended => StepResult::default(),
         Health::Progressing(text) => cx.wait_for(id, &text),

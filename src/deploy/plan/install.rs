@@ -7,7 +7,7 @@ use super::object::has_applied;
 use super::ownership::{check_release_is_free, owns};
 use super::planning::Planning;
 use super::step::{Crds, Freshness, Planned, Stop, Write, all, failures_of};
-use super::{atomic, history, jobs, namespace, revision};
+use super::{atomic, by_hand, history, jobs, namespace, revision};
 use crate::api::{BundleDeployment, IntentStatus, Reason};
 use crate::deploy::model::intent::{ObjectSet, last_wanted};
 use crate::deploy::model::pass_result::Completion;
@@ -21,7 +21,11 @@ use crate::error_handling::{Failure, RECHECK_INTERVAL, Result};
 
 pub fn install(cx: &mut Planning, dependencies: Option<&StepResult>) -> Planned<Steps> {
     let may_begin = dependencies.is_none_or(StepResult::is_clear);
-    let release = match wanted_revision(cx, may_begin) {
+    let wanted = match by_hand::let_stand(cx) {
+        Ok(Some(steps)) => return Ok(steps),
+        stands => stands.and_then(|_| wanted_revision(cx, may_begin)),
+    };
+    let release = match wanted {
         Err(Stop::Early(result)) => return Ok(unbegun(cx, dependencies, result)),
         wanted => wanted?,
     };

@@ -7,13 +7,14 @@ use super::planning::Planning;
 use super::step::{Freshness, Planned, Stop, Write, all, failures_of};
 use crate::api::Reason;
 use crate::api::deletion::SourceRef;
-use crate::deploy::model::health::{Health, job_result};
+use crate::deploy::model::health::{Health, expiry, job_result};
 use crate::deploy::model::intent::{Token, last_wanted};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::live::LiveObject;
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::record::notes::{FormerRelease, Operation};
 use crate::deploy::model::release::{Release, referenced};
+use crate::deploy::model::results::FailedRun;
 use crate::error_handling::{Failure, Result};
 
 /// Revisions that keep failing are never tidied up after, so past this many the stale results go at once.
@@ -26,12 +27,22 @@ fn is_current(release: &Release, run: &str, subject: &str) -> bool {
         || items.leftovers.iter().any(|item| item.id.is_job() && item.id.to_string() == subject)
 }
 
-pub fn store(
+pub fn store(cx: &Planning, release: Option<&Release>, run: &str, id: &ObjectId, result: &Result<()>) -> Planned<()> {
+    let live = cx.facts.seen(id, Freshness::Cached).and_then(Result::ok).flatten();
+    let failed = result.as_ref().err().map(|failure| FailedRun {
+        failure: failure.into(),
+        at: Some(cx.facts.start.time),
+        expires_at: live.and_then(|live| expiry(&live.vitals())),
+    });
+    store_as(cx, release, run, id, failed)
+}
+
+pub fn store_as(
     cx: &Planning,
     release: Option<&Release>,
     run: &str,
     subject: impl Display,
-    result: &Result<()>,
+    failed: Option<FailedRun>,
 ) -> Planned<()> {
     let key = &cx.owner().release;
     let stored = cx.facts.results(key)?;
@@ -42,7 +53,7 @@ pub fn store(
     if let Some(release) = release.filter(|release| results.len() > MAX_STALE_RESULTS + release.items.objects.len()) {
         results.retain(|run, subject| is_current(release, run, subject));
     }
-    results.insert(run, subject, result);
+    results.insert(run, subject, failed);
     Err(cx.facts.write(Write::StoreResults(key.clone(), results)))
 }
 

@@ -9,16 +9,14 @@ use crate::deploy::model::live::LiveObject;
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::release::Release;
 use crate::deploy::model::results::Results;
-use crate::error_handling::RECHECK_INTERVAL;
+use crate::error_handling::{RECHECK_INTERVAL, slow_retry_delay};
 use crate::fingerprint::fingerprint;
 use crate::k8s::Key;
 
 /// How long the answer to our own write is believed over a watch that has not shown it yet.
 pub const WATCH_LAG: Duration = Duration::from_secs(2);
-/// Corrections in a row that are made at once. After them, the wait doubles from the first to the longest.
+/// Corrections in a row that are made at once. After them, the wait grows.
 const FREE_CORRECTIONS: u32 = 3;
-const FIRST_WAIT: Duration = Duration::from_secs(5);
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Memory {
@@ -98,9 +96,7 @@ pub struct Corrections {
 
 impl Corrections {
     fn wait(self) -> Duration {
-        let doublings = self.count.checked_sub(FREE_CORRECTIONS);
-        doublings
-            .map_or(Duration::ZERO, |doublings| FIRST_WAIT.saturating_mul(1 << doublings.min(16)).min(LONGEST_WAIT))
+        self.count.checked_sub(FREE_CORRECTIONS).map_or(Duration::ZERO, slow_retry_delay)
     }
 
     /// A minute of peace beyond the wait ends a fight.

@@ -3,6 +3,7 @@
 //! Every call plans from the top, and stops at the first thing that has yet to be read or written.
 
 pub mod atomic;
+mod by_hand;
 pub mod deletion;
 mod drift;
 pub mod facts;
@@ -22,6 +23,7 @@ mod revision;
 pub mod step;
 #[cfg(test)]
 mod tests;
+mod tries;
 pub mod uninstall;
 
 use std::time::Instant;

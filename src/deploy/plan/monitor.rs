@@ -1,5 +1,7 @@
 //! The steps that look at what was deployed, and the lists of objects for the status.
 
+use std::collections::HashMap;
+
 use super::planning::Planning;
 use super::step::{Planned, all, then};
 use super::{drift, health};
@@ -19,11 +21,15 @@ pub fn monitor<'a>(cx: &mut Planning<'a>, release: &'a Release, steps: &mut Step
     if !is_applied || !steps.is_clear() {
         steps.unreached([StepName::Health].into_iter().chain(has_assertions.then_some(StepName::Assertions)));
         report.resources = release.items.objects.iter().map(|item| resource(item, None)).collect();
+        report.unhealthy = refused(release.items.objects.iter(), steps);
         cx.out.result.objects = (!is_applied).then_some(report);
         return Ok(());
     }
     let unapplied = &release.notes.unapplied;
-    let items: Vec<&Item> = release.items.objects.iter().filter(|item| !unapplied.contains(&item.id)).collect();
+    let (left_out, items): (Vec<&Item>, Vec<_>) =
+        release.items.objects.iter().partition(|it| unapplied.contains(&it.id));
+    report.resources.extend(left_out.iter().map(|item| resource(item, None)));
+    report.unhealthy = refused(left_out.into_iter(), steps);
     for ((modified, failures), item) in
         all(items.iter().map(|item| drift::check(cx, release, item)))?.into_iter().zip(&items)
     {
@@ -50,14 +56,24 @@ pub fn monitor<'a>(cx: &mut Planning<'a>, release: &'a Release, steps: &mut Step
     Ok(())
 }
 
-fn resource(item: &Item, live: Option<&LiveObject>) -> DeployedResource {
+/// Those of `items` that a step has failed on.
+fn refused<'i>(items: impl Iterator<Item = &'i Item>, steps: &Steps) -> Vec<NonReadyStatus> {
+    // The words of a failure that may pass are for `error_handling` to let through.
+    let lasting = steps.failures().filter(|failure| !failure.is_retryable());
+    let by_object: HashMap<_, _> = lasting.filter_map(|it| Some((it.place.object.as_deref()?, it))).collect();
+    let failure_at = |item: &Item| by_object.get(item.id.to_string().as_str()).copied().cloned();
+    let items = items.take_while(|_| !by_object.is_empty());
+    items.filter_map(|item| unhealthy(item, None, &failure_at(item)?.into())).collect()
+}
+
+pub fn resource(item: &Item, live: Option<&LiveObject>) -> DeployedResource {
     let ObjectId { kind, namespace, name, .. } = item.id.clone();
     let created_at = live.and_then(|live| live.created);
     DeployedResource { kind, api_version: item.api_version.clone(), namespace, name, created_at }
 }
 
 fn unhealthy(item: &Item, live: Option<&LiveObject>, result: &StepResult) -> Option<NonReadyStatus> {
-    let failure = result.blocker().map(ToString::to_string);
+    let failure = result.blocker().or(result.failures.first()).map(ToString::to_string);
     let (error, text) = (failure.is_some(), failure.or_else(|| result.waits.first().map(|wait| presentable(wait)))?);
     let DeployedResource { kind, api_version, namespace, name, .. } = resource(item, live);
     let state = if error { "error" } else { "updating" }.into();

@@ -11,10 +11,8 @@ use crate::deploy::model::marks::Owner;
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::pass_result::PassResult;
 use crate::deploy::model::steps::StepResult;
-use crate::error_handling::Failure;
+use crate::error_handling::{DEFAULT_TIME_OUT, Failure};
 use crate::k8s::Meta;
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// How a pass ends.
 #[derive(Default)]
@@ -87,14 +85,17 @@ impl<'a> Planning<'a> {
 
     fn timeout(&self) -> Duration {
         let seconds = u64::try_from(self.helm(|helm| helm.timeout_seconds)).unwrap_or_default();
-        if seconds > 0 { Duration::from_secs(seconds) } else { DEFAULT_TIMEOUT }
+        if seconds > 0 { Duration::from_secs(seconds) } else { DEFAULT_TIME_OUT }
+    }
+
+    pub fn waited_for(&self, id: &ObjectId) -> Duration {
+        self.facts.memory.waiting_since.get(id).map_or(Duration::ZERO, |since| self.now.duration_since(*since))
     }
 
     /// Keeps the clock running for an object, and says whether its time is up.
     pub fn is_overdue(&mut self, id: &ObjectId) -> bool {
         self.out.waits_for.insert(id.clone());
-        let waited = self.facts.memory.waiting_since.get(id).map(|since| self.now.duration_since(*since));
-        let left = self.timeout().saturating_sub(waited.unwrap_or_default());
+        let left = self.timeout().saturating_sub(self.waited_for(id));
         let is_overdue = left.is_zero() || self.has_reported(Reason::TimedOut, Some(id));
         if !is_overdue {
             self.expire_in(left);

@@ -2,7 +2,7 @@
 
 use super::deletion::Cause;
 use super::planning::Planning;
-use super::step::{Planned, Write, all, caught, failures_of, then, together};
+use super::step::{Freshness, Planned, Write, all, caught, failures_of, then, together};
 use super::{atomic, health, history, hooks, jobs, monitor, namespace, object, removal};
 use crate::deploy::model::item::{Item, kind_groups};
 use crate::deploy::model::object::ObjectId;
@@ -45,7 +45,8 @@ fn advance<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<Steps> {
     let (mut steps, mut leftovers) = (Steps::default(), None);
     for (name, work) in release.outline() {
         then(&mut steps, name, || match work {
-            Work::Prepare(foundations) => prepare(cx, release, &foundations),
+            Work::Prepare { foundations, only_missing } => prepare(cx, release, &foundations, only_missing),
+            Work::Changes(foundations) => establish(cx, release, &foundations),
             Work::Hooks(event) => hooks::run(cx, release, event),
             Work::Wave { items, is_last } => wave(cx, release, &items, is_last),
             Work::Prune => prune(cx, release).map(|(result, remaining)| {
@@ -59,12 +60,39 @@ fn advance<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<Steps> {
     Ok(steps)
 }
 
-fn prepare<'a>(cx: &mut Planning<'a>, release: &'a Release, foundations: &[&Item]) -> Planned<StepResult> {
+fn prepare<'a>(
+    cx: &mut Planning<'a>,
+    release: &'a Release,
+    foundations: &[&Item],
+    only_missing: bool,
+) -> Planned<StepResult> {
     namespace::decorate(cx, release)?;
+    let mut result = match only_missing {
+        true if release.is_settled() => StepResult::default(),
+        true => create_missing(cx, release, foundations)?,
+        false => establish(cx, release, foundations)?,
+    };
+    if result.is_clear() && !release.is_settled() {
+        result.add(apply_all(cx, release, &Vec::from_iter(&release.items.copies))?);
+    }
+    Ok(result)
+}
+
+fn establish<'a>(cx: &mut Planning<'a>, release: &'a Release, foundations: &[&Item]) -> Planned<StepResult> {
     let mut result = apply_all(cx, release, foundations)?;
     if result.is_clear() && !release.is_settled() {
         result.add(await_health(cx, release, foundations, &result)?);
-        result.add(apply_all(cx, release, &Vec::from_iter(&release.items.copies))?);
+    }
+    Ok(result)
+}
+
+fn create_missing<'a>(cx: &mut Planning<'a>, release: &'a Release, foundations: &[&Item]) -> Planned<StepResult> {
+    let if_missing = |item| Ok(cx.facts.object(item, Freshness::Confirmed)?.is_none().then_some(item));
+    let missing = Vec::from_iter(all(foundations.iter().copied().map(if_missing))?.into_iter().flatten());
+    let mut result = apply_all(cx, release, &missing)?;
+    if result.is_clear() {
+        // One that has failed may be mended by the change that is still to come.
+        result.waits = await_health(cx, release, foundations, &result)?.waits;
     }
     Ok(result)
 }
@@ -91,15 +119,17 @@ fn wave<'a>(cx: &mut Planning<'a>, release: &'a Release, items: &[&Item], is_las
     Ok(result)
 }
 
-/// Kind by kind, in Helm's order.
+/// Kind by kind, in Helm's order. One that is refused or waits holds up no other, which may be its cure.
 fn apply_all<'a>(cx: &mut Planning<'a>, release: &'a Release, items: &[&Item]) -> Planned<StepResult> {
     let is_held = is_held(cx.deployment());
     let is_due = |item: &&Item| !release.is_settled() || (release.notes.unapplied.contains(&item.id) && !is_held);
+    let is_cut_off = |failure: &Failure| failure.is_outage() && !failure.housekeeping;
+    let is_final = |failure: &Failure| !failure.is_retryable() && !failure.tolerated;
     let mut result = StepResult::default();
     for group in kind_groups(items.iter().copied().filter(is_due)) {
         let noted = atomic::note_undo(cx, release, &group);
         result.add(caught(noted.and_then(|()| together(group.iter().map(|item| object::apply(cx, release, item)))))?);
-        if !result.is_clear() {
+        if result.failures.iter().any(|it| is_cut_off(it) || (atomic::may_roll_back(cx, release) && is_final(it))) {
             break;
         }
     }

@@ -1,5 +1,6 @@
 //! What a plan asks for: reads, or writes, that may be made at the same time.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -54,6 +55,10 @@ pub enum Read {
     Leftover(Item, Freshness),
     /// What is wrong with a workload's pods.
     Pods(ObjectId),
+    /// The events of a namespace.
+    Warnings(String),
+    /// Whether a StorageClass waits for a pod.
+    BindsLate(String),
     Occupants(ObjectId),
     Namespace,
     Peers,
@@ -185,6 +190,8 @@ pub fn all<T>(each: impl IntoIterator<Item = Planned<T>>) -> Planned<Vec<T>> {
             Err(Stop::Early(result)) => early.get_or_insert_with(StepResult::default).add(result),
         }
     }
+    let mut namespaces = HashSet::new();
+    reads.retain(|read| !matches!(read, Read::Warnings(namespace) if !namespaces.insert(namespace.clone())));
     let mut has_exclusive = false;
     writes.retain(|write| !write.is_exclusive() || !std::mem::replace(&mut has_exclusive, true));
     match (reads.is_empty(), writes.is_empty(), early) {

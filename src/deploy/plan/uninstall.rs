@@ -1,6 +1,7 @@
 //! Takes a deployment off the cluster.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -9,7 +10,7 @@ use super::deletion::{Cause, DeletionRules, Disposal, HoldReason};
 use super::ownership::needs_own_clearance;
 use super::planning::Planning;
 use super::removal::{self, Fate, Removal};
-use super::step::{Freshness, Planned, Stop, Write, all, then};
+use super::step::{Freshness, Planned, Stop, Write, all, caught, then};
 use super::{history, hooks, jobs};
 use crate::api::deletion::{Annotation, Clearance, Departure, Leaving};
 use crate::api::keys::annotation;
@@ -22,7 +23,9 @@ use crate::deploy::model::marks::Lineage;
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::peers::release_key;
 use crate::deploy::model::record::Status;
+use crate::deploy::model::record::notes::Operation;
 use crate::deploy::model::release::Release;
+use crate::deploy::model::results::Results;
 use crate::deploy::model::steps::{StepName, StepResult, Steps};
 use crate::error_handling::and_more;
 use crate::k8s::Meta;
@@ -105,10 +108,12 @@ fn remove_release<'a>(
     }
     let is_through = release.status == Status::Uninstalled && release.notes.abandoned.is_none();
     let has_begun = release.status == Status::Uninstalling || is_through;
+    // A hook may need what a failed install never made. Such a record stays as it is, to say so after a restart.
+    let was_in_use = is_home_there && (has_begun || has_deployed(cx, release)?);
     let runs_hooks =
-        is_home_there && !is_moving && !rules.keeps_all && rules.hold.is_none() && (deletes || !holds || has_begun);
+        was_in_use && !is_moving && !rules.keeps_all && rules.hold.is_none() && (deletes || !holds || has_begun);
     let has_hooks = |event| runs_hooks && !is_through && !release.items.hooks_for(event).is_empty();
-    if is_home_there && !has_begun && (deletes || has_hooks(HookEvent::PreDelete) || has_hooks(HookEvent::PostDelete)) {
+    if was_in_use && !has_begun && (deletes || has_hooks(HookEvent::PreDelete) || has_hooks(HookEvent::PostDelete)) {
         let leaving = Release { status: Status::Uninstalling, ..release.clone() };
         return Err(cx.facts.write(Write::UpdateRecord(Box::new(leaving), Some("Deletion in progress".into()))));
     }
@@ -123,7 +128,7 @@ fn remove_release<'a>(
         Ok(with_hand_overs(removal))
     })?;
     match (has_hooks(HookEvent::PostDelete), is_clear) {
-        (true, true) => then(steps, StepName::PostDeleteHooks, || hooks::run(cx, release, HookEvent::PostDelete))?,
+        (true, true) => then(steps, StepName::PostDeleteHooks, || post_delete_hooks(cx, release))?,
         (true, false) => steps.unreached([StepName::PostDeleteHooks]),
         (false, _) => {}
     }
@@ -142,6 +147,24 @@ fn remove_release<'a>(
     remove_foundations(cx, release, &rules, foundations)?;
     jobs::let_all_go(cx)?;
     history::forget(cx, release)
+}
+
+fn has_deployed(cx: &Planning, release: &Release) -> Planned<bool> {
+    Ok(matches!(release.notes.operation, Operation::Upgrade | Operation::Adopt)
+        || history::last_good(cx)?.is_some()
+        || cx.facts.start.others.iter().any(|former| former.status == Status::Deployed))
+}
+
+/// They never block. But the pass in which one fails ends there, so that the status gets to say so.
+fn post_delete_hooks<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<StepResult> {
+    let mut result = caught(hooks::run(cx, release, HookEvent::PostDelete))?;
+    result.failures.iter_mut().for_each(|failure| failure.tolerated |= !failure.is_outage());
+    let storing = Write::StoreResults(release.key.clone(), Results::default()).attempt();
+    if result.is_clear() && !result.failures.is_empty() && cx.facts.attempted(storing).is_some_and(Result::is_ok) {
+        cx.expire_in(Duration::ZERO);
+        result.waits.push("going on without a hook that has failed".into());
+    }
+    Ok(result)
 }
 
 /// A bundle with the same release name goes on with the record, and prunes what it does not want.

@@ -112,6 +112,7 @@ impl Previewed {
             service_account: None,
             agent_namespace: String::new(),
             inputs: Ok(VERSION.into()),
+            time: jiff::Timestamp::now(),
             goal,
             owner,
             latest,

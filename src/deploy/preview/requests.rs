@@ -13,6 +13,7 @@ use crate::deploy::client::api::Mode;
 use crate::deploy::client::identities::Identities;
 use crate::deploy::client::put::Put;
 use crate::deploy::model::change::{Change, Effect, change};
+use crate::deploy::model::health::Warnings;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::NAMESPACES;
 use crate::deploy::model::live::{Decoration, LiveObject, NamespaceState};
@@ -92,6 +93,8 @@ impl Requests {
             Read::Object(item, _) => Fact::Object(item.id.clone(), Freshness::Live, Ok(self.object(&item).await)),
             Read::Leftover(item, _) => Fact::Object(item.id.clone(), Freshness::Live, self.leftover(&item).await),
             Read::Pods(id) => Fact::Pods(id, Vec::new()),
+            Read::Warnings(namespace) => Fact::Warnings(namespace, Ok(Warnings::default())),
+            Read::BindsLate(class) => Fact::BindsLate(class, Ok(false)),
             Read::Occupants(id) => {
                 let listed = occupants(self.identities.own(), &self.discovery, &id).await;
                 Fact::Occupants(id, listed.map(|listed| self.objects.remaining(listed)))

@@ -32,7 +32,11 @@ impl<'a> Conditions<'a> {
         Self(object.list("status.conditions").iter().filter(is_read).collect())
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = &'a Value> {
+        self.0.iter().copied()
+    }
+
     pub(super) fn find(&self, kind: &str, status: &str) -> Option<&'a Value> {
-        self.0.iter().copied().find(|condition| condition.text("type") == kind && condition.text("status") == status)
+        self.all().find(|condition| condition.text("type") == kind && condition.text("status") == status)
     }
 }

@@ -1,6 +1,8 @@
 //! Whether an object is healthy: kstatus's rules, as a pure function per kind.
 
 mod conditions;
+mod conventions;
+mod events;
 mod pods;
 mod state;
 #[cfg(test)]
@@ -12,19 +14,27 @@ use serde_json::{Value, json};
 use self::conditions::{Conditions, cause, is_observed};
 use super::object::{Fields, ObjectId, put};
 use crate::api::StringMap;
+pub use events::{Warnings, has_events, is_pod_refused};
 pub use pods::{PodTrouble, explain, runs_pods};
 pub use state::Health;
 
-/// Every field that [`health`] and [`explain`] read.
+/// The scheduler puts it on a claim once a pod needs the volume.
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+/// Every field that this module reads.
 const VITAL_FIELDS: &[&[&str]] = &[
     &["status"],
     &["metadata", "deletionTimestamp"],
     &["metadata", "generation"],
     &["metadata", "annotations", pods::DAEMON_SET_GENERATION],
+    &["metadata", "annotations", SELECTED_NODE],
     &["spec", "replicas"],
+    &["spec", "storageClassName"],
     &["spec", "suspend"],
+    &["spec", "ttlSecondsAfterFinished"],
     &["spec", "type"],
     &["spec", "updateStrategy"],
+    &["spec", "volumeName"],
 ];
 
 /// The little of an object that its health depends on, for a cache to keep.
@@ -69,7 +79,7 @@ pub fn health(id: &ObjectId, object: &Value, ignored: &[StringMap]) -> Health {
         ("", "PersistentVolumeClaim") => volume_claim(object),
         ("", "Service") => service(object),
         _ if id.is_crd() => definition(&conditions),
-        _ => by_conditions(&conditions),
+        _ => conventions::health(id, object, &conditions),
     }
 }
 
@@ -80,6 +90,22 @@ pub fn job_result(job: &Value) -> Option<Health> {
         Some(condition) => Some(Health::Failed(format!("failed{}", cause(condition)))),
         None => conditions.find("Complete", "True").map(|_| Health::Healthy),
     }
+}
+
+/// When a Job that has failed is deleted by Kubernetes, if ever.
+pub fn expiry(job: &Value) -> Option<jiff::Timestamp> {
+    let lifetime = jiff::SignedDuration::from_secs(job.at("spec.ttlSecondsAfterFinished").as_i64()?);
+    let ended = Conditions::of(job, &[]).find("Failed", "True")?.text("lastTransitionTime").parse::<jiff::Timestamp>();
+    Some(ended.and_then(|ended| ended.checked_add(lifetime)).unwrap_or(jiff::Timestamp::UNIX_EPOCH))
+}
+
+/// The StorageClass of a claim that is not bound, and that no pod has asked for.
+pub fn class_of_unused<'a>(id: &ObjectId, claim: &'a Value) -> Option<&'a str> {
+    let is_unused = id.group_kind() == ("", "PersistentVolumeClaim")
+        && claim.text("spec.volumeName").is_empty()
+        && claim.annotation(SELECTED_NODE).is_none()
+        && !claim.has("metadata.deletionTimestamp");
+    Some(claim.text("spec.storageClassName")).filter(|class| is_unused && !class.is_empty())
 }
 
 fn volume_claim(claim: &Value) -> Health {
@@ -103,16 +129,4 @@ fn definition(conditions: &Conditions) -> Health {
         (None, Some(_)) => Health::Healthy,
         (None, None) => Health::Progressing("is not established yet".into()),
     }
-}
-
-/// Only conditions with an agreed meaning count; an unfamiliar one says nothing.
-fn by_conditions(conditions: &Conditions) -> Health {
-    const FAILING: [(&str, &str); 2] = [("Stalled", "True"), ("Failed", "True")];
-    const UNREADY: [(&str, &str); 4] =
-        [("Reconciling", "True"), ("Ready", "False"), ("Ready", "Unknown"), ("Available", "False")];
-    let report = |&(kind, status): &(&str, &str)| {
-        conditions.find(kind, status).map(|condition| format!("reports {kind}={status}{}", cause(condition)))
-    };
-    let failed = FAILING.iter().find_map(report).map(Health::Failed);
-    failed.or_else(|| UNREADY.iter().find_map(report).map(Health::Progressing)).unwrap_or(Health::Healthy)
 }

@@ -21,6 +21,8 @@ pub struct PodTrouble {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Severity {
+    /// The kubelet keeps trying, as to mount a volume.
+    Starting,
     /// More nodes may come.
     Unscheduled,
     /// A Job may try again; anything else was meant to keep running.
@@ -31,6 +33,16 @@ enum Severity {
 impl PodTrouble {
     pub fn of(pod: &Value) -> Option<Self> {
         let (severity, text) = trouble(pod.text("metadata.namespace"), pod.text("metadata.name"), pod)?;
+        Self::new(pod, severity, &text)
+    }
+
+    /// For a pod whose status gives no cause.
+    pub(super) fn of_starting(pod: &Value, cause: &str) -> Option<Self> {
+        let text = format!("no container has started ({cause})");
+        Self::new(pod, Severity::Starting, &text).filter(|_| Self::of(pod).is_none())
+    }
+
+    fn new(pod: &Value, severity: Severity, text: &str) -> Option<Self> {
         let owner = pod.list("metadata.ownerReferences").iter().find(|owner| owner.at("controller") == true)?;
         let template = ["pod-template-hash", "pod-template-generation", "controller-revision-hash"];
         let is_on_its_way_out = pod.has("metadata.deletionTimestamp") || pod.text("status.phase") == "Failed";

@@ -98,7 +98,7 @@ impl Record {
             "version": revision,
             // How Helm or Fleet would upgrade it. Server-side, they would conflict with every field of ours.
             "apply_method": "csa",
-            "chart": {"metadata": chart},
+            "chart": {"metadata": as_helm_reads_it(chart)},
             "config": values,
             "info": {"first_deployed": now, "last_deployed": now},
             "manifest": contents.manifest(),
@@ -199,6 +199,10 @@ impl Record {
         (notes.revision == self.revision).then_some(notes)
     }
 
+    pub fn has_notes(&self) -> bool {
+        self.annotation(NOTES_ANNOTATION).is_some()
+    }
+
     pub fn set_notes(&mut self, notes: &Notes) {
         let notes = Notes { revision: self.revision, ..notes.clone() };
         self.annotate(NOTES_ANNOTATION, &serde_json::to_string(&notes).unwrap_or_default());
@@ -213,6 +217,24 @@ impl Record {
         let manifest = contents::with_leftovers(self.body.text("manifest"), leftovers);
         put(&mut self.body, &["manifest"], manifest);
     }
+}
+
+/// Helm takes `version: 1.2` in a Chart.yaml for text. In a record it does not, and passes over the whole release.
+fn as_helm_reads_it(metadata: Value) -> Value {
+    let field = |(key, value): (String, Value)| match key.as_str() {
+        "deprecated" | "enabled" | "import-values" => (key, value),
+        "annotations" => (key, map_values(value, |(key, value)| (key, as_helm_reads_it(value)))),
+        _ => (key, as_helm_reads_it(value)),
+    };
+    match metadata {
+        Value::Bool(_) | Value::Number(_) => metadata.to_string().into(),
+        Value::Array(items) => items.into_iter().map(as_helm_reads_it).collect(),
+        other => map_values(other, field),
+    }
+}
+
+fn map_values(value: Value, change: impl Fn((String, Value)) -> (String, Value)) -> Value {
+    if let Value::Object(fields) = value { fields.into_iter().map(change).collect() } else { value }
 }
 
 fn encode(body: &Value) -> String {

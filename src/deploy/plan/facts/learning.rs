@@ -27,6 +27,8 @@ impl Facts {
                 self.objects.insert(id, (freshness, seen));
             }
             Fact::Pods(id, troubles) => drop(self.pods.insert(id, troubles)),
+            Fact::Warnings(namespace, warnings) => drop(self.warnings.insert(namespace, warnings)),
+            Fact::BindsLate(class, answer) => drop(self.binds_late.insert(class, answer)),
             Fact::Occupants(id, occupants) => drop(self.occupants.insert(id, occupants)),
             Fact::Namespace(state) => self.namespace = Some(state),
             Fact::Peers(peers) => self.peers = Some(peers),

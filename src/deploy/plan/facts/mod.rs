@@ -6,13 +6,14 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::memory::Memory;
 use super::step::{Attempt, Crds, Freshness, Planned, Read, Stop, Trial, Write};
 use crate::api::deletion::Clearance;
 use crate::api::{BundleDeployment, ModifiedStatus};
-use crate::deploy::model::health::PodTrouble;
+use crate::deploy::model::health::{PodTrouble, Warnings};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::live::{LiveObject, NamespaceState, Occupants};
 use crate::deploy::model::marks::Owner;
@@ -41,6 +42,8 @@ pub enum Goal {
 pub struct Start {
     pub deployment: Arc<BundleDeployment>,
     pub goal: Goal,
+    /// For what has to be timed across a restart.
+    pub time: Timestamp,
     pub owner: Owner,
     pub clearance: Option<Clearance>,
     pub service_account: Option<String>,
@@ -83,6 +86,8 @@ impl Compared {
 pub enum Fact {
     Object(ObjectId, Freshness, Result<Option<Arc<LiveObject>>>),
     Pods(ObjectId, Vec<PodTrouble>),
+    Warnings(String, Result<Warnings>),
+    BindsLate(String, Result<bool>),
     Occupants(ObjectId, Result<Occupants>),
     Namespace(Result<Option<NamespaceState>>),
     Peers(Peers),
@@ -118,6 +123,8 @@ pub struct Facts {
     pub has_recorded: bool,
     objects: HashMap<ObjectId, Seen>,
     pods: HashMap<ObjectId, Vec<PodTrouble>>,
+    warnings: HashMap<String, Result<Warnings>>,
+    binds_late: HashMap<String, Result<bool>>,
     occupants: HashMap<ObjectId, Result<Occupants>>,
     namespace: Option<Result<Option<NamespaceState>>>,
     peers: Option<Peers>,
@@ -153,6 +160,8 @@ impl Facts {
             began_revision: false,
             has_recorded: false,
             pods: HashMap::new(),
+            warnings: HashMap::new(),
+            binds_late: HashMap::new(),
             occupants: HashMap::new(),
             namespace: None,
             peers: None,
@@ -185,6 +194,14 @@ impl Facts {
 
     pub fn pods(&self, workload: &ObjectId) -> Planned<&[PodTrouble]> {
         Ok(self.pods.get(workload).ok_or_else(|| Read::Pods(workload.clone()))?)
+    }
+
+    pub fn warnings(&self, namespace: &str) -> Planned<&Warnings> {
+        ask(&self.warnings, &namespace.to_owned(), || Read::Warnings(namespace.to_owned()))
+    }
+
+    pub fn binds_late(&self, class: &str) -> Planned<bool> {
+        ask(&self.binds_late, &class.to_owned(), || Read::BindsLate(class.to_owned())).copied()
     }
 
     pub fn occupants(&self, id: &ObjectId) -> Planned<&Occupants> {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::fixtures::{item, space};
 use crate::api::Reason;
 use crate::deploy::model::comparison::modified;
+use crate::deploy::model::health::Warnings;
 use crate::deploy::model::live::{LiveObject, NamespaceState, Occupants};
 use crate::deploy::model::marks::{Owner, RESULT_FINALIZER, SET_HASH_LABEL};
 use crate::deploy::model::object::{Fields, ObjectId, put};
@@ -31,6 +32,7 @@ pub struct Cluster {
     pub refusals: HashMap<String, Reason>,
     /// The names of the objects that have a field which the server does not know.
     pub with_unknown_field: Vec<&'static str>,
+    pub events: Vec<Value>,
     serial: u64,
 }
 
@@ -88,6 +90,8 @@ impl Cluster {
                 Fact::Object(item.id, freshness, seen)
             }
             Read::Pods(id) => Fact::Pods(id, Vec::new()),
+            Read::Warnings(namespace) => Fact::Warnings(namespace, Ok(Warnings::of(self.events.clone()))),
+            Read::BindsLate(class) => Fact::BindsLate(class.clone(), Ok(class == "late")),
             Read::Occupants(id) => {
                 let is_within = |it: &ObjectId| if id.is_crd() { it.kind == "Widget" } else { it.namespace == id.name };
                 let within = self.objects.iter().filter(|(it, _)| is_within(it));

@@ -11,7 +11,7 @@ use super::cluster::Cluster;
 use super::fixtures::{Deployment, Patch, condition, is_hook, item, peers, place, silent, source, space};
 use super::pass::{Pass, words};
 use crate::api::deletion::{Clearance, Departure, Leaving};
-use crate::api::{BundleDeployment, Reason};
+use crate::api::{BundleDeployment, FailureEntry, Reason};
 use crate::deploy::model::live::LiveObject;
 use crate::deploy::model::marks::Owner;
 use crate::deploy::model::object::ObjectId;
@@ -23,7 +23,7 @@ use crate::deploy::plan::facts::{self, Fact, Facts, Goal, Start};
 use crate::deploy::plan::memory::Memory;
 use crate::deploy::plan::step::{Read, Write};
 use crate::deploy::plan::{Plan, plan};
-use crate::error_handling::Result;
+use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 use crate::render::Rendered;
 
@@ -38,6 +38,7 @@ pub struct World {
     peers: Vec<BundleDeployment>,
     memory: Memory,
     now: Instant,
+    age: Duration,
 }
 
 /// Git has these, and the cluster has only the namespace. The controller has nothing against any deletion.
@@ -51,6 +52,7 @@ pub fn git(manifests: &[Value]) -> World {
         peers: Vec::new(),
         memory: Memory::default(),
         now: Instant::now(),
+        age: Duration::ZERO,
     };
     world.existing(space("shop")).push(manifests)
 }
@@ -156,7 +158,8 @@ impl World {
     }
 
     pub fn after(self, seconds: u64) -> Self {
-        Self { now: self.now + Duration::from_secs(seconds), ..self }
+        let time = Duration::from_secs(seconds);
+        Self { now: self.now + time, age: self.age + time, ..self }
     }
 
     pub fn restarted(self) -> Self {
@@ -212,6 +215,7 @@ impl World {
                 Some(_) => Goal::Uninstall,
                 None => Goal::Deploy { dependencies: self.dependencies.clone() },
             },
+            time: jiff::Timestamp::UNIX_EPOCH + self.age,
             clearance: self.clearance.clone(),
             service_account: None,
             agent_namespace: "agent".into(),
@@ -253,9 +257,18 @@ impl World {
     fn report(&mut self, result: &PassResult) {
         let BundleDeployment { spec, status, .. } = &mut self.deployment;
         status.intent = result.intent.clone().or(status.intent.take());
+        result.release.iter().for_each(|release| status.release.clone_from(release));
         if result.completion == Completion::Applied {
             status.applied_deployment_id = spec.deployment_id.clone();
-            status.release = result.release.clone().unwrap_or_default();
         }
+        let entry = |failure: &Failure| FailureEntry {
+            reason: failure.reason,
+            message: failure.message().to_owned(),
+            tolerated: true,
+            place: (*failure.place).clone(),
+            ..FailureEntry::default()
+        };
+        let is_dropped_field = |failure: &&Failure| failure.tolerated && failure.reason == Reason::ApplyRejected;
+        status.report.failures = result.failures.iter().filter(is_dropped_field).map(entry).collect();
     }
 }

@@ -120,3 +120,29 @@ impl Results {
         self.0.retain(|key, _| key.split_once(' ').is_some_and(|(run, subject)| is_needed(run, subject)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn secret(json: &str) -> Value {
+        json!({"metadata": {"namespace": "shop", "name": "results"}, "data": {"results": BASE64_STANDARD.encode(json)}})
+    }
+
+    #[test]
+    fn a_later_try_replaces_one_of_format_version_1() {
+        let job = ObjectId::new("batch/v1", "Job", "shop", "h");
+        let stored = r#"{"n-pre-delete Job shop/h": {"reason": "JobFailed", "message": "it failed", "place": {}}}"#;
+        let mut results = Results::from_secret(&secret(stored)).unwrap();
+        let (tries, failed) = results.last_try("n-pre-delete", &job).unwrap();
+        assert_eq!((tries, failed.map(|it| it.failure.reason)), (1, Some(Reason::JobFailed)));
+
+        results.insert(&name_of_try("n-pre-delete", 2), &job, None);
+        assert_eq!((results.last_try("n-pre-delete", &job), results.len()), (Some((2, None)), 1));
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_not_taken_for_nothing() {
+        assert_eq!(Results::from_secret(&secret("{")).unwrap_err().place.object.unwrap(), "Secret shop/results");
+    }
+}

@@ -21,7 +21,7 @@ pub fn monitor<'a>(cx: &mut Planning<'a>, release: &'a Release, steps: &mut Step
     if !is_applied || !steps.is_clear() {
         steps.unreached([StepName::Health].into_iter().chain(has_assertions.then_some(StepName::Assertions)));
         report.resources = release.items.objects.iter().map(|item| resource(item, None)).collect();
-        report.unhealthy = refused(release.items.objects.iter(), steps);
+        report.unhealthy = refused(cx, release.items.objects.iter(), steps);
         cx.out.result.objects = (!is_applied).then_some(report);
         return Ok(());
     }
@@ -29,7 +29,7 @@ pub fn monitor<'a>(cx: &mut Planning<'a>, release: &'a Release, steps: &mut Step
     let (left_out, items): (Vec<&Item>, Vec<_>) =
         release.items.objects.iter().partition(|it| unapplied.contains(&it.id));
     report.resources.extend(left_out.iter().map(|item| resource(item, None)));
-    report.unhealthy = refused(left_out.into_iter(), steps);
+    report.unhealthy = refused(cx, left_out.into_iter(), steps);
     for ((modified, failures), item) in
         all(items.iter().map(|item| drift::check(cx, release, item)))?.into_iter().zip(&items)
     {
@@ -57,9 +57,10 @@ pub fn monitor<'a>(cx: &mut Planning<'a>, release: &'a Release, steps: &mut Step
 }
 
 /// Those of `items` that a step has failed on.
-fn refused<'i>(items: impl Iterator<Item = &'i Item>, steps: &Steps) -> Vec<NonReadyStatus> {
-    // The words of a failure that may pass are for `error_handling` to let through.
-    let lasting = steps.failures().filter(|failure| !failure.is_retryable());
+fn refused<'i>(cx: &Planning, items: impl Iterator<Item = &'i Item>, steps: &Steps) -> Vec<NonReadyStatus> {
+    // A failure that may pass is for `error_handling` to let through.
+    let lasting = steps.failures().filter(|failure| !failure.is_retryable() || cx.has_reported(failure.reason, None));
+    let lasting = lasting.filter(|failure| !failure.is_outage());
     let by_object: HashMap<_, _> = lasting.filter_map(|it| Some((it.place.object.as_deref()?, it))).collect();
     let failure_at = |item: &Item| by_object.get(item.id.to_string().as_str()).copied().cloned();
     let items = items.take_while(|_| !by_object.is_empty());

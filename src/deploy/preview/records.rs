@@ -89,7 +89,7 @@ impl Records {
         let stored = self.releases.values().filter(|it| it.key == *key && it.resource_version > 0);
         if let Some(theirs) = stored.max_by_key(|it| it.revision).filter(|it| !it.is_ours()) {
             let expiring = theirs.items.objects.iter().filter(|item| item.expires);
-            expiring.for_each(|job| results.insert(&theirs.run_of(job), &job.id, &Ok(())));
+            expiring.for_each(|job| results.insert(&theirs.run_of(job), &job.id, None));
         }
         Ok(results)
     }

@@ -43,6 +43,26 @@ fn words(health: Health) -> String {
     "{metadata: {generation: 2}, status: {observedGeneration: 1, conditions: [{type: Stalled, status: 'True'}]}}",
     "waits: has a change"
 )]
+#[case::ready_at_an_old_generation(
+    "Widget",
+    "{metadata: {generation: 2}, status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]}}",
+    "waits: has a change that its condition Ready"
+)]
+#[case::a_stage_that_has_long_been_passed(
+    "Widget",
+    "{metadata: {generation: 2}, status: {conditions: [{type: Ready, status: 'True', observedGeneration: 2},
+      {type: Installed, status: 'True', observedGeneration: 1}]}}",
+    "healthy"
+)]
+#[case::failed_stage(
+    "Widget",
+    "{status: {conditions: [{type: Ready, status: 'True'}, {type: Downloaded, status: 'False', message: gone}]}}",
+    "fails: reports Downloaded=False (gone)"
+)]
+#[case::stage_under_way("Widget", "{status: {conditions: [{type: Installed, status: Unknown}]}}", "waits: reports")]
+#[case::any_error("Widget", "{status: {conditions: [{type: Synced, status: 'True', reason: Error}]}}", "fails: reports")]
+#[case::display("Widget", "{status: {display: {error: true, message: oops}}}", "fails: reports an error (oops)")]
+#[case::summary("Widget", "{status: {summary: {transitioning: true, state: new}}}", "waits: is in transition (new)")]
 #[case::new_deployment("Deployment", "{spec: {replicas: 0}, status: {}}", "waits: has not been seen")]
 #[case::scaled_to_zero("Deployment", "{spec: {replicas: 0}, status: {observedGeneration: 1}}", "healthy")]
 #[case::rolling(
@@ -179,4 +199,16 @@ fn every_kind_can_be_taken_to_have_turned_out_well() {
     {
         assert_eq!(words(health(&id(kind), &vitals_when_healthy(&id(kind)), &[])), "healthy", "{kind}");
     }
+}
+
+#[rstest]
+#[case::mounting("FailedMount", "{}", "waits: short: in pod p, no container has started (FailedMount: no secret)")]
+#[case::scheduled_since("FailedScheduling", "{}", "waits: short")]
+#[case::explained_by_its_status("BackOff", CRASHING, "waits: short")]
+fn an_event_explains_a_pod_that_does_not_start(#[case] reason: &str, #[case] status: &str, #[case] expected: &str) {
+    let event = json!({"type": "Warning", "reason": reason, "message": "no secret", "involvedObject": {"uid": "p1"}});
+    let owner = json!({"controller": true, "kind": "Job", "name": "web", "uid": "u1"});
+    let mut warnings = Warnings::of(vec![event]);
+    warnings.note_pending(&json!({"metadata": {"name": "p", "uid": "p1", "ownerReferences": [owner]}, "status": yaml(status)}));
+    assert_eq!(words(warnings.explain("short".into(), &id("Job"), "u1", &Value::Null)), expected);
 }

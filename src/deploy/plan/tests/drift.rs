@@ -55,3 +55,23 @@ fn an_object_that_has_not_changed_is_not_compared_again() {
     assert_eq!(world.pass().brief(), ["", "ready"]);
     assert_eq!(world.restarted().pass().brief(), ["", "a drifted"]);
 }
+
+fn with_unknown_field() -> World {
+    git(&[map("a")]).and(|it| it.cluster.with_unknown_field = vec!["a"]).passed()
+}
+
+/// The server has come to know the field, which the object still lacks.
+fn learnt(world: World) -> World {
+    world.and(|it| it.cluster.with_unknown_field.clear()).edited("a", json!({"data": null}))
+}
+
+#[rstest]
+#[case::is_tolerated(with_unknown_field(), "", "tolerated ApplyRejected")]
+#[case::after_a_restart_too(with_unknown_field().restarted(), "", "tolerated ApplyRejected")]
+#[case::excuses_no_drift(with_unknown_field().edited("a", map("a").changed()), "", "tolerated ApplyRejected, a drifted")]
+#[case::is_applied_once_it_is_known(learnt(with_unknown_field()).restarted(), "apply a", "ready")]
+#[case::but_not_in_a_pause(learnt(with_unknown_field()).paused(), "", "tolerated ApplyRejected")]
+#[case::only_after_it(learnt(with_unknown_field()).paused().passed().spec("paused", false), "apply a", "ready")]
+fn a_field_that_the_server_drops(#[case] mut world: World, #[case] changes: &str, #[case] outcome: &str) {
+    assert_eq!(world.pass().brief(), [changes, outcome]);
+}

@@ -45,3 +45,39 @@ fn a_wait_asks_for_a_pass_when_its_time_is_up() {
     let result = timed(app("a")).passed().after(10).pass().result;
     assert_eq!(result.expires_in.map(|wait| wait.as_secs()), Some(20));
 }
+
+fn unbound(class: &str) -> Value {
+    object("PersistentVolumeClaim", "c").spec("storageClassName", class)
+}
+
+#[rstest]
+#[case::that_no_pod_uses(unbound("late"), "ready")]
+#[case::that_one_does(unbound("late").annotated("volume.kubernetes.io/selected-node", "n"), "health: waiting")]
+#[case::of_a_class_that_binds_at_once(unbound("early"), "health: waiting")]
+fn an_unbound_claim(#[case] claim: Value, #[case] outcome: &str) {
+    assert_eq!(git(&[claim]).pass().brief(), ["create c", outcome]);
+}
+
+fn with_events(reasons: &[(&str, &str)]) -> World {
+    deployed(&[job("j")]).and(|world| {
+        let event = |(second, (kind, reason)): (usize, &(&str, &str))| {
+            json!({
+                "type": kind, "reason": reason, "lastTimestamp": format!("2026-01-01T00:00:0{second}Z"),
+                "message": "Error creating: pods \"j-x7\" is forbidden: exceeded quota: q",
+                "involvedObject": {"uid": world.live("j")["metadata"]["uid"]},
+            })
+        };
+        world.cluster.events = reasons.iter().enumerate().map(event).collect();
+    })
+}
+
+const REFUSED: (&str, &str) = ("Warning", "FailedCreate");
+
+#[rstest]
+#[case::is_not_looked_for_at_once(with_events(&[REFUSED]), "")]
+#[case::is_quoted(with_events(&[REFUSED]).after(3), "Job shop/j cannot create a pod: exceeded quota: q")]
+#[case::ends_with_a_pod(with_events(&[REFUSED]).edited("j", json!({"status": {"active": 1}})).after(3), "")]
+#[case::even_with_one_that_has_ended(with_events(&[REFUSED, ("Normal", "SuccessfulCreate")]).after(3), "")]
+fn the_refusal_of_a_pod(#[case] mut world: World, #[case] message: &str) {
+    assert_eq!(world.pass().messages(), message);
+}

@@ -1,6 +1,7 @@
 //! A table for each rule of the plan. A row is a world, what the next pass changes in it, and how that pass ends.
 
 mod atomic;
+mod by_hand;
 mod cluster;
 mod drift;
 pub(super) mod fixtures;

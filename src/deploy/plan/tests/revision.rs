@@ -46,6 +46,16 @@ fn steps_come_in_order(#[case] mut world: World, #[case] changes: &str, #[case] 
 #[case::spares_others_of_its_kind(
     git(&[map("a"), map("b")]).refusing("create a", ApplyRejected), "create a! + create b", "wave-0: ApplyRejected"
 )]
+#[case::spares_later_kinds(
+    git(&[map("a"), service("s")]).refusing("create a", ServerError), "create a!, create s", "wave-0: ServerError"
+)]
+#[case::unless_the_cluster_is_gone(
+    git(&[map("a"), service("s")]).refusing("create a", ClusterUnreachable), "create a!", "wave-0: ClusterUnreachable"
+)]
+#[case::or_a_rollback_follows(
+    git(&[map("a"), service("s")]).helm("atomic", true).refusing("create a", ApplyRejected),
+    "create a!", "wave-0: ApplyRejected"
+)]
 #[case::ends_with_its_cause(git(&[map("a")]).refusing("create a", Forbidden).passed().mended(), "create a", "ready")]
 #[case::under_fail_ok_stops_nothing(
     git(&[map("a").fail_ok(), map("b").wave(1)]).refusing("create a", ApplyRejected),
@@ -98,4 +108,15 @@ fn the_peers_are_told_what_is_wanted(#[case] mut world: World, #[case] is_known:
     assert_eq!(intent.deployment_id, world.deployment.spec.deployment_id);
     assert_eq!(intent.unknown.is_empty(), is_known, "{intent:?}");
     assert!(ObjectSet(intent.objects.into()).has(Token::object(&item(&map("a")).id)));
+}
+
+#[rstest]
+#[case::refused(git(&[map("a"), service("s")]).refusing("create a", ApplyRejected), &["a"], 2)]
+#[case::refused_under_fail_ok(git(&[map("a").fail_ok(), service("s")]).refusing("create a", ApplyRejected), &["a"], 2)]
+#[case::failed_under_fail_ok(deployed(&[map("a"), job("j").fail_ok()]).failed("j"), &["j"], 2)]
+#[case::not_while_it_may_pass(git(&[map("a")]).refusing("create a", QuotaExceeded), &[], 1)]
+fn the_list_of_objects_names_those_that_failed(#[case] mut world: World, #[case] names: &[&str], #[case] all: usize) {
+    let objects = world.pass().result.objects.unwrap();
+    let failed = Vec::from_iter(objects.unhealthy.iter().filter(|it| it.summary.error).map(|it| it.name.as_str()));
+    assert_eq!((&failed[..], objects.resources.len()), (names, all));
 }

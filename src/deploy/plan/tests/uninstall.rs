@@ -53,6 +53,15 @@ fn the_record_goes(#[case] mut world: World, #[case] writes: &str) {
     assert_eq!(world.pass().all_writes(), writes);
 }
 
+fn failing() -> World {
+    with_hook("pre-delete").passed().failed("h").passed()
+}
+
+fn never_deployed() -> World {
+    let manifests = [map("a"), map("b"), job("h").hook("pre-delete,post-delete")];
+    removed(git(&manifests).refusing("create b", ApplyRejected).passed())
+}
+
 const POLICY: &str = "helm.sh/hook-delete-policy";
 
 #[rstest]
@@ -63,6 +72,22 @@ const POLICY: &str = "helm.sh/hook-delete-policy";
 )]
 #[case::or_follow_them(with_hook("post-delete"), "delete a, create h", "post-delete-hooks: waiting")]
 #[case::block_by_failing(with_hook("pre-delete").passed().failed("h"), "", "pre-delete-hooks: JobFailed")]
+#[case::are_tried_again(failing().after(5), "delete h, create h", "pre-delete-hooks: JobFailed, pre-delete-hooks: waiting")]
+#[case::and_may_then_succeed(failing().after(5).passed().completed("h"), "delete a", "uninstalled")]
+#[case::ever_more_slowly(failing().after(5).passed().failed("h").passed().restarted().after(9), "", "pre-delete-hooks: JobFailed")]
+#[case::until_the_bundle_is_back(
+    failing().and(|it| it.deployment.metadata.annotations = None), "", "ready"
+)]
+#[case::never_block_afterwards(with_hook("post-delete").passed().failed("h").passed(), "", "uninstalled")]
+#[case::but_say_so_first(
+    with_hook("post-delete").passed().failed("h"), "", "post-delete-hooks: tolerated JobFailed, post-delete-hooks: waiting"
+)]
+#[case::nor_by_hanging(with_hook("post-delete").passed().after(600).passed(), "", "uninstalled")]
+#[case::nor_by_being_refused(with_hook("post-delete").refusing("create h", Forbidden).passed(), "", "uninstalled")]
+#[case::do_not_run_after_a_failed_install(never_deployed(), "delete a", "uninstalled")]
+#[case::not_even_after_a_restart(
+    never_deployed().refusing("delete a", Forbidden).passed().mended().restarted(), "delete a", "uninstalled"
+)]
 #[case::until_keep_resources(
     with_hook("pre-delete").passed().failed("h").passed().option("keepResources", true), "", "uninstalled"
 )]

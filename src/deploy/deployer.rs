@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -13,7 +14,7 @@ use super::model::release::RecordLabels;
 use super::model::steps::{StepName, StepResult, Steps};
 use super::observe::discovery::Discovery;
 use super::observe::mirror::Mirrors;
-use super::observe::observer::{Sources, Watcher};
+use super::observe::observer::{Kept, Sources, Watcher};
 use super::observe::peers::{Siblings, Upstream, follow};
 use super::observe::signals::{Interests, Signals};
 use super::observe::start::Subject;
@@ -38,6 +39,8 @@ struct PerDeployment {
     watcher: Watcher,
     /// Held for the length of a pass.
     memory: tokio::sync::Mutex<Memory>,
+    /// How many restores of the cluster's etcd its memory has been cleared for.
+    restores: AtomicU64,
 }
 
 impl Deployer {
@@ -104,13 +107,23 @@ impl Deployer {
     async fn run(&self, subject: Subject) -> PassResult {
         let state = self.state_of(subject.deployment.name_str());
         let mut memory = state.memory.lock().await;
+        let restores = self.sources.mirrors.restores();
+        if state.restores.swap(restores, Ordering::Relaxed) != restores {
+            *memory = Memory::default();
+            let mut kept = state.watcher.kept.lock();
+            *kept = Kept { last_seen: kept.last_seen.take(), ..Kept::default() };
+        }
         Box::pin(pass::run(&self.sources, &state.watcher, &mut memory, subject)).await
     }
 
     fn state_of(&self, name: &str) -> Arc<PerDeployment> {
         let new = || {
             let watcher = Watcher { interests: Interests::new(self.signals.clone(), name), kept: Mutex::default() };
-            Arc::new(PerDeployment { watcher, memory: Default::default() })
+            Arc::new(PerDeployment {
+                watcher,
+                memory: Default::default(),
+                restores: self.sources.mirrors.restores().into(),
+            })
         };
         self.deployments.lock().entry(name.to_owned()).or_insert_with(new).clone()
     }

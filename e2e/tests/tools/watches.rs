@@ -38,6 +38,26 @@ async fn after_etcd_is_restored_the_cluster_catches_up_with_git_and_the_next_pus
 }
 
 #[tokio::test]
+async fn a_restored_downstream_cluster_gets_back_what_it_lost_and_takes_the_next_push() -> Result<()> {
+    let (world, edge) = tokio::try_join!(World::start(), ControlPlane::api_only())?;
+    let world = world.in_own_workspace().await?;
+    world.add_cluster("edge", json!({}), &edge.kubeconfig_at(edge.api().url())).await?;
+    let repo = world.repo_with([("app.yaml", greeting("hello"))]).await?;
+    let app = world.create_gitrepo(&repo, json!({})).await?;
+    app.becomes_ready().await?;
+    let snapshot = edge.snapshot().await?;
+    write_a_lot(&edge).await?;
+    app.becomes_ready_at(&repo.push([("app.yaml", greeting("bonjour"))]).await?).await?;
+
+    edge.restore(&snapshot).await?;
+    let deployed = edge.object("ConfigMap", &world.name, "greeting");
+    deployed.has("/data/value", "bonjour").await?;
+    app.becomes_ready_at(&repo.push([("app.yaml", greeting("hola"))]).await?).await?;
+    assert_eq!(deployed.get().await?["data"]["value"], "hola");
+    Ok(())
+}
+
+#[tokio::test]
 async fn connections_that_fall_silent_show_in_readyz_and_are_replaced() -> Result<()> {
     let relay = Relay::to(ControlPlane::shared().await?.api().url()).await?;
     let world = World::with_own_controller(Launch::default().reaching(relay.url())).await?;

@@ -65,7 +65,6 @@ impl Mirrors {
     }
 
     /// Rises when the cluster's etcd turns out to have been restored. Resource versions from before then mean nothing.
-    #[allow(dead_code)]
     pub fn restores(&self) -> u64 {
         self.restores.load(Ordering::Relaxed)
     }

@@ -118,15 +118,16 @@ async fn hooks_run_in_order_of_weight_around_each_revision_and_at_uninstall() ->
 
 #[tokio::test]
 async fn a_render_error_is_the_same_on_every_pass_and_after_a_restart_while_waits_stay_waits() -> Result<()> {
+    let world = World::with_own_controller(Launch::default()).await?;
     let files = files! {
         "bad/Chart.yaml" => CHART,
         "bad/templates/it.yaml" => "{{ required \"a port is needed\" .Values.port }}",
         "paused/fleet.yaml" => "paused: true",
         "paused/it.yaml" => map("paused", ""),
-        "waiting/fleet.yaml" => "dependsOn: [{name: absent}]",
+        "waiting/fleet.yaml" => json!({"dependsOn": [{"name": world.bundle("paused").name}]}),
         "waiting/it.yaml" => map("waiting", ""),
     };
-    let story = Story::on(World::with_own_controller(Launch::default()).await?, files, json!({"paths": ["*"]})).await?;
+    let story = Story::on(world, files, json!({"paths": ["*"]})).await?;
     let world = &story.world;
     story.is_described_with("RenderFailed", "a port is needed").await?;
     let mut watched = Vec::new();

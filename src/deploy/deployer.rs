@@ -24,8 +24,8 @@ use super::plan::memory::Memory;
 use super::plan::uninstall::as_gone;
 use crate::api::deletion::Clearance;
 use crate::api::{BundleDeployment, UninstallPhase};
-use crate::error_handling::{Failure, Result};
-use crate::k8s::{Key, Meta, Queue};
+use crate::error_handling::{DEFAULT_TIME_OUT, Failure, Result};
+use crate::k8s::{Key, Meta, Queue, WATCH_HEALTH};
 
 pub struct Deployer {
     pub upstream: Upstream,
@@ -94,6 +94,10 @@ impl Deployer {
         let last_seen = self.state_of(name).watcher.kept.lock().last_seen.clone();
         if let Some(done) = last_seen.as_ref().filter(|it| uninstall_phase(it) == Some(UninstallPhase::Done)) {
             return PassResult { intent: done.status.intent.clone(), ..PassResult::default() };
+        }
+        // It may only be newer than the snapshot, and then its source makes it again.
+        if let Some(left) = WATCH_HEALTH.since_restore().and_then(|since| DEFAULT_TIME_OUT.checked_sub(since)) {
+            return PassResult { expires_in: Some(left), ..stop(StepResult::waiting("etcd has just been restored")) };
         }
         match self.upstream.deployments.get_live(&self.upstream.key(name)).await {
             Ok(None) => {}

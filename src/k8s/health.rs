@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -25,6 +26,7 @@ pub(crate) struct WatchHealth {
 struct State {
     watches: BTreeMap<u64, Standing>,
     restores: u64,
+    restored_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -49,6 +51,11 @@ impl WatchHealth {
     /// `WatchFailing`, while any watch has been down for too long.
     pub fn failure(&self) -> Option<Failure> {
         self.state.borrow().watches.values().find_map(|watch| watch.failure.clone())
+    }
+
+    /// How long ago a restore of etcd was last noticed.
+    pub fn since_restore(&self) -> Option<Duration> {
+        self.state.borrow().restored_at.map(|at| at.elapsed())
     }
 
     /// Calls `listener` when `failure` comes or goes.
@@ -98,7 +105,7 @@ impl Member<'_> {
                 self.update(|own| (own.is_broken, own.is_outdated) = (false, false));
                 if *is_restored {
                     self.health.update(|state| {
-                        state.restores += 1;
+                        (state.restores, state.restored_at) = (state.restores + 1, Some(Instant::now()));
                         state.watches.values_mut().for_each(|watch| watch.is_outdated = watch.is_broken);
                     });
                 }

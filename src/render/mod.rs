@@ -57,6 +57,10 @@ pub struct Rendered {
     pub crds: Vec<Object>,
     /// The content of Chart.yaml, real or generated.
     pub chart: Value,
+    /// The chart's values.yaml, or null.
+    pub default_values: Value,
+    /// Its NOTES.txt, rendered.
+    pub notes: String,
     pub warnings: Vec<String>,
     /// The documents that were skipped although they look like objects.
     pub skipped: Vec<Skipped>,

@@ -8,6 +8,7 @@
 //! | `crash-loop` | waits in CrashLoopBackOff |
 //! | `pull-error` | waits in ImagePullBackOff |
 //! | `missing-secret` | waits in CreateContainerConfigError |
+//! | `creating` | is never started, and gives no cause |
 //! | `unschedulable` | never gets a node |
 //! | `hold` | runs but is not ready, until [`World::release_pods`](crate::World::release_pods) |
 //! | any other | succeeds if it is meant to end, and is otherwise ready |

@@ -6,6 +6,7 @@ use super::item::{Item, Items};
 use super::kind::{CONFIG_MAPS, SECRETS};
 use super::manifest;
 use super::marks::Owner;
+use super::record::Extras;
 use super::record::contents::Contents;
 use crate::api::{DeploymentOptions, DownstreamResource};
 use crate::error_handling::Result;
@@ -17,6 +18,7 @@ pub struct Rendering {
     pub items: Items,
     pub chart: Value,
     pub values: Value,
+    pub extras: Extras,
     /// From a chart's `crds/`: created if missing, and never changed or deleted.
     pub crds: Vec<(Item, Object)>,
     pub warnings: Vec<String>,
@@ -43,6 +45,7 @@ impl Rendering {
             items: Items::of(&contents, &copies, namespace),
             values: json!(options.helm.as_ref().and_then(|helm| helm.values.clone()).unwrap_or_default()),
             chart: rendered.chart,
+            extras: Extras { default_values: rendered.default_values, notes: rendered.notes },
             crds: rendered.crds.into_iter().map(|object| (Item::of(&object, namespace), object)).collect(),
             warnings: rendered.warnings,
             skipped: rendered.skipped,

@@ -75,7 +75,10 @@ async fn check_one(observer: &Observer<'_>, objects: &[Item], assertion: &Assert
 
 async fn judge(observer: &Observer<'_>, assertion: &Assertion, kind: &Kind, id: &ObjectId) -> Result<Option<Failure>> {
     let watched = observer.view::<Presence>(kind, &id.namespace).await?.last_known(&Key::new(&id.namespace, &id.name));
-    let (question, version) = (fingerprint((&assertion.name, &assertion.expression, id)), watched.map_or(0, |it| it.0));
+    let (question, version) = (
+        fingerprint((&assertion.name, &assertion.expression, id, &observer.service_account)),
+        watched.map_or(0, |it| it.0),
+    );
     if let Some((_, verdict)) = observer.kept().verdicts.get(&question).filter(|(judged, _)| *judged == version) {
         return Ok(verdict.clone());
     }

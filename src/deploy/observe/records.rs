@@ -174,7 +174,7 @@ pub async fn recorded(observer: &Observer<'_>, revision: u32) -> Result<Arc<Rend
     let mut rendering = Rendering::of(rendered, &observer.deployment.spec.options, &observer.owner, fastrand::u64(..))?;
     observer.sources.discovery.place(rendering.all_items_mut().collect()).await?;
     rendering.items.drop_duplicates();
-    Ok(Arc::new(Rendering { values: record.values().clone(), ..rendering }))
+    Ok(Arc::new(Rendering { values: record.values().clone(), extras: record.extras(), ..rendering }))
 }
 
 pub async fn read_results(api: &Api, release: &Key) -> Result<Results> {

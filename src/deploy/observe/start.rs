@@ -12,7 +12,7 @@ use crate::deploy::model::marks::Owner;
 use crate::deploy::model::peers::release_key;
 use crate::deploy::plan::facts::{Goal, Start};
 use crate::deploy::plan::memory::Memory;
-use crate::deploy::plan::uninstall::pick_to_uninstall;
+use crate::deploy::plan::uninstall::{account_to_uninstall, pick_to_uninstall};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta};
 
@@ -43,10 +43,11 @@ pub async fn start<'a>(
     let mut others = records::others(&observer, memory, latest.as_deref()).await?;
     let inputs = if is_leaving { Ok(String::new()) } else { inputs::input_hash(&observer).await };
     if is_leaving {
-        // It is uninstalled from where it is, and as whom it was deployed, whatever its spec says by now.
+        // It is uninstalled from where it is, whatever its spec says by now.
         pick_to_uninstall(deployment.name_str(), &mut latest, &mut others);
         if let Some(release) = &latest {
-            observer = observer_as(release.key.clone(), release.service_account.clone())?;
+            let (named, recorded) = (service_account(sources, watcher, &deployment).await, &release.service_account);
+            observer = observer_as(release.key.clone(), account_to_uninstall(&deployment, named, recorded.clone())?)?;
         }
     }
     let start = Start {

@@ -27,7 +27,7 @@ use crate::deploy::model::record::notes::Operation;
 use crate::deploy::model::release::Release;
 use crate::deploy::model::results::Results;
 use crate::deploy::model::steps::{StepName, StepResult, Steps};
-use crate::error_handling::and_more;
+use crate::error_handling::{Result, and_more};
 use crate::k8s::Meta;
 
 /// Makes `latest` the bundle's release that answers for the others, whichever release its spec names by now.
@@ -37,6 +37,20 @@ pub fn pick_to_uninstall(bundle: &str, latest: &mut Option<Arc<Release>>, others
     if let Some(newest) = (0..others.len()).min_by_key(|position| successors(&others[*position])) {
         others.swap(0, newest);
         *latest = Some(others.remove(0));
+    }
+}
+
+/// A tenant can write its own record, so the account in that counts only where the spec gives none.
+pub fn account_to_uninstall(
+    deployment: &BundleDeployment,
+    named: Result<Option<String>>,
+    recorded: Option<String>,
+) -> Result<Option<String>> {
+    match named {
+        Ok(default) if !is_known(deployment) => Ok(recorded.or(default)),
+        Ok(named) => Ok(named.or(recorded)),
+        Err(missing) if !missing.is_retryable() && recorded.is_some() => Ok(recorded),
+        Err(failure) => Err(failure),
     }
 }
 

@@ -10,6 +10,7 @@ use flate2::read::GzDecoder;
 use regex::bytes::Regex;
 use serde_json::Value;
 
+use super::notes::{CARRIER, CARRIER_FILE, NOTES_FILE};
 use crate::api::{DeploymentOptions, Reason};
 use crate::error_handling::{Failure, Result};
 use crate::render::Files;
@@ -91,6 +92,12 @@ impl<'a> Chart<'a> {
         yaml::first_document(bytes).map_err(|error| error.in_file(Reason::ManifestInvalid, &self.path(CHART_FILE)))
     }
 
+    /// Only to be shown. Helm has read the file by now, and has refused it if it is broken.
+    pub fn default_values(&self) -> Value {
+        let values = self.files.get("values.yaml").and_then(|bytes| yaml::first_document(bytes).ok());
+        values.filter(Value::is_object).unwrap_or_default()
+    }
+
     pub fn reads_cluster(&self, options: &DeploymentOptions) -> bool {
         let is_code = |name: &str| !name.ends_with(".md") && !is_crd(name);
         reads_cluster(self.files().filter(|(name, _)| is_code(name)).map(|(_, bytes)| bytes), options)
@@ -102,7 +109,8 @@ impl<'a> Chart<'a> {
         let depth = self.files.keys().map(|name| name.matches('/').count()).max().unwrap_or(0);
         let name = format!("templates/{}revision.yaml", "_/".repeat(depth));
         let text = format!(r#"{{{{ $_ := set .Release "Revision" {revision} }}}}"#);
-        pack(self.files().chain((revision > 1).then_some((name.as_str(), text.as_bytes()))))
+        let notes = self.files.contains_key(NOTES_FILE).then_some((CARRIER_FILE, CARRIER.as_bytes()));
+        pack(self.files().chain((revision > 1).then_some((name.as_str(), text.as_bytes()))).chain(notes))
     }
 
     /// The chart without its templates, if it has any CRDs.

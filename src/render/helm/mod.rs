@@ -2,6 +2,7 @@
 
 mod chart;
 mod diagnosis;
+mod notes;
 mod schema;
 
 use serde_json::{Value, json};
@@ -41,7 +42,8 @@ pub async fn template(
     let kubeconfig = request.kubeconfig.filter(|_| chart.reads_cluster(request.options));
     let archive = chart.archive(request.revision)?;
     let (text, crds) = run(chart, request, &archive, validation, kubeconfig, api_versions).await?;
-    rendered.crds = crds;
+    let (text, notes) = notes::take_from(text);
+    (rendered.crds, rendered.notes, rendered.default_values) = (crds, notes, chart.default_values());
     let objects = objects::from_output(&text, |template| chart.source(template.unwrap_or_default()))?;
     Ok(Manifests { text, objects })
 }

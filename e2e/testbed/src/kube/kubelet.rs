@@ -93,6 +93,7 @@ fn state_of(pod: &Value, container: &Value, meant_to_end: bool) -> State {
     let restarts = !meant_to_end || pod["spec"]["restartPolicy"] != "Never";
     match behaviour(pod, container) {
         "hold" => State::Held,
+        "creating" => State::NotStarted,
         "pull-error" => State::PullError,
         "missing-secret" => State::MissingSecret,
         "crash-loop" => State::CrashLoop(1),

@@ -60,7 +60,11 @@ fn words(health: Health) -> String {
     "fails: reports Downloaded=False (gone)"
 )]
 #[case::stage_under_way("Widget", "{status: {conditions: [{type: Installed, status: Unknown}]}}", "waits: reports")]
-#[case::any_error("Widget", "{status: {conditions: [{type: Synced, status: 'True', reason: Error}]}}", "fails: reports")]
+#[case::any_error(
+    "Widget",
+    "{status: {conditions: [{type: Synced, status: 'True', reason: Error}]}}",
+    "fails: reports"
+)]
 #[case::display("Widget", "{status: {display: {error: true, message: oops}}}", "fails: reports an error (oops)")]
 #[case::summary("Widget", "{status: {summary: {transitioning: true, state: new}}}", "waits: is in transition (new)")]
 #[case::new_deployment("Deployment", "{spec: {replicas: 0}, status: {}}", "waits: has not been seen")]
@@ -209,6 +213,8 @@ fn an_event_explains_a_pod_that_does_not_start(#[case] reason: &str, #[case] sta
     let event = json!({"type": "Warning", "reason": reason, "message": "no secret", "involvedObject": {"uid": "p1"}});
     let owner = json!({"controller": true, "kind": "Job", "name": "web", "uid": "u1"});
     let mut warnings = Warnings::of(vec![event]);
-    warnings.note_pending(&json!({"metadata": {"name": "p", "uid": "p1", "ownerReferences": [owner]}, "status": yaml(status)}));
+    warnings.note_pending(
+        &json!({"metadata": {"name": "p", "uid": "p1", "ownerReferences": [owner]}, "status": yaml(status)}),
+    );
     assert_eq!(words(warnings.explain("short".into(), &id("Job"), "u1", &Value::Null)), expected);
 }

@@ -84,6 +84,13 @@ pub struct Record {
     body: Value,
 }
 
+/// What only `helm get` reads.
+#[derive(Clone, Default)]
+pub struct Extras {
+    pub default_values: Value,
+    pub notes: String,
+}
+
 pub fn secret_name(release: &str, revision: u32) -> String {
     format!("sh.helm.release.v1.{release}.v{revision}")
 }
@@ -183,6 +190,23 @@ impl Record {
 
     pub fn values(&self) -> &Value {
         self.body.at("config")
+    }
+
+    pub fn extras(&self) -> Extras {
+        Extras { default_values: self.body.at("chart.values").clone(), notes: self.body.text("info.notes").to_owned() }
+    }
+
+    /// They never cost a release its room in the Secret, now or when it grows by our notes.
+    pub fn add_extras(&mut self, Extras { default_values, notes }: &Extras) {
+        if default_values.is_null() && notes.is_empty() {
+            return;
+        }
+        let mut body = self.body.clone();
+        put(&mut body, &["chart", "values"], default_values.clone());
+        put(&mut body, &["info", "notes"], notes.as_str());
+        if body.to_string().len() < MAX_STORED_BYTES / 2 || encode(&body).len() < MAX_STORED_BYTES / 2 {
+            self.body = body;
+        }
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {

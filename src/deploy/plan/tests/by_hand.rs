@@ -54,6 +54,9 @@ fn a_rollback(#[case] mut world: World, #[case] writes: &str, #[case] outcome: &
 #[case::one_after_helm_has_given_up(correcting(undone(Status::PendingRollback)).passed().after(600))]
 fn it_ends_and_leaves_no_orphan_with(#[case] mut world: World) {
     let [changes, outcome] = world.pass().brief();
-    assert_eq!([changes.replace("create new, apply a", "create new").replace("apply a + ", ""), outcome], [REDONE, "ready"]);
+    assert_eq!(
+        [changes.replace("create new, apply a", "create new").replace("apply a + ", ""), outcome],
+        [REDONE, "ready"]
+    );
     assert_eq!(world.live("a")["data"]["key"], "changed");
 }

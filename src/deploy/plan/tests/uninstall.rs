@@ -1,6 +1,9 @@
 //! Taking a deployment off the cluster.
 
 use super::prelude::*;
+use crate::api::Reason;
+use crate::deploy::plan::uninstall::account_to_uninstall;
+use crate::error_handling::Failure;
 
 const HELD: &str = "uninstall: tolerated DeletionHeld";
 
@@ -117,4 +120,21 @@ fn with_its_namespace(manifest: Value) -> World {
 )]
 fn namespaces_and_crds_go_last(#[case] mut world: World, #[case] changes: &str) {
     assert_eq!(world.pass().brief(), [changes, "uninstalled"]);
+}
+
+#[rstest]
+#[case::the_specs(Ok(Some("tenant")), Some("admin"), Ok(Some("tenant")))]
+#[case::also_if_the_record_has_lost_its_own(Ok(Some("tenant")), None, Ok(Some("tenant")))]
+#[case::the_records_if_the_spec_has_none(Ok(None), Some("tenant"), Ok(Some("tenant")))]
+#[case::or_one_that_does_not_exist(Err(Forbidden), Some("tenant"), Ok(Some("tenant")))]
+#[case::but_never_our_own_in_its_place(Err(Forbidden), None, Err(Forbidden))]
+#[case::nor_in_an_outage(Err(ApiUnavailable), Some("admin"), Err(ApiUnavailable))]
+fn the_account(
+    #[case] named: Result<Option<&str>, Reason>,
+    #[case] recorded: Option<&str>,
+    #[case] used: Result<Option<&str>, Reason>,
+) {
+    let named = named.map(|it| it.map(String::from)).map_err(|reason| Failure::new(reason, ""));
+    let account = account_to_uninstall(&silent("web"), named, recorded.map(String::from));
+    assert_eq!(account.as_ref().map(Option::as_deref).map_err(|failure| failure.reason), used);
 }

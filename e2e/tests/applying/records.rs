@@ -1,0 +1,71 @@
+//! Helm's own commands, on the records that we write.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use testbed::manifests::job;
+use testbed::{Launch, World, greeting};
+
+use super::is_not_ready_with;
+use crate::story::{Story, as_hook, map, runs};
+
+async fn helm(story: &Story, command: &[&str], more: &[&str]) -> Result<String> {
+    let world = &story.world;
+    world.plane.helm(command).arg(&world.bundle("").name).args(more).args(["--namespace", &world.name]).stdout().await
+}
+
+#[tokio::test]
+async fn helm_lists_a_chart_with_numbers_in_its_metadata_and_gets_its_notes_and_values() -> Result<()> {
+    let files = files! {
+        "Chart.yaml" => "apiVersion: v2\nname: web\nversion: 1.2\nappVersion: 1.16\nkeywords: [2048, true]\nannotations: {enabled: true}",
+        "values.yaml" => "word: hello\nsize: 1",
+        "fleet.yaml" => json!({"helm": {"values": {"size": 2}}}),
+        "templates/it.yaml" => greeting("{{ .Values.word }}"),
+        "templates/NOTES.txt" => "Say: {{ .Values.word }}\n---\nand no more",
+    };
+    let story = Story::deployed(files, json!({})).await?;
+    let listed = story.world.helm_releases().await?;
+    assert_eq!((&listed[0]["chart"], &listed[0]["app_version"]), (&json!("web-1.2"), &json!("1.16")));
+    assert!(helm(&story, &["get", "notes"], &[]).await?.contains("Say: hello\n---\nand no more"));
+    let values: Value = serde_json::from_str(&helm(&story, &["get", "values"], &["--all", "--output=json"]).await?)?;
+    assert_eq!((&values["word"], &values["size"]), (&json!("hello"), &json!(2)));
+    assert_eq!(story.world.config_maps().await?, ["greeting"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rollback_by_hand_stands_as_drift_until_the_next_push_which_leaves_no_orphan() -> Result<()> {
+    let hook = as_hook(job("migrate", "ok"), "pre-upgrade");
+    let files = files! {"it.yaml" => greeting("one"), "other.yaml" => map("old", ""), "hook.yaml" => hook};
+    let story = Story::on(World::with_own_controller(Launch::default()).await?, files, json!({})).await?;
+    let world = &story.world;
+    story.app.becomes_ready().await?;
+    helm(&story, &["get", "values"], &["--all"]).await?;
+    let jobs = world.api().record("Job", &world.name, "").await?;
+    story.deploy(files! {"it.yaml" => greeting("two"), "other.yaml" => map("new", "")}).await?;
+
+    helm(&story, &["rollback"], &["1"]).await?;
+    let app = is_not_ready_with(&story, "was made by hand with Helm").await?;
+    assert_eq!(app["status"]["display"]["state"], "Modified");
+    // The pause shows that the new process has looked.
+    world.controller.restart().await?;
+    let deployed = world.bundle_deployment("").await?;
+    for is_paused in [true, false] {
+        story.app.patch_spec(json!({"paused": is_paused})).await?;
+        let has_looked = |it: &Value| {
+            (it["spec"]["paused"] == true) == is_paused
+                && it["status"]["observedGeneration"] == it["metadata"]["generation"]
+        };
+        deployed.until("follow the pause", has_looked).await?;
+    }
+    assert_eq!(
+        (world.greeting().await?, world.config_maps().await?, runs(&jobs)),
+        ("one".into(), vec!["greeting".into(), "old".into()], 1)
+    );
+
+    story.deploy(files! {"it.yaml" => greeting("three")}).await?;
+    assert_eq!(
+        (world.greeting().await?, world.config_maps().await?),
+        ("three".into(), vec!["greeting".into(), "new".into()])
+    );
+    Ok(())
+}

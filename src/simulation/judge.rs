@@ -1,13 +1,16 @@
 //! What must always hold, and what must hold in the end. It goes by git and the story, never by what a plan says.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::cluster::{Cluster, Stored};
 use super::git::{Commit, Folder};
 use super::repo::bundle_name;
+use super::upstream::Place;
 use crate::api::deletion::Leaving;
-use crate::api::{BundleDeployment, Reason};
+use crate::api::{BundleDeployment, Condition, ConditionType, Reason, Truth};
 use crate::deploy::model::object::{Fields, ObjectId};
+use crate::deploy::model::peers::is_held;
 use crate::deploy::model::record::notes::Operation;
 use crate::deploy::plan::facts::Start;
 use crate::k8s::Meta;
@@ -21,6 +24,7 @@ pub enum Rule {
     EndsEqualToGit,
     EndsWithNoHold,
     ComesToRest,
+    NoSilentWait,
 }
 
 #[derive(Debug, PartialEq)]
@@ -124,8 +128,36 @@ impl Judge {
 
 pub fn check_holds_nothing(deployment: &BundleDeployment) -> Result<(), Violation> {
     let report = &deployment.status.report;
-    let is_held = report.failures.iter().any(|failure| failure.reason == Reason::DeletionHeld)
+    let is_holding = report.failures.iter().any(|failure| failure.reason == Reason::DeletionHeld)
         || deployment.status.intent.as_ref().is_none_or(|intent| intent.needs_clearance);
-    let is_done = !is_held && report.is_ready() && Leaving::of(deployment).is_none();
+    let is_done = !is_holding && report.is_ready() && Leaving::of(deployment).is_none();
     ensure(is_done, Rule::EndsWithNoHold, || format!("{} says {:?}", deployment.name_str(), report.conditions))
+}
+
+/// Times the deployments that say that they are at work, and name no failure.
+#[derive(Default)]
+pub struct Waits(BTreeMap<Place, (Condition, Duration)>);
+
+impl Waits {
+    /// The default time-out, and a little.
+    const LONGEST: Duration = Duration::from_secs(630);
+
+    /// For when everybody has done all that was due by `now`.
+    pub fn check<'a>(
+        &mut self,
+        deployments: impl Iterator<Item = (&'a Place, &'a BundleDeployment)>,
+        now: Duration,
+    ) -> Result<(), Violation> {
+        let before = std::mem::take(&mut self.0);
+        for (place, deployment) in deployments {
+            let BundleDeployment { spec, status, .. } = deployment;
+            let is_excused = is_held(deployment) || spec.staged_deployment_id != spec.deployment_id;
+            let working = status.report.condition(ConditionType::Reconciling).filter(|it| it.status == Truth::True);
+            let Some(working) = working.filter(|_| !is_excused && status.report.failures.is_empty()) else { continue };
+            let since = before.get(place).filter(|(same, _)| same == working).map_or(now, |(_, since)| *since);
+            ensure(now - since <= Self::LONGEST, Rule::NoSilentWait, || format!("{place:?} says {working:?}"))?;
+            self.0.insert(place.clone(), (working.clone(), since));
+        }
+        Ok(())
+    }
 }

@@ -12,7 +12,7 @@ use super::cluster::Cluster;
 use super::controller::{Controller, Planned};
 use super::deployer::{Clock, Deployer};
 use super::git::{CLUSTERS, Commit, Folder};
-use super::judge::{Judge, Rule, Violation, check_holds_nothing, ensure};
+use super::judge::{Judge, Rule, Violation, Waits, check_holds_nothing, ensure};
 use super::repo::{NAMES, Repo, WORKSPACE};
 use super::story::{Event, Freeze, Step, Story, edited};
 use super::upstream::{Place, Upstream, View};
@@ -68,6 +68,7 @@ pub struct World {
     freezes: BTreeSet<Freeze>,
     registered: Vec<api::Cluster>,
     due: BTreeSet<Task>,
+    waits: Waits,
     pub upstream: Upstream,
     pub contents: HashMap<String, Folder>,
     /// One for each GitRepo, and then the agent.
@@ -99,6 +100,7 @@ impl World {
             freezes: BTreeSet::new(),
             registered: CLUSTERS.iter().take(story.clusters).map(registered).collect(),
             due: BTreeSet::new(),
+            waits: Waits::default(),
             upstream: Upstream::default(),
             contents: HashMap::new(),
             processes: (1..story.repos + story.clusters).map(|_| Process::default()).collect(),
@@ -206,6 +208,7 @@ impl World {
         let end = self.clock.elapsed + horizon;
         loop {
             self.run(usize::MAX)?;
+            self.waits.check(self.upstream.stored.iter().map(|(place, it)| (place, &**it)), self.clock.elapsed)?;
             let is_at_git = self.check_is_at_git().is_ok();
             self.judges.iter_mut().for_each(|judge| judge.note_rest(is_at_git));
             let timers = self.processes.iter().flat_map(|it| it.deployers.values()).filter_map(|it| it.wake_at);

@@ -82,6 +82,25 @@ impl Witness {
         self.no_secret_leaked().await
     }
 
+    /// Each deployment that has a short time-out, and may go on, comes to be Ready or to name a failure.
+    pub async fn no_wait_stays_silent(&self) -> Result<()> {
+        let is_silent = |it: &Value| {
+            let spec = &it["spec"];
+            let may_go_on = spec["paused"] != true
+                && spec["offSchedule"] != true
+                && spec["stagedDeploymentID"] == spec["deploymentID"];
+            spec["options"]["helm"]["timeoutSeconds"].is_number()
+                && may_go_on
+                && !is_ready(it)
+                && failures(it).is_empty()
+        };
+        let ours = format!("fleet.cattle.io/repo-name={}", self.world.name);
+        eventually("every wait to end or to be named", || async {
+            Ok((!self.world.api().list("BundleDeployment", "", &ours).await?.iter().any(is_silent)).then_some(()))
+        })
+        .await
+    }
+
     /// Finalizers and uninstalls may still be on their way, so this waits.
     async fn only_these_remain(&self, story: &Story, expected: &BTreeSet<String>) -> Result<()> {
         let equal = || async { Ok((self.inventory(story).await? == *expected).then_some(())) };

@@ -43,11 +43,13 @@ pub enum Break {
     Refusal,
     PreHook,
     PostHook,
+    /// A hook that never ends.
+    Hang,
 }
 
 impl Break {
-    pub const ALL: [Self; 6] =
-        [Self::FleetYaml, Self::Value, Self::Render, Self::Refusal, Self::PreHook, Self::PostHook];
+    pub const ALL: [Self; 7] =
+        [Self::FleetYaml, Self::Value, Self::Render, Self::Refusal, Self::PreHook, Self::PostHook, Self::Hang];
 }
 
 #[derive(Clone, Debug, Default)]
@@ -92,6 +94,7 @@ impl Folder {
             "helm": {
                 "releaseName": self.release_name,
                 "atomic": self.is_atomic,
+                "timeoutSeconds": (self.broken == Some(Break::Hang)).then_some(2),
                 "force": self.forced_selector.is_some(),
                 "values": {"password": PLANTED_SECRET, "zone": zone},
             },
@@ -126,6 +129,7 @@ impl Folder {
             Break::Refusal => map("Not_A_Name", "").to_string(),
             Break::PreHook => hook("pre-install,pre-upgrade"),
             Break::PostHook => hook("post-install,post-upgrade"),
+            Break::Hang => as_hook(job(name, "hold"), "pre-install,pre-upgrade").to_string(),
         })
     }
 }

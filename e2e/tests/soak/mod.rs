@@ -20,7 +20,7 @@ use serde_json::json;
 use testbed::{ControlPlane, Gitea, Launch, Object, Server, World};
 
 use checks::Witness;
-use folder::Site;
+use folder::{Break, Site};
 use freeze::Freeze;
 use story::Story;
 
@@ -111,6 +111,11 @@ impl Run {
             frozen.end(&self.world, story).await?;
         }
         self.push_changes(story, COMMITS - FROZEN_COMMITS - before).await?;
+        if story.folders.values().any(|folder| folder.broken == Some(Break::Hang)) {
+            self.heal_servers();
+            app.has("/status/commit", story.repo.head()).await?;
+            witness.no_wait_stays_silent().await?;
+        }
         story.mend().await?;
         self.heal_servers();
         app.becomes_ready_at(&story.repo.head()).await?;

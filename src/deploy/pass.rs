@@ -37,7 +37,7 @@ pub async fn run(sources: &Sources, watcher: &Watcher, memory: &mut Memory, subj
         Err(failure) => unobserved(&subject.deployment, &subject.goal, failure),
     };
     // A pass that an outage cut short has not looked at all that it must keep watching.
-    if !result.all_failures().any(Failure::is_outage) {
+    if !result.was_cut_short() {
         watcher.interests.drop_stale();
     }
     result

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::manifests::{deployment, job, merged};
-use testbed::{World, eventually, items, text};
+use testbed::{Answer, ControlPlane, Launch, World, eventually, items, text};
 
 use super::{has_no_failure, unconfined};
 use crate::story::{Story, annotated, map, widget, widget_kind};
@@ -72,4 +72,34 @@ async fn the_table_of_objects_tells_those_that_failed_from_the_rest() -> Result<
     story.breaks(files! {"web.yaml" => refused}, "ApplyRejected").await?;
     let differ = |it: &Value| state_of(it, "refused") == "NotReady" && !matches!(state_of(it, "good"), "" | "NotReady");
     story.app.until("show only the Deployment as refused", differ).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_lasting_5xx_about_one_object_is_its_failure_and_holds_up_no_other() -> Result<()> {
+    let api = ControlPlane::shared().await?.proxy().await?;
+    let world = World::with_own_controller(Launch::default().through(&api)).await?;
+    api.intercept(|request| {
+        request.path.ends_with("/configmaps/cursed").then(|| Answer::api_status(503, "ServiceUnavailable").into())
+    });
+    let files = files! {"map.yaml" => map("cursed", ""), "web.yaml" => deployment("web", "ok")};
+    let story = Story::on(world, files, json!({})).await?;
+    assert_eq!(story.app.fails_with("ServerError").await?.object, format!("ConfigMap {}/cursed", story.world.name));
+    story.world.object("Deployment", "web").appears().await?;
+    api.heal();
+    has_no_failure(&story).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_aggregated_api_that_is_down_does_not_hold_up_its_own_cure() -> Result<()> {
+    let api = ControlPlane::shared().await?.proxy().await?;
+    let world = World::with_own_controller(Launch::default().through(&api)).await?;
+    let group = format!("/apis/{}.example.com/", world.name);
+    api.intercept(move |request| {
+        request.path.starts_with(&group).then(|| Answer::api_status(503, "ServiceUnavailable").into())
+    });
+    let files = files! {"one.yaml" => widget(&world, "one"), "server.yaml" => deployment("server", "ok")};
+    let story = Story::on(world, files, json!({})).await?;
+    story.app.fails_with("KindNotFound").await?;
+    assert!(story.world.object("Deployment", "server").exists().await?);
+    Ok(())
 }

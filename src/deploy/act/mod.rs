@@ -9,11 +9,22 @@ mod requests;
 
 use super::model::live::LiveObject;
 use super::observe::observer::Observer;
+use super::observe::outages::pinned_on;
 use super::plan::facts::{Facts, Reply};
 use super::plan::step::Write;
 use crate::error_handling::Result;
 
 pub async fn write(observer: &Observer<'_>, facts: &Facts, write: &Write) -> Result<Reply> {
+    let reply = carry_out(observer, facts, write).await;
+    match write {
+        Write::Create(placement) | Write::Apply(placement) => pinned_on(observer, &placement.item.id, reply).await,
+        Write::Correct(item, _) | Write::Undo(item, _) => pinned_on(observer, &item.id, reply).await,
+        Write::Delete(permit) => pinned_on(observer, &permit.item().id, reply).await,
+        _ => reply,
+    }
+}
+
+async fn carry_out(observer: &Observer<'_>, facts: &Facts, write: &Write) -> Result<Reply> {
     let latest = facts.start.latest.as_deref();
     let object = match write {
         Write::Create(placement) => return apply::create(observer, latest, placement).await,

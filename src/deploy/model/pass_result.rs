@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::steps::Steps;
-use crate::api::{DeployedResource, IntentStatus, ModifiedStatus, NonReadyStatus, UninstallPhase};
+use crate::api::{DeployedResource, IntentStatus, ModifiedStatus, NonReadyStatus, Reason, UninstallPhase};
 use crate::error_handling::Failure;
 
 /// How far the deployment that is wanted has come.
@@ -55,6 +55,11 @@ impl PassResult {
 
     pub fn is_uninstalled(&self) -> bool {
         self.intent.as_ref().is_some_and(|intent| intent.uninstall == Some(UninstallPhase::Done))
+    }
+
+    /// Whether a server has kept it from seeing all that there is.
+    pub fn was_cut_short(&self) -> bool {
+        self.all_failures().any(|failure| failure.is_outage() || failure.reason == Reason::ServerError)
     }
 
     pub fn all_failures(&self) -> impl Iterator<Item = &Failure> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::deploy::client::api::{Api, api_path};
+use crate::deploy::client::api::{Answer, Api, api_path};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::Kind;
 use crate::deploy::model::object::{Fields, ObjectId};
@@ -23,6 +23,10 @@ impl Discovery {
     }
 
     pub async fn kind(&self, api_version: &str, name: &str) -> Result<Option<Arc<Kind>>> {
+        Ok(self.ask(api_version, name).await?)
+    }
+
+    async fn ask(&self, api_version: &str, name: &str) -> Answer<Option<Arc<Kind>>> {
         let pick = |kinds: &Vec<Arc<Kind>>| kinds.iter().find(|kind| kind.name == name).cloned();
         if let Some(kind) = self.kinds.lock().get(api_version).and_then(pick) {
             return Ok(Some(kind));
@@ -66,7 +70,11 @@ impl Discovery {
             let question = (item.api_version.clone(), item.id.kind.clone());
             let kind = match asked.get(&question) {
                 Some(kind) => Option::clone(kind),
-                None => self.kind(&item.api_version, &item.id.kind).await?,
+                None => match self.ask(&item.api_version, &item.id.kind).await {
+                    // An aggregated API is down. The rest of the bundle may be what brings it back.
+                    Err(refusal) if refusal.status().is_some_and(|it| it.code == 503) && !item.id.is_built_in() => None,
+                    answer => answer?,
+                },
             };
             asked.insert(question, kind.clone());
             item.place(kind);
@@ -103,10 +111,10 @@ impl Discovery {
     }
 
     /// Null if the path is not served.
-    async fn read(&self, path: &str) -> Result<Value> {
+    async fn read(&self, path: &str) -> Answer {
         match self.api.get_path(path).await {
             Err(refusal) if refusal.status().is_some_and(|status| status.code == 404) => Ok(Value::Null),
-            answer => Ok(answer?),
+            answer => answer,
         }
     }
 }

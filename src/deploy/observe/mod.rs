@@ -11,6 +11,7 @@ pub mod mirror;
 pub mod objects;
 pub mod observer;
 pub mod occupants;
+pub mod outages;
 pub mod peers;
 pub mod read;
 pub mod records;

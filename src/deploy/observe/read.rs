@@ -1,6 +1,7 @@
 //! Answers what a plan asks.
 
 use super::observer::Observer;
+use super::outages::pinned_on;
 use super::{assertions, events, objects, occupants, records, rendering, trials};
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::plan::facts::{Fact, Facts};
@@ -10,8 +11,12 @@ use crate::error_handling::Result;
 pub async fn read(observer: &Observer<'_>, facts: &Facts, read: Read) -> Fact {
     let (sources, memory, latest) = (observer.sources, &facts.memory, facts.start.latest.as_deref());
     match read {
-        Read::Object(item, freshness) => object(objects::object(observer, memory, &item, freshness).await, item.id),
-        Read::Leftover(item, freshness) => object(objects::leftover(observer, memory, &item, freshness).await, item.id),
+        Read::Object(item, freshness) => {
+            object(observer, objects::object(observer, memory, &item, freshness).await, item.id).await
+        }
+        Read::Leftover(item, freshness) => {
+            object(observer, objects::leftover(observer, memory, &item, freshness).await, item.id).await
+        }
         Read::Pods(id) => Fact::Pods(id.clone(), objects::pods(observer, &id).await),
         Read::Warnings(namespace) => {
             Fact::Warnings(namespace.clone(), Box::pin(events::warnings(observer, &namespace)).await)
@@ -35,6 +40,7 @@ pub async fn read(observer: &Observer<'_>, facts: &Facts, read: Read) -> Fact {
         Read::Recorded(revision) => Fact::Recorded(revision, Box::pin(records::recorded(observer, revision)).await),
         Read::Comparison(placement) => {
             let compared = Box::pin(trials::compare(observer, latest, &placement)).await;
+            let compared = pinned_on(observer, &placement.item.id, compared).await;
             Fact::Comparison(Box::new(placement.item), compared)
         }
         Read::Trial(trial, placement, source) => {
@@ -48,7 +54,8 @@ pub async fn read(observer: &Observer<'_>, facts: &Facts, read: Read) -> Fact {
     }
 }
 
-fn object(seen: Result<objects::Seen>, id: ObjectId) -> Fact {
+async fn object(observer: &Observer<'_>, seen: Result<objects::Seen>, id: ObjectId) -> Fact {
+    let seen = pinned_on(observer, &id, seen).await;
     let freshness = seen.as_ref().map_or(Freshness::Live, |(_, freshness)| *freshness);
     Fact::Object(id, freshness, seen.map(|(live, _)| live))
 }

@@ -108,7 +108,9 @@ fn run_one<'a>(
         Err(Stop::Early(result)) => (result, false),
         watched => watched?,
     };
-    let result = blamed(item, result);
+    let mut result = blamed(item, result);
+    // A hook that is gone on from never runs.
+    result.failures.iter_mut().for_each(|failure| failure.tolerated &= !cx.may_soon_pass(failure));
     let failure = result.failures.first();
     if has_ended || failure.is_some_and(|failure| failure.tolerated) {
         jobs::store(cx, Some(release), run, &item.id, &failure.cloned().map_or(Ok(()), Err))?;

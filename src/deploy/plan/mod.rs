@@ -70,7 +70,7 @@ pub fn plan(facts: &Facts, now: Instant) -> Plan {
     let intent = latest.map(|release| install::intent_of(deployment, release)).or(out.result.intent.take());
     // An approval lasts for as long as the request does, so an outage must not withdraw that. Nor does it
     // end a hand-over.
-    let standing = said.filter(|_| out.result.all_failures().any(Failure::is_outage));
+    let standing = said.filter(|_| out.result.was_cut_short());
     let needs_clearance = out.needs_clearance || standing.is_some_and(|it| it.needs_clearance);
     let mut heirs = standing.map(|it| it.heirs.clone()).unwrap_or_default();
     heirs.append(&mut out.heirs);

@@ -35,7 +35,7 @@ impl Conclusion {
     /// Starts the clocks of the waits that are new, and stops those that have ended.
     pub fn update(&self, memory: &mut Memory, now: Instant) {
         // A pass that an outage cut short has not seen all that it waits for.
-        if !self.result.all_failures().any(Failure::is_outage) {
+        if !self.result.was_cut_short() {
             memory.waiting_since.retain(|id, _| self.waits_for.contains(id));
             memory.awaiting_clearance_since.take_if(|_| !self.awaits_clearance);
         }
@@ -111,6 +111,11 @@ impl<'a> Planning<'a> {
         let seconds = self.timeout().as_secs();
         let message = format!("{id} {text} after {seconds} s; look at it, or raise helm.timeoutSeconds");
         Failure::new(Reason::TimedOut, message).on_object(id).into()
+    }
+
+    /// Whether it is too early to give up on what has failed so.
+    pub fn may_soon_pass(&self, failure: &Failure) -> bool {
+        failure.is_outage() || (failure.reason == Reason::ServerError && !self.has_reported(failure.reason, None))
     }
 
     /// The status remembers through a restart what has lasted.

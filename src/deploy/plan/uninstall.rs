@@ -172,7 +172,7 @@ fn has_deployed(cx: &Planning, release: &Release) -> Planned<bool> {
 /// They never block. But the pass in which one fails ends there, so that the status gets to say so.
 fn post_delete_hooks<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<StepResult> {
     let mut result = caught(hooks::run(cx, release, HookEvent::PostDelete))?;
-    result.failures.iter_mut().for_each(|failure| failure.tolerated |= !failure.is_outage());
+    result.failures.iter_mut().for_each(|failure| failure.tolerated = !cx.may_soon_pass(failure));
     let storing = Write::StoreResults(release.key.clone(), Results::default()).attempt();
     if result.is_clear() && !result.failures.is_empty() && cx.facts.attempted(storing).is_some_and(Result::is_ok) {
         cx.expire_in(Duration::ZERO);

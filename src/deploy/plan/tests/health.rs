@@ -42,7 +42,7 @@ fn an_object_that_cannot_be_read_is_not_healthy() {
 
 #[test]
 fn a_wait_asks_for_a_pass_when_its_time_is_up() {
-    let result = timed(app("a")).passed().after(10).pass().result;
+    let result = timed(widget("a").with(condition("Ready", "False"))).passed().after(10).pass().result;
     assert_eq!(result.expires_in.map(|wait| wait.as_secs()), Some(20));
 }
 

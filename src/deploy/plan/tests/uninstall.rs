@@ -87,6 +87,9 @@ const POLICY: &str = "helm.sh/hook-delete-policy";
 )]
 #[case::nor_by_hanging(with_hook("post-delete").passed().after(600).passed(), "", "uninstalled")]
 #[case::nor_by_being_refused(with_hook("post-delete").refusing("create h", Forbidden).passed(), "", "uninstalled")]
+#[case::but_outlast_a_hiccup(
+    with_hook("post-delete").refusing("create h", ServerError).passed().mended(), "create h", "post-delete-hooks: waiting"
+)]
 #[case::do_not_run_after_a_failed_install(never_deployed(), "delete a", "uninstalled")]
 #[case::not_even_after_a_restart(
     never_deployed().refusing("delete a", Forbidden).passed().mended().restarted(), "delete a", "uninstalled"

@@ -227,14 +227,18 @@ impl<K: Cached> Follower<Guarded<K>> for Filler<K> {
         });
     }
 
-    fn hear(&self, news: News) {
-        match news {
+    fn hear(&self, mut news: News) {
+        match &mut news {
             News::ListBegun => self.cache.0.store.write().begin_list(),
-            News::ListEnded { version, .. } => {
-                self.cache.change(|store| store.end_list(version));
+            News::ListEnded { version, is_restored } => {
+                self.cache.change(|store| {
+                    // The watch may never have shown a write of ours that was lost.
+                    *is_restored |= std::mem::take(&mut store.has_gone_back);
+                    store.end_list(*version)
+                });
                 self.cache.0.lists.send_modify(|lists| *lists += 1);
             }
-            News::ListFailed(_) | News::Broken | News::Failing(_) | News::Mended => {}
+            News::ListFailed(_) | News::Broken | News::Failing(_) | News::Polling(_) | News::Mended => {}
         }
         self.health.hear(&news);
     }

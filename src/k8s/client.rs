@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -17,6 +18,13 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(40);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// A last resort: requests and watches have shorter deadlines of their own.
 const SILENCE_LIMIT: Duration = Duration::from_secs(310);
+
+static CONFLICTS: AtomicU64 = AtomicU64::new(0);
+
+/// How many of this process's writes have rested on a version that the server did not have.
+pub(super) fn conflicts() -> u64 {
+    CONFLICTS.load(Ordering::Relaxed)
+}
 
 /// Finds the cluster as kubectl does: the given file, else `KUBECONFIG` or `~/.kube/config`, else the pod's account.
 pub async fn load_config(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Config> {
@@ -54,7 +62,11 @@ pub fn client_for(mut config: Config) -> Result<Client> {
 /// Makes one request. `action` follows "cannot" in the message: `read Secret a/b`.
 pub async fn call<T>(action: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     match tokio::time::timeout(REQUEST_DEADLINE, request).await {
-        Ok(answer) => answer.map_err(|error| ApiError::new(action, error)),
+        Ok(answer) => answer.map_err(|error| {
+            let is_conflict = matches!(&error, kube::Error::Api(status) if status.code == 409);
+            CONFLICTS.fetch_add(is_conflict.into(), Ordering::Relaxed);
+            ApiError::new(action, error)
+        }),
         Err(_) => Err(ApiError::no_answer(action, REQUEST_DEADLINE)),
     }
 }

@@ -99,7 +99,7 @@ impl Member<'_> {
     pub fn hear(&self, news: &News) {
         match news {
             News::Broken => self.update(|own| own.is_broken = true),
-            News::Failing(failure) => self.update(|own| own.failure = Some(failure.clone())),
+            News::Failing(failure) | News::Polling(failure) => self.update(|own| own.failure = Some(failure.clone())),
             News::Mended => self.update(|own| own.failure = None),
             News::ListEnded { is_restored, .. } => {
                 self.update(|own| (own.is_broken, own.is_outdated) = (false, false));

@@ -29,6 +29,10 @@ impl History {
         self.reached = self.reached.max(version);
     }
 
+    pub fn reached(&self) -> u64 {
+        self.reached
+    }
+
     /// Whether a list of this version is older than what has been shown. Zero is no version.
     pub fn is_past(&self, version: u64) -> bool {
         (1..self.reached).contains(&version)

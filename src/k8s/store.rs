@@ -23,6 +23,8 @@ pub(super) struct Store<K> {
     unconfirmed: BTreeSet<Key>,
     /// While listing: those that only an answer has shown since it began.
     unlisted: Option<BTreeSet<Key>>,
+    /// A list had an older version of some object, so the server has lost a write. The reader resets it.
+    pub has_gone_back: bool,
 }
 
 impl<K: Resource> Store<K> {
@@ -34,6 +36,7 @@ impl<K: Resource> Store<K> {
             watched: 0,
             unconfirmed: BTreeSet::new(),
             unlisted: None,
+            has_gone_back: false,
         }
     }
 
@@ -60,6 +63,7 @@ impl<K: Resource> Store<K> {
         if !self.unconfirmed.remove(&key) {
             return self.observed(new);
         }
+        self.has_gone_back |= self.objects.get(&key).is_some_and(|old| old.revision() > new.revision());
         let is_same = self.objects.get(&key).is_some_and(|old| old.meta() == new.meta());
         (!is_same).then(|| self.put(key, Arc::new(new.object), new.problem))
     }
@@ -171,7 +175,7 @@ mod tests {
         store.answered(version("short-lived", 3));
         store.listed(version("restored", 2));
         store.answered(version("new", 5));
-        assert_eq!(store.end_list(4).len(), 2);
+        assert_eq!((store.end_list(4).len(), store.has_gone_back), (2, true));
         assert_eq!(contents(&store), [("new", 5), ("restored", 2)]);
         assert_eq!(store.indexes[index].1[&Key::new("", "all")].len(), 2);
     }

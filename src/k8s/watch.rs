@@ -14,6 +14,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::client::conflicts;
 use super::history::History;
 use super::{Key, Meta};
 use crate::api::Reason;
@@ -25,6 +26,7 @@ const PAGE_SIZE: u32 = 200;
 const WATCH_SECONDS: std::ops::RangeInclusive<u32> = 28..=32;
 /// After a failure, so that it is soon known whether watching works again.
 const TRIAL_SECONDS: u32 = 2;
+const POLL_SECONDS: u32 = 10;
 const START_DEADLINE: Duration = Duration::from_secs(10);
 /// How late an answer may be before its connection counts as dead.
 const GRACE: Duration = Duration::from_secs(5);
@@ -55,7 +57,9 @@ pub(crate) enum News {
     Broken,
     /// It has been down for too long. Lists go on, and may succeed.
     Failing(Failure),
-    /// Ends `Failing`.
+    /// The server cannot watch until it is restarted, so frequent lists stand in.
+    Polling(Failure),
+    /// Ends `Failing` and `Polling`.
     Mended,
 }
 
@@ -158,11 +162,19 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send> Watch<K> {
         history: &mut History,
         gap: &mut Option<Gap>,
     ) {
+        let mut known_conflicts = conflicts();
         let broken = loop {
             let seconds = if gap.is_some() { TRIAL_SECONDS } else { fastrand::u32(WATCH_SECONDS) };
-            match announcing(gap, follower, self.watch(follower, seconds, &mut version, history)).await {
+            match announcing(gap, follower, self.watch(|event| follower.see(event), seconds, &mut version, history))
+                .await
+            {
                 Ok(()) => close(gap, follower),
                 Err(broken) => break broken,
+            }
+            // Only a conflict hints at this, so an idle process asks nothing.
+            let has_conflicted = std::mem::replace(&mut known_conflicts, conflicts()) != known_conflicts;
+            if has_conflicted && self.is_ahead_of_storage(history).await {
+                break self.poll(follower, history).await;
             }
         };
         let (action, now) = (format!("watch {}", self.plural), Instant::now());
@@ -181,10 +193,40 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send> Watch<K> {
         }
     }
 
+    /// So it is if etcd was restored under a running API server, whose watches then stay open and show nothing.
+    async fn is_ahead_of_storage(&self, history: &History) -> bool {
+        let page = timeout(GRACE, self.api.list_metadata(&ListParams::default().limit(1))).await;
+        // Without an answer, the next conflict asks again.
+        let Ok(Ok(page)) = page else { return false };
+        page.metadata.resource_version.and_then(|text| text.parse().ok()).is_some_and(|stored| history.is_past(stored))
+    }
+
+    /// Lists again and again, until the API server is restarted or etcd has caught up with it.
+    async fn poll(&self, follower: &impl Follower<K>, history: &mut History) -> Break {
+        let message = "etcd has been restored under a running API server, whose watches now show nothing; \
+                       restart the API servers";
+        tracing::warn!(kind = self.plural, "{message}");
+        follower.hear(News::Polling(Failure::new(Reason::WatchFailing, message)));
+        let ahead = history.reached();
+        let broken = loop {
+            if self.list(follower, history).await.is_err() || history.reached() >= ahead {
+                break Break::Cut;
+            }
+            // This only tells of a restart. From the list's version, it would replay the changes that were lost.
+            if let Err(broken) = self.watch(drop, POLL_SECONDS, &mut ahead.to_string(), &mut History::default()).await {
+                break broken;
+            }
+        };
+        // No watch has shown what was written meanwhile, so the next list could not tell that it was lost.
+        history.reach(u64::MAX);
+        follower.hear(News::Mended);
+        broken
+    }
+
     /// One request, which the server should end after `seconds`.
     async fn watch(
         &self,
-        follower: &impl Follower<K>,
+        see: impl Fn(Event<K>),
         seconds: u32,
         version: &mut String,
         history: &mut History,
@@ -210,7 +252,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send> Watch<K> {
             };
             *version = object.resource_version().ok_or(Break::Cut)?;
             history.note(&Key::of(&object), object.revision());
-            follower.see(seen(object));
+            see(seen(object));
         }
         // The server's clock may run a little faster than ours.
         if asked.elapsed() < length.mul_f64(0.95) { Err(Break::Cut) } else { Ok(()) }

@@ -124,3 +124,26 @@ async fn a_controller_leads_on_a_cluster_that_lacks_its_namespace() -> Result<()
     assert!(plane.object("Lease", &home, &format!("plimsoll-controller-{}", world.name)).exists().await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn after_etcd_is_restored_under_a_running_api_server_a_push_deploys_and_the_cure_is_named() -> Result<()> {
+    let world = World::on(ControlPlane::management().await?, Launch::default()).await?;
+    let repo = world.repo_with([("app.yaml", greeting("hello"))]).await?;
+    let app = world.create_gitrepo(&repo, json!({})).await?;
+    app.becomes_ready().await?;
+    let snapshot = world.plane.snapshot().await?;
+    for _ in 0..5 {
+        write_a_lot(&world.plane).await?;
+    }
+    app.becomes_ready_at(&repo.push([("app.yaml", greeting("bonjour"))]).await?).await?;
+
+    world.plane.restore_etcd_alone(&snapshot).await?;
+    let commit = repo.push([("app.yaml", greeting("hola"))]).await?;
+    assert!(world.controller.becomes_unready().await?.contains("restart the API servers"));
+    world.object("ConfigMap", "greeting").has("/data/value", "hola").await?;
+
+    world.plane.restore(&world.plane.snapshot().await?).await?;
+    world.controller.becomes_ready().await?;
+    app.becomes_ready_at(&commit).await?;
+    Ok(())
+}

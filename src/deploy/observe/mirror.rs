@@ -269,10 +269,8 @@ impl<K: serde::Serialize, T: Digest> Follower<K> for Filler<T> {
                     mirror.announce(Err(cause));
                 }
             }
-            News::Mended => {
-                *failure = None;
-                mirror.announce(Ok(()));
-            }
+            News::Mended if failure.take().is_some() => mirror.announce(Ok(())),
+            News::Mended | News::Polling(_) => {}
         }
     }
 

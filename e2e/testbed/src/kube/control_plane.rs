@@ -101,6 +101,18 @@ impl ControlPlane {
         Ok(file)
     }
 
+    /// As [`restore`](Self::restore), under an API server that keeps running.
+    pub async fn restore_etcd_alone(&self, snapshot: &Path) -> Result<()> {
+        let Inner { dir, api, etcd_address, servers, .. } = &*self.0;
+        servers.lock().pop();
+        std::fs::remove_dir_all(dir.join("etcd"))?;
+        tool("etcdctl").args(["snapshot", "restore", "--data-dir=etcd"]).arg(snapshot).in_dir(dir).stdout().await?;
+        let etcd = Daemon::spawn(etcd(*etcd_address)?.in_dir(dir), dir.join("etcd.log"))?;
+        etcd.becomes_healthy(|| api.request(Method::GET, "/readyz")).await?;
+        servers.lock().push(etcd);
+        Ok(())
+    }
+
     /// Stops the cluster and starts it from a [`snapshot`](Self::snapshot), at the same address. Never the shared one.
     pub async fn restore(&self, snapshot: &Path) -> Result<()> {
         let Inner { dir, api, address, etcd_address, servers, controller_manager, .. } = &*self.0;

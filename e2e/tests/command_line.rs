@@ -40,7 +40,7 @@ async fn status_shows_the_tree_and_picks_out_result_sets() -> Result<()> {
         &tree,
         0,
         &[
-            &format!("{app}  Stalled  2/4"),
+            &format!("{app}  Stalled  2/5"),
             "│  └─ fleet-local/local  Ready",
             "ApplyRejected (tolerated)",
             "unreadable/fleet.yaml:1",

@@ -24,7 +24,7 @@ use crate::error_handling::{ApiError, Failure, Result, backoff};
 const PAGE_SIZE: u32 = 200;
 /// Spread, so that the watches of one process are not all renewed at once.
 const WATCH_SECONDS: std::ops::RangeInclusive<u32> = 28..=32;
-/// After a failure, so that it is soon known whether watching works again.
+/// After a list, so that it is soon known whether watching works.
 const TRIAL_SECONDS: u32 = 2;
 const POLL_SECONDS: u32 = 10;
 const START_DEADLINE: Duration = Duration::from_secs(10);
@@ -162,20 +162,25 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send> Watch<K> {
         history: &mut History,
         gap: &mut Option<Gap>,
     ) {
-        let mut known_conflicts = conflicts();
+        let (mut is_trial, mut checked_at) = (true, None);
         let broken = loop {
-            let seconds = if gap.is_some() { TRIAL_SECONDS } else { fastrand::u32(WATCH_SECONDS) };
+            let seconds = if is_trial { TRIAL_SECONDS } else { fastrand::u32(WATCH_SECONDS) };
             match announcing(gap, follower, self.watch(|event| follower.see(event), seconds, &mut version, history))
                 .await
             {
                 Ok(()) => close(gap, follower),
                 Err(broken) => break broken,
             }
-            // Only a conflict hints at this, so an idle process asks nothing.
-            let has_conflicted = std::mem::replace(&mut known_conflicts, conflicts()) != known_conflicts;
-            if has_conflicted && self.is_ahead_of_storage(history).await {
-                break self.poll(follower, history).await;
+            // Once a whole watch has passed this check, only a conflict calls for another, so an idle process asks nothing.
+            let conflicts = Some(conflicts());
+            if checked_at != conflicts {
+                match self.stored_version().await {
+                    Some(stored) if history.is_past(stored) => break self.poll(follower, history).await,
+                    Some(_) if !is_trial => checked_at = conflicts,
+                    Some(_) | None => {}
+                }
             }
+            is_trial = false;
         };
         let (action, now) = (format!("watch {}", self.plural), Instant::now());
         let is_silent = matches!(broken, Break::Silent);
@@ -193,12 +198,11 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send> Watch<K> {
         }
     }
 
-    /// So it is if etcd was restored under a running API server, whose watches then stay open and show nothing.
-    async fn is_ahead_of_storage(&self, history: &History) -> bool {
-        let page = timeout(GRACE, self.api.list_metadata(&ListParams::default().limit(1))).await;
-        // Without an answer, the next conflict asks again.
-        let Ok(Ok(page)) = page else { return false };
-        page.metadata.resource_version.and_then(|text| text.parse().ok()).is_some_and(|stored| history.is_past(stored))
+    /// It is behind the watch if etcd was restored under a running API server, whose watches then stay open and show
+    /// nothing new. `None` without an answer.
+    async fn stored_version(&self) -> Option<u64> {
+        let page = timeout(GRACE, self.api.list_metadata(&ListParams::default().limit(1))).await.ok()?.ok()?;
+        Some(page.metadata.resource_version?.parse().unwrap_or_default())
     }
 
     /// Lists again and again, until the API server is restarted or etcd has caught up with it.

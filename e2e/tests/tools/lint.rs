@@ -130,6 +130,10 @@ async fn a_misspelt_field_is_named_with_the_nearest_and_a_stock_chart_is_clean()
     let misspelt = merged(deployment("web", "ok"), json!({"spec": {"replica": 3, "fromTheFuture": true}}));
     let found = lint([("web/it.yaml", misspelt.to_string())], &[]).await?;
     assert_finds(&found, Some("web/it.yaml:1: Deployment web has no field spec.replica; did you mean replicas?"));
+    assert_finds(
+        &lint([("it.yaml", MAP.replace("ConfigMap", "Configmap"))], &[]).await?,
+        Some("did you mean ConfigMap?"),
+    );
 
     let checkout = folder_with([(
         "fleet.yaml",

@@ -105,12 +105,13 @@ async fn a_watch_that_keeps_failing_shows_in_readyz_and_in_the_status_until_it_w
 async fn a_healthy_watch_is_renewed_without_a_new_list() -> Result<()> {
     let api = ControlPlane::shared().await?.proxy().await?;
     let _world = World::with_own_controller(Launch::default().through(&api)).await?;
-    let is_watch = || {
-        let requests = api.requests().into_iter().filter(|request| request.path == "/api/v1/namespaces");
-        let reads = requests.filter(|request| request.method == "GET");
-        Vec::from_iter(reads.map(|request| request.query.contains("watch=true")))
+    let is_renewed = || {
+        let mut requests = api.requests();
+        // Without the look at the stored version, which asks for one name.
+        requests.retain(|it| it.method == "GET" && it.path == "/api/v1/namespaces" && !it.query.ends_with("limit=1"));
+        requests.len() > 3 && requests.iter().rev().take(3).all(|request| request.query.contains("watch=true"))
     };
-    eventually("a watch to follow a watch", || async { Ok(is_watch().ends_with(&[true, true]).then_some(())) }).await
+    eventually("three watches in a row", || async { Ok(is_renewed().then_some(())) }).await
 }
 
 #[tokio::test]

@@ -135,7 +135,7 @@ fn check_options(bundle: &Bundle) -> Findings {
 
 fn misspelt_kind(object: &Object) -> Option<Failure> {
     let (meant, version, kind) = (kinds::kind_meant(&object.value)?, object.text("/apiVersion"), object.text("/kind"));
-    let failure = Failure::new(Reason::KindNotFound, format!("{version} has no kind {kind}; did you mean {meant}?"));
+    let failure = Failure::new(Reason::ManifestInvalid, format!("{version} has no kind {kind}; did you mean {meant}?"));
     Some(failure.in_file(&object.source, None))
 }
 

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
+use tokio::sync::watch;
 
 use super::lanes::{Lane, QUICK};
 use super::layout::confined;
@@ -33,6 +35,10 @@ const UNTOUCHED_BYTES: u64 = 40 * MIB;
 const LOW_PRIORITY: i32 = 10;
 /// The exit code of a Go program that did not end by itself.
 const GO_CRASHED: i32 = 2;
+const LONGEST_CLEAN_UP: Duration = Duration::from_secs(2);
+
+/// Each sandbox holds a receiver.
+static SANDBOXES: LazyLock<watch::Sender<()>> = LazyLock::new(watch::Sender::default);
 
 #[derive(Clone, Copy, Debug, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -61,6 +67,12 @@ impl Program {
 /// Fails with the name of a renderer that is not installed.
 pub fn check_programs() -> Result<()> {
     [Program::Helm, Program::Kustomize].into_iter().try_for_each(|program| program.find().map(drop))
+}
+
+/// Waits until the renders that were dropped have killed their programs and removed their files. A process that exits
+/// sooner leaves both behind.
+pub async fn cleaned_up() {
+    let _too_late = tokio::time::timeout(LONGEST_CLEAN_UP, SANDBOXES.closed()).await;
 }
 
 pub struct Run<'a> {
@@ -95,6 +107,7 @@ pub struct Sandbox {
     /// With links resolved, as programs print it.
     path: PathBuf,
     room: Mutex<Option<Turn>>,
+    _in_use: watch::Receiver<()>,
 }
 
 impl Sandbox {
@@ -106,6 +119,7 @@ impl Sandbox {
             path: directory.path().canonicalize().map_err(no_storage)?,
             _directory: directory,
             room: Mutex::default(),
+            _in_use: SANDBOXES.subscribe(),
         })
     }
 

@@ -41,6 +41,16 @@ async fn renders_that_never_end_hold_up_no_other_and_a_newer_commit_ends_them() 
     eventually("the renderers to end", || async { Ok((renderers(&story.world.controller)? == 0).then_some(())) }).await
 }
 
+#[tokio::test]
+async fn a_controller_that_is_stopped_leaves_no_renderer_running() -> Result<()> {
+    let (world, server) = (World::with_own_controller(Launch::default()).await?, Server::mock().await?);
+    server.intercept(|_| Some(Fault::Hang));
+    let story = Story::on(world, stuck_kustomizations(&server).into_iter().take(2).collect(), json!({})).await?;
+    server.has_waiting_clients(1..).await?;
+    story.world.controller.terminate().await?;
+    server.has_waiting_clients(..1).await
+}
+
 /// How many programs the controller has running.
 fn renderers(controller: &Controller) -> Result<usize> {
     let parent = format!("PPid:\t{}\n", controller.process_id()?);

@@ -58,7 +58,9 @@ impl Agent {
                 Err(failure) = async { caught(self.deploy(&config, &upstream)).await? } => tracing::error!("{failure}"),
             }
         };
-        process.run(&vitals, election.as_ref(), keep_leading(election.as_ref(), lead)).await
+        let exit = process.run(&vitals, election.as_ref(), keep_leading(election.as_ref(), lead)).await;
+        render::cleaned_up().await;
+        exit
     }
 
     async fn deploy(&self, config: &kube::Config, upstream: &agent::Upstream) -> Result<()> {

@@ -68,7 +68,9 @@ impl Controller {
                 () = serve(hooks, webhook_routes(&context, prompts.clone())) => Ok(()),
             }
         };
-        process.run(&vitals, election.as_ref(), work).await
+        let exit = process.run(&vitals, election.as_ref(), work).await;
+        render::cleaned_up().await;
+        exit
     }
 
     fn settings(&self) -> Settings {

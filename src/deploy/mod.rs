@@ -1,7 +1,7 @@
 //! Puts a BundleDeployment's objects on one cluster, watches them, and takes them off again.
 //!
 //! A pass never waits for the cluster to act. It does what can be done now, says what it waits for, and is woken
-//! by the watch event that ends the wait. All that a pass needs after a crash is in the release record and the status.
+//! by the watch event that ends the wait. After a crash it goes on from the release record and the status.
 //!
 //! Imports go one way: `model`, `plan`, `client`, `observe`, `act`, and then the files beside this one.
 

@@ -4,7 +4,7 @@ use super::Standing;
 use crate::api::deletion::{Clearance, Departure, Hold, Leaving};
 use crate::api::{
     BundleDeployment, BundleDeploymentDisplay, BundleDeploymentSpec, BundleDeploymentStatus, BundleState, Cluster,
-    Condition, ConditionType, FailureEntry, Reason, Report, Truth, WaitReason,
+    Condition, ConditionType, FailureEntry, Reason, Report, StepOutcome, Truth, WaitReason,
 };
 use crate::error_handling::presentable;
 use crate::k8s::Meta;
@@ -21,7 +21,7 @@ pub fn deployment_state(spec: &BundleDeploymentSpec, status: &BundleDeploymentSt
         BundleState::OutOfSync
     } else if status.applied_deployment_id != spec.deployment_id {
         BundleState::WaitApplied
-    } else if !status.ready {
+    } else if !status.ready && !is_overridden(status) {
         BundleState::NotReady
     } else if spec.deployment_id != spec.staged_deployment_id {
         BundleState::OutOfSync
@@ -30,6 +30,11 @@ pub fn deployment_state(spec: &BundleDeploymentSpec, status: &BundleDeploymentSt
     } else {
         BundleState::Ready
     }
+}
+
+/// A revision made by hand stands on top of ours, whose health is therefore not looked at.
+fn is_overridden(status: &BundleDeploymentStatus) -> bool {
+    !status.non_modified && status.steps.iter().any(|it| it.name == "health" && it.outcome == StepOutcome::Pending)
 }
 
 pub fn deployment_display(deployment: &BundleDeployment, status: &BundleDeploymentStatus) -> BundleDeploymentDisplay {

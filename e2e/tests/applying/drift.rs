@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use testbed::manifests::merged;
 use testbed::{World, greeting};
 
-use super::{has_no_failure, is_not_ready_with, unconfined};
+use super::{establish, has_no_failure, is_not_ready_with, the_widget, unconfined, widget_in, widget_kind_with};
 use crate::story::Story;
 
 fn namespace(name: &str, annotations: Value) -> Value {
@@ -65,4 +65,19 @@ async fn git_may_stop_annotating_a_system_namespace() -> Result<()> {
     assert_eq!(public.get().await?["metadata"]["annotations"][&key], Value::Null);
     story.deploy(files! {"public.yaml" => ""}).await?;
     has_no_failure(&story).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_key_that_is_added_to_a_custom_resources_selector_is_drift() -> Result<()> {
+    let world = World::start().await?;
+    let mut kind = widget_kind_with(&world, &[]);
+    kind["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"] =
+        json!({"selector": {"type": "object", "additionalProperties": {"type": "string"}}});
+    establish(&world, kind).await?;
+    let files = files! {"one.yaml" => widget_in(&world, "v1", json!({"selector": {"app": "web"}}))};
+    let story = Story::on(world, files, json!({})).await?;
+    story.app.becomes_ready().await?;
+
+    the_widget(&story.world, "one").patch_spec(json!({"selector": {"track": "none"}})).await?;
+    is_not_ready_with(&story, "spec.selector.track was added").await.map(drop)
 }

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde_json::json;
 use testbed::manifests::{deployment, job, merged};
-use testbed::{World, eventually, text};
+use testbed::{World, eventually, greeting, text};
 
-use super::{has_no_failure, is_not_ready_with, the_widget, unconfined};
+use super::{establish, has_no_failure, is_not_ready_with, the_widget, unconfined};
 use crate::story::{Story, widget, widget_kind};
 
 #[tokio::test]
@@ -57,4 +57,22 @@ async fn a_pod_that_does_not_start_is_explained_by_its_event() -> Result<()> {
     });
     api.create(&event).await?;
     is_not_ready_with(&story, "FailedMount: secret \"tls\" not found").await.map(drop)
+}
+
+/// As KEDA reports of a ScaledObject whose queue is empty.
+#[tokio::test]
+async fn an_idle_scaler_does_not_hold_up_an_atomic_upgrade() -> Result<()> {
+    let world = World::start().await?;
+    establish(&world, widget_kind(&world)).await?;
+    let options = json!({"helm": {"atomic": true, "timeoutSeconds": 600}});
+    let files = files! {"it.yaml" => greeting("one"), "one.yaml" => widget(&world, "one"), "fleet.yaml" => options};
+    let story = Story::on(world, files, json!({})).await?;
+    story.app.becomes_ready().await?;
+    let conditions = json!([{"type": "Ready", "status": "True"}, {"type": "Active", "status": "False", "reason": "ScalerNotActive"}]);
+    the_widget(&story.world, "one").patch_status(json!({"conditions": conditions})).await?;
+
+    story.repo.push(files! {"it.yaml" => greeting("two")}).await?;
+    let record = story.world.object("Secret", &format!("sh.helm.release.v1.{}.v2", story.world.bundle("").name));
+    record.has("/metadata/labels/status", "deployed").await?;
+    is_not_ready_with(&story, "Active=False (ScalerNotActive)").await.map(drop)
 }

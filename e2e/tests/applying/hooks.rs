@@ -92,3 +92,14 @@ async fn a_hook_that_refuses_an_upgrade_leaves_its_crd_alone_and_runs_again_when
     assert_eq!(runs(&jobs), 2);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_pre_delete_hook_that_cannot_start_names_the_way_out() -> Result<()> {
+    let hook = as_hook(job("farewell", "pull-error"), "pre-delete");
+    let story = Story::deployed(files! {"it.yaml" => greeting("hello"), "hook.yaml" => hook}, json!({})).await?;
+    story.app.delete().await?;
+    let says = |it: &Value| testbed::failures(it).iter().any(|it| it.message.contains("keepResources"));
+    story.app.until("name the way out", says).await?;
+    story.app.patch_spec(json!({"keepResources": true})).await?;
+    story.app.disappears().await
+}

@@ -1,18 +1,20 @@
 //! What is applied, and when it counts as healthy.
 
 mod drift;
-mod fields;
+mod dropped_fields;
 mod health;
 mod hooks;
+mod plain_updates;
 mod records;
+mod unknown_fields;
 mod waves;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::manifests::merged;
-use testbed::{Object, World, condition, failures, is_ready};
+use testbed::manifests::{deployment, merged};
+use testbed::{Object, World, condition, eventually, failures, is_ready};
 
-use crate::story::{Files, Story, widget_kind};
+use crate::story::{Files, Story, widget, widget_kind};
 
 /// For a bundle that has cluster-scoped objects. `options` are those of its fleet.yaml.
 async fn unconfined(world: World, files: Files, options: Value) -> Result<Story> {
@@ -45,4 +47,45 @@ async fn is_not_ready_with(story: &Story, words: &str) -> Result<Value> {
 
 async fn has_no_failure(story: &Story) -> Result<Value> {
     story.app.until("be Ready with no failure", |it| is_ready(it) && failures(it).is_empty()).await
+}
+
+fn taking_ownership() -> Value {
+    json!({"helm": {"takeOwnership": true}})
+}
+
+/// The last one is stored.
+fn widget_kind_in(world: &World, versions: &[&str]) -> Value {
+    let mut kind = widget_kind_with(world, &["size", "depth"]);
+    let first = kind["spec"]["versions"][0].clone();
+    let version = |name: &&str| merged(first.clone(), json!({"name": name, "storage": Some(name) == versions.last()}));
+    kind["spec"]["versions"] = versions.iter().map(version).collect();
+    kind
+}
+
+fn widget_in(world: &World, version: &str, spec: Value) -> Value {
+    merged(widget(world, "one"), json!({"apiVersion": format!("{}.example.com/{version}", world.name), "spec": spec}))
+}
+
+async fn establish(world: &World, kind: Value) -> Result<()> {
+    world.plane.apply(kind).await?.has_condition("Established", "True").await.map(drop)
+}
+
+/// As the field manager `kubectl`, in the manifest's own version.
+async fn apply_by_hand(world: &World, object: &Value) -> Result<()> {
+    let apply = ["apply", "--server-side", "--force-conflicts", "--filename=-", "--namespace", &world.name];
+    let has_worked =
+        || async { Ok(world.plane.kubectl(apply).stdin(object.to_string()).stdout().await.ok().map(drop)) };
+    eventually("kubectl to apply it", has_worked).await
+}
+
+fn web(container: Value, spec: Value) -> Value {
+    let container = merged(json!({"name": "main", "image": "ok"}), container);
+    merged(
+        merged(deployment("web", "ok"), json!({"spec": {"template": {"spec": {"containers": [container]}}}})),
+        json!({"spec": spec}),
+    )
+}
+
+fn variables(names: &[&str]) -> Value {
+    json!({"env": Value::from_iter(names.iter().map(|name| json!({"name": name, "value": "1"})))})
 }

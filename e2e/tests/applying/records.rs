@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::manifests::job;
-use testbed::{Launch, World, greeting};
+use testbed::manifests::{deployment, job};
+use testbed::{Launch, World, folder_with, greeting};
 
 use super::is_not_ready_with;
-use crate::story::{Story, as_hook, map, runs};
+use crate::story::{CHART, Story, as_hook, fleet, map, runs};
 
 async fn helm(story: &Story, command: &[&str], more: &[&str]) -> Result<String> {
     let world = &story.world;
@@ -68,4 +68,44 @@ async fn a_rollback_by_hand_stands_as_drift_until_the_next_push_which_leaves_no_
         ("three".into(), vec!["greeting".into(), "new".into()])
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn a_rollback_by_hand_on_the_canary_does_not_release_the_bad_version_to_the_rest() -> Result<()> {
+    let world = fleet(&[("canary", json!({"n": "1"})), ("rest", json!({"n": "2"}))]).await?;
+    let own = |name: &str| json!({"name": name, "clusterName": name, "namespace": world.named(name)});
+    let partitions =
+        json!([{"name": "first", "clusterName": "canary", "gate": true}, {"name": "others", "clusterName": "rest"}]);
+    let options =
+        json!({"targetCustomizations": [own("canary"), own("rest")], "rolloutStrategy": {"partitions": partitions}});
+    let files = files! {"it.yaml" => greeting("good"), "web.yaml" => deployment("web", "ok"), "fleet.yaml" => options};
+    let story = Story::on(world, files, json!({"targetNamespace": null})).await?;
+    let world = &story.world;
+    story.app.becomes_ready().await?;
+    let bad = files! {"it.yaml" => greeting("bad"), "web.yaml" => deployment("web", "crash-loop")};
+    story.breaks(bad, "WorkloadFailed").await?;
+
+    let (release, namespace) = (world.bundle("").name, world.named("canary"));
+    world.plane.helm(["rollback", &release, "1", "--namespace", &namespace]).stdout().await?;
+    // The same pass of the Bundle's controller moves the rollout on, if it does.
+    world.bundle("").has("/status/summary/modified", 1).await?;
+    let waiting = world.bundle_deployment_on("rest", "").await?.get().await?;
+    assert_ne!(waiting["spec"]["deploymentID"], waiting["spec"]["stagedDeploymentID"]);
+    let rest = world.plane.object("ConfigMap", &world.named("rest"), "greeting");
+    assert_eq!(rest.get().await?["data"]["value"], "good");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_release_that_was_upgraded_by_hand_is_still_uninstalled() -> Result<()> {
+    let chart = |word: &str| files! {"Chart.yaml" => CHART, "templates/it.yaml" => greeting(word)};
+    let story = Story::deployed(chart("hello"), json!({})).await?;
+    let world = &story.world;
+    let upgrade = world.plane.helm(["upgrade", &world.bundle("").name]).arg(folder_with(chart("hotfix"))?);
+    upgrade.args(["--namespace", &world.name]).stdout().await?;
+    is_not_ready_with(&story, "was made by hand with Helm").await?;
+
+    story.app.delete().await?;
+    story.app.disappears().await?;
+    world.object("ConfigMap", "greeting").disappears().await
 }

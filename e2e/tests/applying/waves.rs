@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use testbed::manifests::{deployment, job, merged};
 use testbed::{Answer, ControlPlane, Launch, World, eventually, items, text};
 
-use super::{has_no_failure, unconfined};
+use super::{has_no_failure, is_not_ready_with, unconfined};
 use crate::story::{Story, annotated, map, widget, widget_kind};
 
 fn state_of<'a>(app: &'a Value, name: &str) -> &'a str {
@@ -39,6 +39,8 @@ async fn the_fix_for_a_webhook_gets_past_the_object_that_the_webhook_guards() ->
 
     let failure = story.breaks(files! {"map.yaml" => map("guarded", "b")}, "ServerError").await?;
     assert_eq!(failure.object, format!("ConfigMap {}/guarded", world.name));
+    story.repo.push(files! {"webhook.yaml" => ""}).await?;
+    is_not_ready_with(&story, &format!("that webhook is in ValidatingWebhookConfiguration {}", world.name)).await?;
     story.deploy(files! {"map.yaml" => map("guarded", "c"), "webhook.yaml" => webhook(world, "Ignore")}).await?;
     assert_eq!(world.value_of("guarded").await?, "c");
     Ok(())

@@ -6,9 +6,9 @@ use super::managers::{claim_fields, leave_lost_versions};
 use super::requests::merge_patch;
 use crate::api::Reason;
 use crate::deploy::client::api::{Mode, Refusal};
-use crate::deploy::client::put::{Put, Written};
+use crate::deploy::client::put::{Put, Written, may_have_pruned};
 use crate::deploy::client::refusal;
-use crate::deploy::model::comparison::Comparison;
+use crate::deploy::model::comparison::absent_fields;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::live::LiveObject;
 use crate::deploy::model::manifest;
@@ -16,7 +16,7 @@ use crate::deploy::model::object::{Fields, ObjectId, put, take};
 use crate::deploy::model::placement::Placement;
 use crate::deploy::model::release::Release;
 use crate::deploy::model::unknown::{self, Precedent};
-use crate::deploy::observe::autoscalers::leave_replicas_to_autoscaler;
+use crate::deploy::observe::autoscalers::{aims_at, leave_replicas_to_autoscaler};
 use crate::deploy::observe::observer::Observer;
 use crate::deploy::observe::{earlier, objects, records};
 use crate::deploy::plan::facts::{Reply, Start};
@@ -35,7 +35,10 @@ pub async fn create(observer: &Observer<'_>, release: Option<&Release>, placemen
     match observer.api.apply(kind, id, &manifest, FIELD_MANAGER, Mode::Real).await {
         Ok(object) => {
             take(&mut manifest, &["metadata", "resourceVersion"]);
-            Ok(reply(&placement.item, manifest, Written { object, objection: None, dropped: Vec::new() }))
+            if may_have_pruned(id, &manifest, &object) {
+                return Ok(Reply::default());
+            }
+            Ok(reply(&placement.item, &manifest, Written { object, objection: None, dropped: Vec::new() }))
         }
         Err(refusal)
             if matches!(refusal.reason(), Reason::Conflict | Reason::ApplyRejected | Reason::ImmutableField) =>
@@ -64,10 +67,10 @@ pub async fn apply(observer: &Observer<'_>, start: &Start, placement: &Placement
     let mut manifest = records::manifest(observer, release, placement).await?;
     if let Some((live, release)) = placement.live.as_ref().zip(release) {
         let revision = &records::loaded(observer, release).await?.1.objects;
-        leave_replicas_to_autoscaler(observer.own_api(), id, &mut manifest, live, revision).await?;
-        if !placement.is_shared {
-            claim_fields(observer, start, (item, &manifest), live, revision).await?;
+        if !takes_replicas_back(observer, start, item, &manifest).await? {
+            leave_replicas_to_autoscaler(observer.own_api(), id, &mut manifest, live, revision).await?;
         }
+        claim_fields(observer, start, (placement, &manifest), live, revision).await?;
     }
     let manager = placement.manager(&observer.owner);
     let put = Put { kind: observer.kind_of(item).await?, id, manager: &manager, mode: Mode::Real };
@@ -79,7 +82,7 @@ pub async fn apply(observer: &Observer<'_>, start: &Start, placement: &Placement
         written = send().await;
     }
     match written {
-        Ok(written) => Ok(reply(item, manifest, written)),
+        Ok(written) => Ok(reply(item, &manifest, written)),
         Err(failure) => {
             await_cure(observer, &failure, id).await;
             Err(name_obstacle(observer, release, &manifest, failure).await)
@@ -87,7 +90,20 @@ pub async fn apply(observer: &Observer<'_>, start: &Start, placement: &Placement
     }
 }
 
-fn reply(item: &Item, manifest: Value, Written { object, objection, dropped }: Written) -> Reply {
+/// The revision gives another number of replicas, and is about to prune the autoscaler that would overrule it.
+async fn takes_replicas_back(observer: &Observer<'_>, start: &Start, item: &Item, manifest: &Value) -> Result<bool> {
+    let leftovers = start.latest.iter().flat_map(|release| &release.items.leftovers);
+    let is_beside = |it: &&Item| it.id.is_autoscaler() && it.id.namespace == item.id.namespace;
+    for autoscaler in Vec::from_iter(leftovers.filter(is_beside).filter(|_| manifest.has("spec.replicas"))) {
+        if earlier::manifests(observer, start, autoscaler).await?.iter().any(|it| aims_at(it.at("spec"), &item.id)) {
+            let deployed = earlier::manifests(observer, start, item).await?;
+            return Ok(deployed.iter().all(|old| old.at("spec.replicas") != manifest.at("spec.replicas")));
+        }
+    }
+    Ok(false)
+}
+
+fn reply(item: &Item, manifest: &Value, Written { object, objection, dropped }: Written) -> Reply {
     let (id, live) = (&item.id, LiveObject::of(&object));
     let mut warnings = Vec::from_iter(objection.map(|objection| {
         let cause = capped(objection.to_string(), MAX_QUOTED_REFUSAL_BYTES);
@@ -97,9 +113,8 @@ fn reply(item: &Item, manifest: Value, Written { object, objection, dropped }: W
         // Nothing watches a hook.
         warnings.push(unknown::dropped(id, &dropped).to_string());
     }
-    if id.is_built_in()
-        && dropped.is_empty()
-        && let [first, more @ ..] = &Comparison::new(id, &manifest, object, manifest.clone(), &[]).absent()[..]
+    if dropped.is_empty()
+        && let [first, more @ ..] = &absent_fields(manifest, &object)[..]
     {
         let fields = and_more(first, more.len());
         warnings.push(format!("{id}: the server did not store {fields}; look for a feature gate or a webhook"));
@@ -130,7 +145,7 @@ async fn await_cure(observer: &Observer<'_>, failure: &Failure, id: &ObjectId) {
     objects::forget_kinds_after(observer, failure);
 }
 
-/// A Service that is renamed but keeps its node port is held up by its old self, which is pruned only later.
+/// What the revision no longer wants is pruned only later, and may stand in its way until then.
 async fn name_obstacle(
     observer: &Observer<'_>,
     release: Option<&Release>,
@@ -140,14 +155,20 @@ async fn name_obstacle(
     let ports = |service: &Value| -> Vec<i64> {
         service.list("spec.ports").iter().map(|port| port.count("nodePort")).filter(|port| *port > 0).collect()
     };
-    let wanted = ports(manifest);
-    let leftovers = release.filter(|_| !wanted.is_empty()).map_or(&[][..], |release| &release.items.leftovers);
-    for Item { id: old, kind, .. } in leftovers {
-        let Some(kind) = kind.as_ref().filter(|_| old.group_kind() == ("", "Service")) else { continue };
-        let held = observer.api.get(kind, old).await.ok().flatten().as_ref().map(ports).unwrap_or_default();
-        if let Some(port) = held.iter().find(|port| wanted.contains(port)) {
-            let message =
-                format!("{failure}; port {port} is held by {old}, which is pruned only afterwards; delete it first");
+    let (wanted, names_a_webhook) = (ports(manifest), failure.message().contains("webhook \""));
+    let may_hinder = |old: &ObjectId| match old.group_kind() {
+        ("", "Service") => !wanted.is_empty(),
+        (_, kind) => names_a_webhook && kind.ends_with("WebhookConfiguration"),
+    };
+    for Item { id: old, kind, .. } in release.iter().flat_map(|release| &release.items.leftovers) {
+        let Some(kind) = kind.as_ref().filter(|_| may_hinder(old)) else { continue };
+        // It only explains, so the failure does without it.
+        let Ok(Some(live)) = observer.api.get(kind, old).await else { continue };
+        let port = ports(&live).into_iter().find(|port| wanted.contains(port));
+        let is_named = |webhook: &Value| failure.message().contains(&format!("webhook \"{}\"", webhook.text("name")));
+        let webhook = live.list("webhooks").iter().any(is_named).then(|| "that webhook is in".to_owned());
+        if let Some(obstacle) = port.map(|port| format!("port {port} is held by")).or(webhook) {
+            let message = format!("{failure}; {obstacle} {old}, which is pruned only afterwards; delete it first");
             return failure.reworded(message);
         }
     }

@@ -8,7 +8,9 @@ use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::Kind;
 use crate::deploy::model::live::LiveObject;
 use crate::deploy::model::managers;
-use crate::deploy::model::object::{Fields, take};
+use crate::deploy::model::marks::unmark;
+use crate::deploy::model::object::{Fields, put, take};
+use crate::deploy::model::placement::Placement;
 use crate::deploy::model::record::notes::Operation;
 use crate::deploy::observe::autoscalers::is_autoscaled;
 use crate::deploy::observe::earlier;
@@ -21,47 +23,48 @@ use crate::render::Object;
 pub async fn claim_fields(
     observer: &Observer<'_>,
     start: &Start,
-    (item, manifest): (&Item, &Value),
+    (placement, manifest): (&Placement, &Value),
     live: &LiveObject,
     revision: &[Object],
 ) -> Result<()> {
+    let (item, is_own) = (&placement.item, !placement.is_shared);
     // A rollback puts back what the failed revision found, which may be another's.
     let is_going_back = start.latest.as_ref().is_some_and(|it| it.notes.operation == Operation::Rollback);
     let mut earlier = match live.has_other_managers && !is_going_back {
-        true => Vec::from_iter(earlier::manifests(observer, start, item).await?.into_iter().map(|it| it.manifest)),
+        true => earlier::manifests(observer, start, item).await?,
         false => Vec::new(),
     };
-    earlier.retain(|old| old != manifest);
+    earlier.iter_mut().for_each(unmark);
     let drops_replicas = !manifest.has("spec.replicas") && earlier.iter().any(|old| old.has("spec.replicas"));
     if drops_replicas && is_autoscaled(observer.own_api(), &item.id, revision).await? {
         earlier.iter_mut().for_each(|old| drop(take(old, &["spec", "replicas"])));
     }
-    if !live.has_inherited_fields && earlier.is_empty() {
+    if !(is_own && live.has_inherited_fields) && earlier.is_empty() {
         return Ok(());
     }
     let kind = observer.kind_of(item).await?;
     let Some(mut object) = observer.api.get(kind, &item.id).await? else { return Ok(()) };
-    earlier.iter().for_each(|old| managers::claim_dropped(&mut object, old, manifest));
-    match managers::has_inherited(&object) {
-        true => store(observer, kind, item, &object, managers::consolidated(&object)).await,
-        false => Ok(()),
-    }
+    let (before, manager) = (object.at("metadata.managedFields").clone(), placement.manager(&observer.owner));
+    earlier.iter().for_each(|old| drop(managers::claim_dropped(&mut object, old, manifest, &manager)));
+    let entries = match is_own && managers::has_inherited(&object) {
+        true => managers::consolidated(&object),
+        false => object.at("metadata.managedFields").clone(),
+    };
+    if entries == before { Ok(()) } else { store(observer, kind, item, &object, entries).await }
 }
 
 /// The server cannot apply to an object that has an entry in a version which its CRD has lost. False if it has none.
 pub async fn leave_lost_versions(observer: &Observer<'_>, item: &Item) -> Result<bool> {
     let kind = observer.kind_of(item).await?;
     let Some(object) = observer.api.get(kind, &item.id).await? else { return Ok(false) };
-    let (mut entries, mut has_changed) = (object.list("metadata.managedFields").to_vec(), false);
-    for entry in entries.iter_mut().filter(|entry| entry.is_object() && entry.text("apiVersion") != kind.api_version) {
-        if !observer.sources.discovery.serves(entry.text("apiVersion"), &kind.name).await? {
-            (entry["apiVersion"], has_changed) = (json!(kind.api_version), true);
-        }
+    let lost = observer.sources.discovery.lost_versions(kind, &object).await?;
+    if lost.is_empty() {
+        return Ok(false);
     }
-    if has_changed {
-        store(observer, kind, item, &object, entries.into()).await?;
-    }
-    Ok(has_changed)
+    let mut entries = object.list("metadata.managedFields").to_vec();
+    let outdated = entries.iter_mut().filter(|entry| lost.contains(entry.text("apiVersion")));
+    outdated.for_each(|entry| put(entry, &["apiVersion"], kind.api_version.as_str()));
+    store(observer, kind, item, &object, entries.into()).await.map(|()| true)
 }
 
 async fn store(observer: &Observer<'_>, kind: &Kind, item: &Item, object: &Value, entries: Value) -> Result<()> {

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::api::{Answer, Api, Mode, Refusal};
 use super::refusal::explain;
 use crate::api::Reason;
+use crate::deploy::model::comparison::absent_fields;
 use crate::deploy::model::kind::Kind;
 use crate::deploy::model::managers;
 use crate::deploy::model::manifest::replacing;
@@ -28,6 +29,11 @@ pub struct Written {
     pub dropped: Vec<String>,
 }
 
+/// Server-side apply takes some fields of a custom resource that its schema then prunes, with no word.
+pub fn may_have_pruned(id: &ObjectId, manifest: &Value, stored: &Value) -> bool {
+    !id.is_built_in() && !absent_fields(manifest, stored).is_empty()
+}
+
 impl Put<'_> {
     /// `precedent` is awaited only if the server does not know some field.
     pub async fn send(
@@ -36,14 +42,32 @@ impl Put<'_> {
         manifest: &Value,
         precedent: impl Future<Output = Result<Precedent>>,
     ) -> Result<Written> {
-        let (mut answer, mut dropped) = (self.by_any_means(api, manifest).await, Vec::new());
-        if let Some(fields) = answer.as_ref().err().map(|it| it.unknown_fields()).filter(|it| !it.is_empty()) {
-            let known = unknown::without(self.id, manifest, &fields, &Box::pin(precedent).await?)?;
-            (answer, dropped) = (Box::pin(self.by_any_means(api, &known)).await, fields);
+        let mut answer = self.by_any_means(api, manifest).await;
+        let dropped = match &answer {
+            Ok((stored, None)) if may_have_pruned(self.id, manifest, stored) => {
+                self.unknown_fields(api, manifest).await?
+            }
+            Ok(_) => Vec::new(),
+            Err(refusal) => refusal.unknown_fields(),
+        };
+        if !dropped.is_empty() {
+            let known = unknown::without(self.id, manifest, &dropped, &Box::pin(precedent).await?)?;
+            if answer.is_err() {
+                answer = Box::pin(self.by_any_means(api, &known)).await;
+            }
         }
         let explained = |refusal| explain(refusal, self.id, manifest);
         let (object, objection) = answer.map_err(explained)?;
         Ok(Written { object, objection: objection.map(explained), dropped })
+    }
+
+    /// The server reads a body before it looks for the name, so this works for an object that exists.
+    async fn unknown_fields(&self, api: &Api, manifest: &Value) -> Result<Vec<String>> {
+        match Box::pin(api.create(self.kind, self.id, manifest, Mode::DryRun)).await {
+            Err(refusal) if refusal.status().is_none_or(|status| status.code >= 429) => Err(refusal.into()),
+            Err(refusal) => Ok(refusal.unknown_fields()),
+            Ok(_) => Ok(Vec::new()),
+        }
     }
 
     async fn by_any_means(&self, api: &Api, manifest: &Value) -> Answer<(Value, Option<Refusal>)> {

@@ -70,12 +70,15 @@ impl Comparison {
         })
     }
 
-    /// The fields that the live object lacks, but for those whose value means the same as none.
-    pub fn absent(&self) -> Vec<String> {
-        let zeros = [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})];
-        let is_set = |path: &&Path| follow(&self.expected, path).is_some_and(|value| !zeros.contains(value));
-        let absent = self.paths.iter().filter(|path| follow(&self.live, path).is_none()).filter(is_set);
-        absent.map(|path| display(&self.expected, path)).collect()
+    /// Where a selector is a plain map, a dry run keeps the keys that others have added. This takes them out of it.
+    pub fn without_additions(&self, mut expected: Value) -> Value {
+        let is_added = |path: &&Path| {
+            path.iter().any(|step| is_selector(step))
+                && follow(&self.expected, path).is_none()
+                && managers::changed_by(&self.live, path).is_some()
+        };
+        self.paths.iter().filter(is_added).for_each(|path| copy(&mut expected, &Value::Null, path));
+        expected
     }
 
     /// A merge patch that restores these fields alone, unless the object has changed again.
@@ -107,6 +110,15 @@ impl Comparison {
         }
         patch
     }
+}
+
+/// The fields of a manifest that the server has not stored, but for those whose value means the same as none.
+pub fn absent_fields(manifest: &Value, stored: &Value) -> Vec<String> {
+    let (mut paths, zeros) = (Vec::new(), [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})]);
+    differences(manifest, stored, manifest, &mut Vec::new(), &mut paths);
+    paths.retain(|path| path.first().is_some_and(|first| first != "status") && follow(stored, path).is_none());
+    paths.retain(|path| follow(manifest, path).is_some_and(|value| !zeros.contains(value)));
+    paths.iter().map(|path| display(manifest, path)).collect()
 }
 
 /// Walks the three in step. Only what the manifest sets is compared, so an added field is found only in a selector.
@@ -321,7 +333,7 @@ mod tests {
     #[test]
     fn only_a_value_that_says_something_can_be_absent() {
         let manifest = "{a: {gated: 1, flag: false, list: [], map: {}}, quantity: 1000m}";
-        assert_eq!(compare(manifest, "{quantity: '1'}", manifest, &[]).absent(), ["a.gated"]);
+        assert_eq!(absent_fields(&yaml(manifest), &yaml("{quantity: '1'}")), ["a.gated"]);
     }
 
     #[rstest]

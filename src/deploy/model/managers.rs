@@ -8,12 +8,30 @@ use crate::k8s::FIELD_MANAGER;
 /// Whose fields become ours when a release is taken over.
 const PREDECESSORS: [&str; 2] = ["helm", "fleetagent"];
 
+const TEXT_MAPS: [&str; 4] = ["f:labels", "f:annotations", "f:data", "f:binaryData"];
+
 fn entries(object: &Value) -> &[Value] {
     object.list("metadata.managedFields")
 }
 
+fn is_apply_of(entry: &Value, manager: &str) -> bool {
+    entry.text("manager") == manager && entry.text("operation") == "Apply" && !entry.has("subresource")
+}
+
 fn is_our_apply(entry: &Value) -> bool {
-    entry.text("manager") == FIELD_MANAGER && entry.text("operation") == "Apply" && !entry.has("subresource")
+    is_apply_of(entry, FIELD_MANAGER)
+}
+
+/// In the `apiVersion` of `like`, and with its `time` if it has one.
+fn apply_entry(manager: &str, like: &Value, fields: Value) -> Value {
+    json!({
+        "manager": manager,
+        "operation": "Apply",
+        "apiVersion": like.at("apiVersion"),
+        "time": like.get("time").filter(|_| like.has("fieldsV1")),
+        "fieldsType": "FieldsV1",
+        "fieldsV1": fields,
+    })
 }
 
 /// Our own plain writes count: server-side apply would never remove what they set.
@@ -50,34 +68,56 @@ pub fn ours(object: &Value) -> Value {
     fields
 }
 
-/// Notes as inherited the fields that `earlier` sets and `manifest` does not, where others have come to own them.
-pub fn claim_dropped(object: &mut Value, earlier: &Value, manifest: &Value) {
-    let mut all = Vec::new();
-    for mut entry in entries(object).iter().cloned() {
-        if is_anothers(&entry) && entry.at("apiVersion") == manifest.at("apiVersion") {
-            let dropped = split_off(&mut entry["fieldsV1"], earlier, manifest);
-            all.extend((!is_empty(&dropped)).then(|| {
-                let (version, time) = (entry.at("apiVersion"), entry.at("time"));
-                json!({"manager": FIELD_MANAGER, "apiVersion": version, "time": time, "fieldsV1": dropped})
-            }));
-        }
-        all.extend((!is_empty(entry.at("fieldsV1"))).then_some(entry));
+/// Gives `manager` the fields that `earlier` sets and `manifest` does not, where others have come to own them. Returns
+/// their set.
+pub fn claim_dropped(object: &mut Value, earlier: &Value, manifest: &Value, manager: &str) -> Value {
+    let (mut all, mut dropped) = (entries(object).to_vec(), json!({}));
+    for entry in all.iter_mut().filter(|entry| entry.is_object() && is_anothers(entry)) {
+        unite(&mut dropped, &split_off(&mut entry["fieldsV1"], earlier, manifest, false));
+    }
+    if is_empty(&dropped) {
+        return dropped;
+    }
+    all.retain(|entry| !is_empty(entry.at("fieldsV1")));
+    match all.iter_mut().find(|entry| is_apply_of(entry, manager)) {
+        Some(own) => unite(&mut own["fieldsV1"], &dropped),
+        None => all.push(apply_entry(manager, manifest, dropped.clone())),
     }
     put(object, &["metadata", "managedFields"], all);
+    dropped
 }
 
-/// Takes out of a field set what `old` has and `new` lacks. An empty value in `old` only held a place.
-fn split_off(set: &mut Value, old: &Value, new: &Value) -> Value {
+/// What an apply of `manifest` does to an object once such a set has been claimed.
+pub fn remove_claimed(value: &mut Value, claimed: &Value, manifest: &Value) {
+    for (key, below) in claimed.as_object().into_iter().flatten() {
+        let wanted = member(manifest, key);
+        let goes = wanted.is_none() && !takes_additions(key, below);
+        let found = match (&mut *value, key.strip_prefix("f:")) {
+            (Value::Object(fields), Some(name)) if goes => fields.remove(name).and(None),
+            (Value::Object(fields), Some(name)) => fields.get_mut(name),
+            (Value::Array(items), _) => {
+                items.retain(|item| !(goes && names_item(key, item)));
+                items.iter_mut().find(|item| names_item(key, item))
+            }
+            _ => None,
+        };
+        found.into_iter().for_each(|found| remove_claimed(found, below, wanted.unwrap_or(&Value::Null)));
+    }
+}
+
+/// Takes out of a field set what `old` has and `new` lacks. An empty value only held a place, unless `holds_text`.
+fn split_off(set: &mut Value, old: &Value, new: &Value, holds_text: bool) -> Value {
     let mut dropped = json!({});
     let Value::Object(members) = set else { return dropped };
     members.retain(|key, below| {
-        let Some(old) = member(old, key).filter(|old| key != "f:status" && !is_empty(old)) else { return true };
+        let old = member(old, key).filter(|old| holds_text || (key != "f:status" && !is_empty(old)));
+        let Some(old) = old else { return true };
         let new = member(new, key);
         if new.is_none() && !takes_additions(key, below) {
             dropped[key] = below.take();
             return false;
         }
-        let part = split_off(below, old, new.unwrap_or(&Value::Null));
+        let part = split_off(below, old, new.unwrap_or(&Value::Null), TEXT_MAPS.contains(&key.as_str()));
         if is_empty(&part) {
             return true;
         }
@@ -89,7 +129,7 @@ fn split_off(set: &mut Value, old: &Value, new: &Value) -> Value {
 
 /// What others put there stays, even if all of ours goes. In any other mapping it would be a fragment.
 fn takes_additions(key: &str, set: &Value) -> bool {
-    let is_open = matches!(key, "f:metadata" | "f:labels" | "f:annotations" | "f:data" | "f:binaryData");
+    let is_open = key == "f:metadata" || TEXT_MAPS.contains(&key);
     let is_item = |key: &String| key.starts_with("k:") || key.starts_with("v:");
     set.as_object().is_some_and(|members| members.keys().any(|key| is_open || is_item(key)))
 }
@@ -115,16 +155,7 @@ fn is_empty(value: &Value) -> bool {
 pub fn consolidated(object: &Value) -> Value {
     let mut others = entries(object).to_vec();
     others.retain(|entry| !is_inherited(entry) && !is_our_apply(entry));
-    others.extend(our_entries(object).last().map(|latest| {
-        json!({
-            "manager": FIELD_MANAGER,
-            "operation": "Apply",
-            "apiVersion": latest.at("apiVersion"),
-            "time": latest.at("time"),
-            "fieldsType": "FieldsV1",
-            "fieldsV1": ours(object),
-        })
-    }));
+    others.extend(our_entries(object).last().map(|latest| apply_entry(FIELD_MANAGER, latest, ours(object))));
     others.into()
 }
 
@@ -229,16 +260,23 @@ mod tests {
         "{f:volumeName: {}, f:resources: {f:a: {}}}",
         "{}"
     )]
+    #[case::an_empty_label("{labels: {a: ''}}", "{}", "{f:labels: {f:a: {}}}", "{f:labels: {f:a: {}}}")]
     #[case::not_the_status("{status: {a: 1}}", "{}", "{f:status: {f:a: {}}}", "{}")]
     fn what_git_drops_is_claimed(#[case] old: &str, #[case] new: &str, #[case] theirs: &str, #[case] claimed: &str) {
         let mut object = json!({"metadata": {"managedFields": [entry("kubectl", "Update", yaml(theirs))]}});
-        let mut new = yaml(new);
-        put(&mut new, &["apiVersion"], "v1");
-        claim_dropped(&mut object, &yaml(old), &new);
+        assert_eq!(claim_dropped(&mut object, &yaml(old), &yaml(new), FIELD_MANAGER), yaml(claimed));
         assert_eq!(ours(&object), yaml(claimed));
         let mut all = json!({});
         entries(&object).iter().for_each(|entry| unite(&mut all, entry.at("fieldsV1")));
         assert_eq!(all, yaml(theirs), "a field has lost its owner");
+    }
+
+    #[test]
+    fn a_preview_loses_what_would_be_claimed_and_no_more() {
+        let mut after = yaml("{env: [{name: a}, {name: b}], probe: {port: 1}, labels: {a: x, b: x}}");
+        let claimed = yaml(r#"{f:env: {'k:{"name":"a"}': {f:name: {}}}, f:probe: {f:port: {}}, f:labels: {f:a: {}}}"#);
+        remove_claimed(&mut after, &claimed, &json!({}));
+        assert_eq!(after, yaml("{env: [{name: b}], labels: {b: x}}"));
     }
 
     #[rstest::rstest]

@@ -65,6 +65,10 @@ impl ObjectId {
         self.is_job() || self.is_pod()
     }
 
+    pub fn is_autoscaler(&self) -> bool {
+        matches!(self.group_kind(), ("autoscaling", "HorizontalPodAutoscaler") | ("keda.sh", "ScaledObject"))
+    }
+
     pub fn is_secret(&self) -> bool {
         self.group_kind() == ("", "Secret")
     }

@@ -34,8 +34,8 @@ pub struct Release {
     pub service_account: Option<String>,
     pub keeps_resources: bool,
     pub is_readable: bool,
-    /// `helm rollback` made it from one of ours.
-    pub is_copied: bool,
+    /// A person made it with Helm, on top of one of ours.
+    pub is_by_hand: bool,
     /// Empty unless we wrote it.
     pub notes: Notes,
     pub items: Items,
@@ -54,10 +54,16 @@ impl Release {
             service_account: record.annotation(SERVICE_ACCOUNT_ANNOTATION).filter(|it| !it.is_empty()).map(Into::into),
             keeps_resources: record.annotation(KEEP_RESOURCES_ANNOTATION) == Some("true"),
             is_readable: contents.is_some(),
-            is_copied: record.has_notes() && record.notes().is_none(),
+            is_by_hand: record.has_notes() && record.notes().is_none(),
             notes,
             items: items.unwrap_or_default(),
         }
+    }
+
+    /// `helm upgrade` writes a record that names no bundle. It is still of the bundle whose release it changed.
+    pub fn on_top_of(self, ours: &Self) -> Self {
+        let Self { bundle, service_account, keeps_resources, .. } = ours.clone();
+        Self { bundle, service_account, keeps_resources, is_by_hand: true, ..self }
     }
 
     /// Whether we wrote it, and not Helm or Fleet.
@@ -75,9 +81,9 @@ impl Release {
     }
 
     /// Whether it lists all that the revisions before it answered for. Ours do, and Helm's only once deployed:
-    /// but a rollback by hand does not know all that one of ours answers for.
+    /// but one made by hand does not know all that one of ours answers for.
     pub fn covers_its_history(&self) -> bool {
-        self.is_readable && (self.is_ours() || (self.status == Status::Deployed && !self.is_copied))
+        self.is_readable && (self.is_ours() || (self.status == Status::Deployed && !self.is_by_hand))
     }
 
     pub fn as_former(&self) -> FormerRelease {

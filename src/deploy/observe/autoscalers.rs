@@ -48,7 +48,7 @@ async fn any_autoscaler(api: &Api, id: &ObjectId, fits: impl Fn(&Value) -> bool)
 }
 
 /// KEDA's ScaledObject has the same field, and may leave out the kind.
-fn aims_at(spec: &Value, id: &ObjectId) -> bool {
+pub fn aims_at(spec: &Value, id: &ObjectId) -> bool {
     let target = spec.at("scaleTargetRef");
     (target.at("kind").as_str().unwrap_or("Deployment"), target.text("name")) == (&id.kind, &id.name)
 }

@@ -1,6 +1,6 @@
 //! Which kinds a cluster serves. Only the API versions that are used are asked about, and a miss asks again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -40,10 +40,15 @@ impl Discovery {
         Ok(found)
     }
 
-    /// Asks anew.
-    pub async fn serves(&self, api_version: &str, name: &str) -> Result<bool> {
-        self.kinds.lock().remove(api_version);
-        Ok(self.kind(api_version, name).await?.is_some())
+    /// The versions in an object's `managedFields` that are no longer served. It asks anew.
+    pub async fn lost_versions(&self, kind: &Kind, object: &Value) -> Result<BTreeSet<String>> {
+        let used = object.list("metadata.managedFields").iter().map(|entry| entry.text("apiVersion"));
+        let mut lost = BTreeSet::new();
+        for api_version in BTreeSet::from_iter(used.filter(|version| *version != kind.api_version)) {
+            self.kinds.lock().remove(api_version);
+            lost.extend(self.kind(api_version, &kind.name).await?.is_none().then(|| api_version.to_owned()));
+        }
+        Ok(lost)
     }
 
     /// For an object that was deployed in a version which may no longer be served.

@@ -1,4 +1,4 @@
-//! What the revisions before this one said about an object.
+//! What the revision that is deployed says about an object.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -17,26 +17,20 @@ use crate::deploy::plan::facts::Start;
 use crate::error_handling::Result;
 use crate::k8s::Key;
 
-pub struct Earlier {
-    pub manifest: Value,
-    pub is_deployed: bool,
-}
-
-/// Of each of the bundle's releases: the revision that is deployed, and those that have failed since.
-pub async fn manifests(observer: &Observer<'_>, start: &Start, item: &Item) -> Result<Vec<Earlier>> {
+/// In the revision that is deployed, of each of the bundle's releases. One that has failed may never have reached it.
+pub async fn manifests(observer: &Observer<'_>, start: &Start, item: &Item) -> Result<Vec<Value>> {
     let has_deployed = |status| matches!(status, Status::Deployed | Status::Uninstalling);
     let mut found = Vec::new();
     for newest in start.latest.iter().chain(&start.others) {
-        let is_being_applied = newest.key == start.owner.release
-            && (!has_deployed(newest.status) || newest.notes.unapplied.contains(&item.id));
-        let older = history(observer, &newest.key).await?.into_iter().rev().filter(|it| it.revision < newest.revision);
-        let first = (!is_being_applied).then_some((newest.revision, newest.status));
-        for (revision, status) in first.into_iter().chain(older.map(|it| (it.revision, it.status))) {
-            let manifest = manifest_of(observer, &newest.key, revision, item).await?;
-            found.extend(manifest.map(|manifest| Earlier { manifest, is_deployed: has_deployed(status) }));
-            if has_deployed(status) {
-                break;
+        let revision = match has_deployed(newest.status) && !newest.notes.unapplied.contains(&item.id) {
+            true => Some(newest.revision),
+            false => {
+                let mut older = history(observer, &newest.key).await?.into_iter();
+                older.rfind(|it| it.revision < newest.revision && has_deployed(it.status)).map(|it| it.revision)
             }
+        };
+        if let Some(revision) = revision {
+            found.extend(manifest_of(observer, &newest.key, revision, item).await?);
         }
     }
     Ok(found)
@@ -57,10 +51,9 @@ async fn manifest_of(observer: &Observer<'_>, release: &Key, revision: u32, item
 
 /// Also has the pass woken when the object's CRD changes.
 pub async fn precedent(observer: &Observer<'_>, start: &Start, item: &Item) -> Result<Precedent> {
-    let deployed = manifests(observer, start, item).await?.into_iter().filter(|it| it.is_deployed);
     let mut precedent = Precedent {
         excuses_all: observer.deployment.spec.options.helm.as_ref().is_some_and(|helm| helm.take_ownership),
-        manifests: deployed.map(|it| it.manifest).collect(),
+        manifests: manifests(observer, start, item).await?,
         definition: Value::Null,
     };
     if let Some(kind) = item.kind.as_ref().filter(|_| !item.id.is_built_in()) {

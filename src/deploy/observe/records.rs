@@ -75,8 +75,17 @@ async fn load_newest(observer: &Observer<'_>, memory: &Memory, key: &Key) -> Res
     let is_deleted = memory.tidied.iter().any(|(release, revision, _)| (release, *revision) == (key, watched));
     match load(observer, key, watched).await? {
         None if !is_deleted => Err(vanished(key)),
+        Some(newest) if newest.bundle.is_none() => with_its_bundle(observer, newest).await.map(Some),
         loaded => Ok(loaded),
     }
+}
+
+async fn with_its_bundle(observer: &Observer<'_>, newest: Arc<Release>) -> Result<Arc<Release>> {
+    let Some(last) = history(observer, &newest.key).await?.into_iter().rfind(|it| it.bundle.is_some()) else {
+        return Ok(newest);
+    };
+    let ours = load(observer, &newest.key, last.revision).await?.ok_or_else(|| vanished(&newest.key))?;
+    Ok(Arc::new(Arc::unwrap_or_clone(newest).on_top_of(&ours)))
 }
 
 /// The newest revision of a release. It is read only if somebody else has written it.

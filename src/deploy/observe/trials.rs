@@ -41,12 +41,16 @@ pub async fn compare(
         let put = Put { kind, id, manager: &placement.manager(&observer.owner), mode: Mode::DryRun };
         let expected;
         (expected, dropped) = match put.send(&observer.api, &manifest, async { Ok(Precedent::for_all()) }).await {
-            Ok(written) => (written.object, written.dropped),
+            Ok(written) => (comparison.without_additions(written.object), written.dropped),
             // If the server will not say, the manifest must do.
             Err(failure) if matches!(failure.reason, Reason::ApplyRejected | Reason::ImmutableField) => {
                 (manifest.clone(), Vec::new())
             }
-            Err(failure) => return Err(failure),
+            Err(failure) if failure.reason != Reason::ServerError => return Err(failure),
+            Err(failure) => match observer.sources.discovery.lost_versions(kind, &found).await?.is_empty() {
+                true => return Err(failure),
+                false => (manifest.clone(), Vec::new()),
+            },
         };
         check_is_same_version(placement, &found, &expected)?;
         comparison = Comparison::new(id, &manifest, found, expected, &ignored);

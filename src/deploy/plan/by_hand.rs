@@ -42,7 +42,11 @@ pub fn let_stand(cx: &mut Planning) -> Planned<Option<Steps>> {
             steps.append(abandoned.steps());
             Completion::Outstanding
         }
-        None => Completion::Applied,
+        None => {
+            // What runs is not ours to vouch for, so no rollout may go on from it.
+            steps.unreached([StepName::Health]);
+            Completion::Applied
+        }
     };
     Ok(Some(steps))
 }

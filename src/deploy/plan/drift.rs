@@ -12,6 +12,7 @@ use crate::api::{CorrectDrift, ModifiedStatus, Reason};
 use crate::deploy::model::comparison::{Allowance, modified};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::live::LiveObject;
+use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::peers::is_held;
 use crate::deploy::model::placement::Placement;
 use crate::deploy::model::release::Release;
@@ -43,7 +44,8 @@ pub fn check<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pl
     };
     let dropped = cx.facts.memory.known.get(&item.id).map_or(&[][..], |known| &known.dropped);
     let (drift, mut failures) = match drift {
-        Some(drift) if !drift.missing && has_learnt_a_field(cx, item, dropped) => complete(cx, release, item)?,
+        // The server has learnt a field, whose absence is not drift.
+        Some(drift) if !drift.missing && dropped.len() < noted(release, item) => complete(cx, release, item)?,
         Some(drift) => respond(cx, release, item, drift)?,
         None => (None, Vec::new()),
     };
@@ -51,13 +53,20 @@ pub fn check<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pl
     Ok((drift, failures))
 }
 
-/// The status says that the object runs without a field, which the server now knows. Its absence is not drift.
-fn has_learnt_a_field(cx: &Planning, item: &Item, dropped: &[String]) -> bool {
-    let (place, now) = (Some(item.id.to_string()), unknown::dropped(&item.id, dropped));
-    let mut said = cx.deployment().status.report.failures.iter();
-    said.any(|it| {
-        (it.reason, it.tolerated, &it.place.object) == (now.reason, true, &place) && it.message != now.message()
-    })
+/// How many fields the record says that it runs without.
+fn noted(release: &Release, item: &Item) -> usize {
+    release.notes.incomplete.iter().find(|(id, _)| *id == item.id).map_or(0, |(_, count)| *count)
+}
+
+/// For the record. An object that differs from its manifest may still be waiting for such a field.
+pub fn incomplete(cx: &Planning, release: &Release) -> Vec<(ObjectId, usize)> {
+    let count = |item: &Item| match cx.facts.memory.known.get(&item.id) {
+        Some(known) if known.drift.is_none() => known.dropped.len(),
+        Some(known) => known.dropped.len().max(noted(release, item)),
+        None => noted(release, item),
+    };
+    let counted = release.items.objects.iter().map(|item| (item, count(item))).filter(|(_, count)| *count > 0);
+    counted.map(|(item, count)| (item.id.clone(), count)).collect()
 }
 
 fn complete<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Planned<Found> {

@@ -34,6 +34,15 @@ pub fn health_of(cx: &Planning, id: &ObjectId, live: &LiveObject) -> Planned<Hea
     Ok(health::explain(health, id, &live.uid, &vitals, cx.facts.pods(id)?))
 }
 
+/// Whether only Fleet's conventions could find fault with it. Helm would not wait for it, or roll it back.
+pub fn would_satisfy_helm(cx: &Planning, item: &Item) -> Planned<bool> {
+    if item.id.is_built_in() && !item.id.is_autoscaler() {
+        return Ok(false);
+    }
+    let vitals = cx.facts.object(item, Freshness::Confirmed)?.map(|live| health::without_conventions(live.vitals()));
+    Ok(vitals.is_some_and(|vitals| health::health(&item.id, &vitals, &[]) == Health::Healthy))
+}
+
 /// As `health_of`, with the cause from events once it has been waited for. No watch shows those.
 pub fn diagnose(cx: &mut Planning, id: &ObjectId, live: &LiveObject) -> Planned<Health> {
     let text = match health_of(cx, id, live)? {

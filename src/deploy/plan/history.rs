@@ -116,7 +116,7 @@ pub fn draft(
         service_account: None,
         keeps_resources: options.keep_resources,
         is_readable: true,
-        is_copied: false,
+        is_by_hand: false,
         notes,
         items,
     }

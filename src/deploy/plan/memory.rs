@@ -1,4 +1,4 @@
-//! What a deployment remembers between passes. Losing it costs reads and dry runs, never a wrong answer.
+//! What a deployment remembers between passes. Losing it costs reads and dry runs, and restarts its clocks.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;

@@ -80,7 +80,11 @@ pub fn put_in_place<'a>(cx: &mut Planning<'a>, release: &'a Release, mut placeme
     }
     item.check_scope(cx.options())?;
     let mut live = facts.object(&item, Freshness::Cached)?;
+    if live.is_none() && cx.reported(Reason::ApplyRejected, &item.id).is_some() {
+        live = facts.object(&item, Freshness::Confirmed)?;
+    }
     if live.is_none() {
+        check_is_no_longer_refused(cx, &placement)?;
         facts.once(Write::Create(placement.clone()))?;
         live = facts.object(&item, Freshness::Live)?;
     }
@@ -91,11 +95,23 @@ pub fn put_in_place<'a>(cx: &mut Planning<'a>, release: &'a Release, mut placeme
         }
         placement.is_shared = ownership(cx, release, &item, live)? == Ownership::Shared;
         placement.live = Some(live.clone());
+        check_is_no_longer_refused(cx, &placement)?;
     }
     match (facts.attempt(Write::Apply(placement.clone()))?, live) {
         (Ok(()), _) => Ok(StepResult::default()),
         (Err(refusal), Some(live)) if cx.helm(|helm| helm.force) => recreate(cx, release, &placement, live, refusal),
         (Err(refusal), _) => Err(refusal.into()),
+    }
+}
+
+/// A refusal may stand for months, so it is rechecked with a dry run. The write had more to say of it.
+fn check_is_no_longer_refused(cx: &Planning, placement: &Placement) -> Planned<()> {
+    let Some(said) = cx.reported(Reason::ApplyRejected, &placement.item.id) else { return Ok(()) };
+    match cx.facts.trial(Trial::Apply, placement, None)? {
+        Err(refusal) if refusal.reason == said.reason && said.message.starts_with(refusal.message()) => {
+            Err(refusal.clone().reworded(&said.message).into())
+        }
+        Ok(_) | Err(_) => Ok(()),
     }
 }
 

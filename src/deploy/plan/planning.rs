@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::facts::Facts;
 use super::memory::Memory;
-use crate::api::{BundleDeployment, DeploymentOptions, HelmOptions, Reason, StringMap};
+use crate::api::{BundleDeployment, DeploymentOptions, FailureEntry, HelmOptions, Reason, StringMap};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::marks::Owner;
 use crate::deploy::model::object::ObjectId;
@@ -120,11 +120,17 @@ impl<'a> Planning<'a> {
 
     /// The status remembers through a restart what has lasted.
     pub fn has_reported(&self, reason: Reason, about: Option<&ObjectId>) -> bool {
+        about.map_or_else(|| self.standing(reason).next().is_some(), |id| self.reported(reason, id).is_some())
+    }
+
+    pub fn reported(&self, reason: Reason, about: &ObjectId) -> Option<&'a FailureEntry> {
+        self.standing(reason).find(|failure| failure.place.object.as_ref() == Some(&about.to_string()))
+    }
+
+    fn standing(&self, reason: Reason) -> impl Iterator<Item = &'a FailureEntry> + use<'a> {
         let report = &self.deployment().status.report;
-        let mut same = report.failures.iter().filter(|failure| failure.reason == reason);
-        report.observed_generation == self.deployment().generation()
-            && !self.facts.began_revision
-            && same.any(|failure| about.is_none_or(|id| failure.place.object.as_ref() == Some(&id.to_string())))
+        let is_current = report.observed_generation == self.deployment().generation() && !self.facts.began_revision;
+        report.failures.iter().filter(move |failure| is_current && failure.reason == reason)
     }
 }
 

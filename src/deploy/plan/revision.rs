@@ -3,7 +3,7 @@
 use super::deletion::Cause;
 use super::planning::Planning;
 use super::step::{Freshness, Planned, Write, all, caught, failures_of, then, together};
-use super::{atomic, health, history, hooks, jobs, monitor, namespace, object, removal};
+use super::{atomic, drift, health, history, hooks, jobs, monitor, namespace, object, removal};
 use crate::deploy::model::item::{Item, kind_groups};
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::pass_result::Completion;
@@ -111,7 +111,9 @@ fn wave<'a>(cx: &mut Planning<'a>, release: &'a Release, items: &[&Item], is_las
         // What is tolerated is still listed.
         false => item.fail_ok,
     };
-    let mut health = await_health(cx, release, &Vec::from_iter(items.iter().copied().filter(is_awaited)), &result)?;
+    let unless_done = |item| Ok((!(waits && is_last && health::would_satisfy_helm(cx, item)?)).then_some(item));
+    let awaited = all(items.iter().copied().filter(is_awaited).filter(|it| !result.is_about(&it.id)).map(unless_done))?;
+    let mut health = await_health(cx, release, &Vec::from_iter(awaited.into_iter().flatten()), &result)?;
     if !waits {
         health.waits.clear();
     }
@@ -185,12 +187,13 @@ fn note_progress(cx: &Planning, release: &Release, steps: &Steps, leftovers: Opt
         false => release.items.objects.iter().filter(is_refused).map(|item| item.id.clone()).collect(),
     };
     let leftovers = leftovers.unwrap_or_default();
-    if release.is_settled() && unapplied == release.notes.unapplied && leftovers.len() == release.items.leftovers.len()
-    {
+    let incomplete = drift::incomplete(cx, release);
+    let is_as_noted = (&unapplied, &incomplete) == (&release.notes.unapplied, &release.notes.incomplete);
+    if release.is_settled() && is_as_noted && leftovers.len() == release.items.leftovers.len() {
         return Ok(());
     }
     let mut next = with_leftovers(release, leftovers);
-    next.notes.unapplied = unapplied;
+    (next.notes.unapplied, next.notes.incomplete) = (unapplied, incomplete);
     jobs::drop_stale(cx, &next)?;
     let description = (!release.is_settled()).then(|| settle(cx, &mut next).to_owned());
     Err(cx.facts.write(Write::UpdateRecord(Box::new(next), description)))

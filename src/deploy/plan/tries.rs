@@ -46,7 +46,7 @@ pub fn turn(
         return Ok(if is_asked_for { Turn::Due(next, None) } else { Turn::Ended(last, Err(failure)) });
     }
     // No push can mend a bundle that is gone, so this cannot wait for one.
-    let message = format!("{failure}; it is tried again, and keepResources ends the uninstall without it");
+    let message = format!("{failure}; it is tried again");
     failure = failure.reworded(message);
     let waited = failed.at.and_then(|at| cx.facts.start.time.duration_since(at).try_into().ok());
     let left = waited.map_or(Duration::ZERO, |waited| slow_retry_delay(tries - 1).saturating_sub(waited));

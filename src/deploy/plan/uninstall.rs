@@ -133,7 +133,7 @@ fn remove_release<'a>(
     }
 
     if has_hooks(HookEvent::PreDelete) {
-        then(steps, StepName::PreDeleteHooks, || hooks::run(cx, release, HookEvent::PreDelete))?;
+        then(steps, StepName::PreDeleteHooks, || pre_delete_hooks(cx, release))?;
     }
     let (mut is_emptied, mut is_clear) = (false, false);
     then(steps, StepName::Uninstall, || {
@@ -167,6 +167,15 @@ fn has_deployed(cx: &Planning, release: &Release) -> Planned<bool> {
     Ok(matches!(release.notes.operation, Operation::Upgrade | Operation::Adopt)
         || history::last_good(cx)?.is_some()
         || cx.facts.start.others.iter().any(|former| former.status == Status::Deployed))
+}
+
+/// No push reaches a bundle that is leaving, so each failure names another way out.
+fn pre_delete_hooks<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<StepResult> {
+    let mut result = caught(hooks::run(cx, release, HookEvent::PreDelete))?;
+    for failure in result.failures.iter_mut().filter(|failure| !failure.tolerated && !failure.is_outage()) {
+        *failure = failure.clone().reworded(format!("{failure}; keepResources ends the uninstall without this hook"));
+    }
+    Ok(result)
 }
 
 /// They never block. But the pass in which one fails ends there, so that the status gets to say so.

@@ -17,9 +17,10 @@ use crate::deploy::model::health::Warnings;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::NAMESPACES;
 use crate::deploy::model::live::{Decoration, LiveObject, NamespaceState};
+use crate::deploy::model::managers;
 use crate::deploy::model::manifest::applicable;
 use crate::deploy::model::marks::Owner;
-use crate::deploy::model::object::ObjectId;
+use crate::deploy::model::object::{ObjectId, take};
 use crate::deploy::model::peers::Peers;
 use crate::deploy::model::placement::Placement;
 use crate::deploy::model::record::contents::Contents;
@@ -215,11 +216,9 @@ impl Requests {
         if let Some(old) = &placement.live {
             live = if placement.is_shared { (**old).clone() } else { LiveObject { uid: old.uid.clone(), ..live } };
         }
-        let precedent = match self.objects.has_new_definition(item) {
-            // The server has yet to learn the fields that this push gives its CRD.
-            true => Precedent::for_all(),
-            false => push.precedent(facts, item),
-        };
+        let mut precedent = push.precedent(facts, item);
+        // The server has yet to learn the fields that this push gives its CRD.
+        precedent.excuses_all |= self.objects.has_new_definition(item);
         let answer = match (&item.hook, item.is_copy) {
             (Some(_), _) if push.is_deployed => Ok(None),
             (Some(_), _) => match hook_change(owner, item, source, &push.before.clone().unwrap_or_default()) {
@@ -264,7 +263,12 @@ impl Requests {
         let revision = facts.start.latest.as_ref().map(|it| self.records.contents(it)).unwrap_or_default();
         leave_replicas_to_autoscaler(api, id, &mut manifest, &LiveObject::of(&found), &revision.objects).await?;
         let put = Put { kind, id, manager: &placement.manager(owner), mode: Mode::DryRun };
-        let after = put.send(api, &manifest, async { Ok(precedent) }).await?.object;
+        let mut deployed = precedent.manifests.first().map(|old| applicable(old.clone(), id)).unwrap_or_default();
+        // An autoscaler may keep them.
+        take(&mut deployed, &["spec", "replicas"]);
+        let mut after = put.send(api, &manifest, async { Ok(precedent) }).await?.object;
+        let claimed = managers::claim_dropped(&mut (*found).clone(), &deployed, &manifest, put.manager);
+        managers::remove_claimed(&mut after, &claimed, &manifest);
         Ok(change(Effect::Change, owner, id, (*found).clone(), after))
     }
 

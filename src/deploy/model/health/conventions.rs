@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::conditions::{Conditions, cause};
 use super::state::Health;
-use crate::deploy::model::object::{Fields, ObjectId};
+use crate::deploy::model::object::{Fields, ObjectId, put, take};
 
 /// Rancher's controllers name a condition for a stage, which has failed if it is False.
 #[rustfmt::skip]
@@ -56,6 +56,16 @@ pub(super) fn health(id: &ObjectId, object: &Value, conditions: &Conditions) -> 
         })
     });
     each.chain(summary(object)).max().unwrap_or(Health::Healthy)
+}
+
+/// An object's vitals without what only Fleet's conventions read.
+pub fn without_conventions(mut vitals: Value) -> Value {
+    let standard = ["Ready", "Available", "Reconciling", "Stalled", "Failed"];
+    let mut conditions = vitals.list("status.conditions").to_vec();
+    conditions.retain(|condition| standard.contains(&condition.text("type")));
+    put(&mut vitals, &["status", "conditions"], conditions);
+    ["display", "summary"].into_iter().for_each(|field| drop(take(&mut vitals, &["status", field])));
+    vitals
 }
 
 /// The state that a Rancher resource gives itself.

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use self::conditions::{Conditions, cause, is_observed};
 use super::object::{Fields, ObjectId, put};
 use crate::api::StringMap;
+pub use conventions::without_conventions;
 pub use events::{Warnings, has_events, is_pod_refused};
 pub use pods::{PodTrouble, explain, runs_pods};
 pub use state::Health;

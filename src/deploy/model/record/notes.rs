@@ -45,6 +45,9 @@ pub struct Notes {
     /// Objects that are still to be applied although the revision is settled, as after a refusal under `fail-ok`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unapplied: Vec<ObjectId>,
+    /// Objects that run without fields which the server does not know, each with how many.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub incomplete: Vec<(ObjectId, usize)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// Set in a rollback.

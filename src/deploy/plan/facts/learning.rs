@@ -99,6 +99,10 @@ impl Facts {
                 if object.is_none() {
                     self.memory.deleted.insert(id.clone(), permit.uid().to_owned());
                 }
+                if id.is_autoscaler() {
+                    // It may have excused a number of replicas, so all has to be compared again.
+                    self.memory.known.values_mut().for_each(|known| (known.content, known.compared) = (0, None));
+                }
                 // What was refused while the old object stood may work now.
                 self.revision.attempts.retain(|attempt, _| attempt.placing != Some(fingerprint(id)));
                 self.revision.comparisons.remove(id);

@@ -12,7 +12,7 @@ fn rolled_back(world: World, status: Status) -> World {
         let (first, rendering) = records[0].clone();
         let revision = records.last().unwrap().0.revision + 1;
         let copy =
-            Release { revision, status, resource_version: serial, is_copied: true, notes: Notes::default(), ..first };
+            Release { revision, status, resource_version: serial, is_by_hand: true, notes: Notes::default(), ..first };
         world.cluster.records.push((copy, rendering));
     })
 }

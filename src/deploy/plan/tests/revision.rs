@@ -56,6 +56,10 @@ fn steps_come_in_order(#[case] mut world: World, #[case] changes: &str, #[case] 
     git(&[map("a"), service("s")]).helm("atomic", true).refusing("create a", ApplyRejected),
     "create a!", "wave-0: ApplyRejected"
 )]
+#[case::is_rechecked_without_a_write(
+    git(&[map("a")]).refusing("create a", ApplyRejected).passed(), "", "wave-0: ApplyRejected"
+)]
+#[case::until_that_passes(git(&[map("a")]).refusing("create a", ApplyRejected).passed().mended(), "create a", "ready")]
 #[case::ends_with_its_cause(git(&[map("a")]).refusing("create a", Forbidden).passed().mended(), "create a", "ready")]
 #[case::under_fail_ok_stops_nothing(
     git(&[map("a").fail_ok(), map("b").wave(1)]).refusing("create a", ApplyRejected),

@@ -264,11 +264,10 @@ impl World {
         let entry = |failure: &Failure| FailureEntry {
             reason: failure.reason,
             message: failure.message().to_owned(),
-            tolerated: true,
             place: (*failure.place).clone(),
             ..FailureEntry::default()
         };
-        let is_dropped_field = |failure: &&Failure| failure.tolerated && failure.reason == Reason::ApplyRejected;
-        status.report.failures = result.failures.iter().filter(is_dropped_field).map(entry).collect();
+        status.report.failures =
+            result.steps.failures().filter(|it| it.reason == Reason::ApplyRejected).map(entry).collect();
     }
 }

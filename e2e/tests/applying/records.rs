@@ -82,6 +82,8 @@ async fn a_rollback_by_hand_on_the_canary_does_not_release_the_bad_version_to_th
     let story = Story::on(world, files, json!({"targetNamespace": null})).await?;
     let world = &story.world;
     story.app.becomes_ready().await?;
+    let later = world.bundle_deployment_on("rest", "").await?;
+    let good = later.get().await?["spec"]["deploymentID"].take();
     let bad = files! {"it.yaml" => greeting("bad"), "web.yaml" => deployment("web", "crash-loop")};
     story.breaks(bad, "WorkloadFailed").await?;
 
@@ -89,8 +91,7 @@ async fn a_rollback_by_hand_on_the_canary_does_not_release_the_bad_version_to_th
     world.plane.helm(["rollback", &release, "1", "--namespace", &namespace]).stdout().await?;
     // The same pass of the Bundle's controller moves the rollout on, if it does.
     world.bundle("").has("/status/summary/modified", 1).await?;
-    let waiting = world.bundle_deployment_on("rest", "").await?.get().await?;
-    assert_ne!(waiting["spec"]["deploymentID"], waiting["spec"]["stagedDeploymentID"]);
+    assert_eq!(later.get().await?["spec"]["deploymentID"], good);
     let rest = world.plane.object("ConfigMap", &world.named("rest"), "greeting");
     assert_eq!(rest.get().await?["data"]["value"], "good");
     Ok(())

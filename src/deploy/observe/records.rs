@@ -80,12 +80,14 @@ async fn load_newest(observer: &Observer<'_>, memory: &Memory, key: &Key) -> Res
     }
 }
 
+/// Helm has erased our annotation from the Secrets that it rewrote, so the records themselves are read.
 async fn with_its_bundle(observer: &Observer<'_>, newest: Arc<Release>) -> Result<Arc<Release>> {
-    let Some(last) = history(observer, &newest.key).await?.into_iter().rfind(|it| it.bundle.is_some()) else {
-        return Ok(newest);
-    };
-    let ours = load(observer, &newest.key, last.revision).await?.ok_or_else(|| vanished(&newest.key))?;
-    Ok(Arc::new(Arc::unwrap_or_clone(newest).on_top_of(&ours)))
+    for older in history(observer, &newest.key).await?.into_iter().rev().filter(|it| it.revision < newest.revision) {
+        if let Some(ours) = load(observer, &newest.key, older.revision).await?.filter(|it| it.bundle.is_some()) {
+            return Ok(Arc::new(Arc::unwrap_or_clone(newest).on_top_of(&ours)));
+        }
+    }
+    Ok(newest)
 }
 
 /// The newest revision of a release. It is read only if somebody else has written it.

@@ -21,7 +21,6 @@ pub(crate) use conditions::headline;
 pub use failure::{Failure, Result, and_more, with_causes};
 pub use outcome::{Outcome, Progress};
 pub use redact::{MASK, MAX_MESSAGE_BYTES, capped, hide, mask, presentable, redact};
-#[allow(unused_imports)]
 pub(crate) use schedule::{LASTING, retry_delay, slow_retry_delay};
 pub use schedule::{RECHECK_INTERVAL, backoff};
 pub(crate) use time_out::DEFAULT_TIME_OUT;

@@ -82,7 +82,6 @@ pub(crate) fn retry_delay(retries: u32) -> Duration {
 }
 
 /// As `retry_delay`, where a try does real work, such as running a hook or undoing drift: 5 s, doubling to 5 min.
-#[allow(dead_code)]
 pub(crate) fn slow_retry_delay(retries: u32) -> Duration {
     doubled(FIRST_SLOW_RETRY, retries).min(LONGEST_SLOW_RETRY)
 }

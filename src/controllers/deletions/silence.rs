@@ -1,7 +1,7 @@
 //! What is not known about one Bundle on one cluster. No I/O.
 
 use crate::api::deletion::{Annotation, Departure, FannedOut, Hold, Leaving, SourceRef};
-use crate::api::{Bundle, BundleDeployment, ConditionType, Truth};
+use crate::api::{Bundle, BundleDeployment, ConditionType, FailureEntry, Truth};
 use crate::bundle::sync::removal;
 use crate::deploy::model::intent::{Intent, Silence};
 use crate::k8s::Meta;
@@ -60,7 +60,9 @@ pub fn silence(
 fn not_fanned_out(bundle: &Bundle, candidate: &Candidate) -> Hold {
     let (name, report, cluster) = (bundle.name_str(), &bundle.status.report, candidate.to_string());
     let is_current = report.observed_generation == bundle.generation();
-    let mut own = report.failures.iter().filter(|failure| failure.condition.is_some() && !failure.tolerated);
+    // A rollout that has timed out still freezes the clusters that it has not reached.
+    let is_of_a_stage = |it: &&FailureEntry| it.condition.is_some_and(|stage| stage != ConditionType::Reconciling);
+    let mut own = report.failures.iter().filter(is_of_a_stage).filter(|failure| !failure.tolerated);
     let has_finished = report.condition(ConditionType::Accepted).is_some_and(|it| it.status != Truth::Unknown);
     match own.find(|failure| failure.place.cluster.as_ref().is_none_or(|place| *place == cluster)) {
         Some(failure) if is_current => Hold::Unknown(format!("bundle {name} cannot be deployed ({})", failure.reason)),

@@ -221,6 +221,11 @@ fn a_deployment_is_answered_while_it_asks(#[case] scene: Scene, #[case] answer: 
 )]
 #[case::a_sibling_is_gated(leaving(Removed).deployment("db", json!({"spec": {"stagedDeploymentID": "v2"}})), "Frozen")]
 #[case::renamed_behind_a_gate(behind_a_gate(leaving(Removed)), "Frozen")]
+#[case::behind_a_rollout_that_has_timed_out(
+    behind_a_gate(leaving(Removed))
+        .bundle("new", json!({"status": {"failures": [{"condition": "Reconciling", "reason": "TimedOut"}]}})),
+    "Frozen"
+)]
 fn a_frozen_cluster_loses_nothing(#[case] scene: Scene, #[case] answer: &str) {
     assert_eq!(scene.answer(), answer);
 }

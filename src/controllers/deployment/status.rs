@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use crate::api::deletion::Leaving;
 use crate::api::keys::annotation;
-use crate::api::{BundleDeployment, BundleDeploymentStatus, ConditionType, ModifiedStatus, Report, ResourceCounts};
+use crate::api::{
+    BundleDeployment, BundleDeploymentStatus, ConditionType, IntentStatus, ModifiedStatus, Report, ResourceCounts,
+};
 use crate::deploy::model::pass_result::{Completion, ObjectReport, PassResult};
 use crate::deploy::model::steps::StepName;
 use crate::error_handling::{Failure, Outcome, Progress, RECHECK_INTERVAL, and_more};
@@ -82,12 +84,12 @@ pub fn outcome(deployment: &BundleDeployment, result: &PassResult) -> Outcome {
 /// A pause or a shut window has stopped the very version that the status is about.
 fn holds_what_was_tried(deployment: &BundleDeployment, result: &PassResult) -> bool {
     let BundleDeployment { spec, status, .. } = deployment;
+    let was_rendered = |said: &IntentStatus| said.deployment_id == spec.deployment_id && said.leaving.is_empty();
+    // Nothing is promoted by the edit that pauses, nor after it.
+    let is_next_edit = spec.paused && status.report.observed_generation + 1 == deployment.generation();
     result.completion == Completion::Held
         && Leaving::of(deployment).is_none()
-        && status
-            .intent
-            .as_ref()
-            .is_some_and(|said| said.deployment_id == spec.deployment_id && said.leaving.is_empty())
+        && (is_current(deployment) || is_next_edit || status.intent.as_ref().is_some_and(was_rendered))
 }
 
 fn time_out(deployment: &BundleDeployment, result: &PassResult, progress: &Progress) -> Option<(Duration, Failure)> {
@@ -218,4 +220,32 @@ fn list_objects(status: &mut BundleDeploymentStatus, objects: &ObjectReport, com
         not_ready,
         ..ResourceCounts::default()
     };
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[rstest::rstest]
+    #[case::paused_before_it_could_render(true, 4, "old", true)]
+    #[case::edited_again_since(true, 2, "new", true)]
+    #[case::promoted_and_then_paused(true, 3, "old", false)]
+    #[case::the_window_has_shut(false, 4, "new", true)]
+    #[case::promoted_outside_the_window(false, 4, "old", false)]
+    fn a_hold_keeps_only_the_failures_of_the_version_that_it_holds(
+        #[case] paused: bool,
+        #[case] observed: i64,
+        #[case] rendered: &str,
+        #[case] keeps: bool,
+    ) {
+        let deployment = json!({
+            "metadata": {"generation": 5},
+            "spec": {"deploymentID": "new", "paused": paused, "offSchedule": !paused},
+            "status": {"observedGeneration": observed, "intent": {"deploymentID": rendered}},
+        });
+        let held = PassResult { completion: Completion::Held, ..PassResult::default() };
+        assert_eq!(outcome(&serde_json::from_value(deployment).unwrap(), &held).keeps_failures, keeps);
+    }
 }

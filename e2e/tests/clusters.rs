@@ -37,6 +37,11 @@ struct Edge {
 
 impl Edge {
     async fn join(world: &World, plane: ControlPlane, labels: Value) -> Result<Self> {
+        // Seldom enough that a busy machine does not make it look silent.
+        Self::beating_every(10, world, plane, labels).await
+    }
+
+    async fn beating_every(seconds: u32, world: &World, plane: ControlPlane, labels: Value) -> Result<Self> {
         let (namespace, link) = (unique("agent"), world.plane.proxy().await?);
         let token = world.create("ClusterRegistrationToken", &namespace, json!({"spec": {"ttl": "1h"}})).await?;
         token.has("/status/secretName", namespace.as_str()).await?;
@@ -48,12 +53,14 @@ impl Edge {
         let config = json!({"config": json!({"clientID": namespace, "labels": labels}).to_string()});
         let metadata = json!({"name": "fleet-agent", "namespace": namespace});
         plane.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": config})).await?;
-        let launch = electing(Launch::agent()).flag("--namespace", &namespace).flag("--heartbeat-interval", "1s");
+        let launch = electing(Launch::agent())
+            .flag("--namespace", &namespace)
+            .flag("--heartbeat-interval", format!("{seconds}s"));
         let process = launch.start(&plane).await?;
         let mut edge = Self { plane, namespace, process, link, cluster: token, values };
         edge.invite().await?;
         edge.cluster = world.in_workspace("Cluster", &decoded(&edge.credentials().await?, "clusterName")?);
-        edge.cluster.has("/status/agent/heartbeatSeconds", 1).await?;
+        edge.cluster.has("/status/agent/heartbeatSeconds", seconds).await?;
         Ok(edge)
     }
 
@@ -147,7 +154,7 @@ async fn a_rollout_to_three_clusters_stops_at_the_canary_and_survives_its_leader
 #[tokio::test]
 async fn a_silent_agent_is_shown_as_silent_keeps_its_workloads_and_catches_up() -> Result<()> {
     let world = World::start().await?.in_own_workspace().await?;
-    let edge = Edge::join(&world, world.plane.clone(), json!({})).await?;
+    let edge = Edge::beating_every(1, &world, world.plane.clone(), json!({})).await?;
     let repo = world.repo_with([("app.yaml", greeting("first"))]).await?;
     let app = world.create_gitrepo(&repo, json!({})).await?;
     app.becomes_ready().await?;

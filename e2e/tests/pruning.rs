@@ -255,8 +255,7 @@ async fn keep_resources_leaves_the_objects_and_delete_namespace_takes_the_namesp
 async fn what_only_a_plain_write_takes_still_deploys_with_a_warning() -> Result<()> {
     let story = Story::deployed(files! {"web.yaml" => deployment("web", "ok")}, json!({})).await?;
     let uid = story.world.object("Deployment", "web").uid().await?;
-    let mut web =
-        merged(deployment("web", "ok"), json!({"spec": {"strategy": {"type": "Recreate"}, "colour": "blue"}}));
+    let mut web = merged(deployment("web", "ok"), json!({"spec": {"strategy": {"type": "Recreate"}}}));
     web["spec"]["template"]["spec"]["containers"][0]["env"] =
         json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
     story.deploy(files! {"web.yaml" => web}).await?;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -22,7 +23,7 @@ use super::pass;
 use super::plan::facts::Goal;
 use super::plan::memory::Memory;
 use super::plan::uninstall::as_gone;
-use crate::api::deletion::Clearance;
+use crate::api::deletion::{Clearance, Leaving};
 use crate::api::{BundleDeployment, UninstallPhase};
 use crate::error_handling::{DEFAULT_TIME_OUT, Failure, Result};
 use crate::k8s::{Key, Meta, Queue, WATCH_HEALTH};
@@ -75,7 +76,9 @@ impl Deployer {
     pub fn note_version(&self, deployment: &BundleDeployment) {
         let cached = self.upstream.deployments.get(&Key::of(deployment));
         let last_seen = cached.unwrap_or_else(|| Arc::new(deployment.clone()));
-        self.state_of(deployment.name_str()).watcher.kept.lock().last_seen = Some(last_seen);
+        let state = self.state_of(deployment.name_str());
+        let mut kept = state.watcher.kept.lock();
+        (kept.last_seen, kept.missed_at) = (Some(last_seen), None);
     }
 
     pub fn forget(&self, name: &str) {
@@ -103,6 +106,16 @@ impl Deployer {
             Ok(None) => {}
             Ok(Some(_)) => return stop(StepResult::waiting("the BundleDeployment exists after all")),
             Err(error) => return stop(Failure::from(error).into()),
+        }
+        // One that is deleted shows it first, since it has a finalizer. So this was a restore that went unnoticed.
+        let has_vanished = |it: &&BundleDeployment| {
+            it.metadata.finalizers.iter().flatten().count() > 0 && !it.is_deleting() && Leaving::of(it).is_none()
+        };
+        if last_seen.as_deref().filter(has_vanished).is_some() {
+            let missed_at = *self.state_of(name).watcher.kept.lock().missed_at.get_or_insert_with(Instant::now);
+            if let Some(left) = DEFAULT_TIME_OUT.checked_sub(missed_at.elapsed()) {
+                return PassResult { expires_in: Some(left), ..stop(StepResult::waiting("nobody has deleted it")) };
+            }
         }
         let (deployment, clearance) = as_gone(name, last_seen.as_deref(), jiff::Timestamp::now());
         self.run(Subject { deployment: Arc::new(deployment), goal: Goal::Uninstall, clearance: Some(clearance) }).await

@@ -63,7 +63,8 @@ pub fn client_for(mut config: Config) -> Result<Client> {
 pub async fn call<T>(action: impl Display, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     match tokio::time::timeout(REQUEST_DEADLINE, request).await {
         Ok(answer) => answer.map_err(|error| {
-            let is_conflict = matches!(&error, kube::Error::Api(status) if status.code == 409);
+            let is_conflict =
+                matches!(&error, kube::Error::Api(status) if status.code == 409 && !status.is_already_exists());
             CONFLICTS.fetch_add(is_conflict.into(), Ordering::Relaxed);
             ApiError::new(action, error)
         }),

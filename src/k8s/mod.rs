@@ -13,6 +13,7 @@ mod locks;
 mod lookup;
 mod meta;
 mod queue;
+mod renewal;
 mod store;
 mod wake;
 pub(crate) mod watch;

@@ -16,14 +16,13 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::client::conflicts;
 use super::history::History;
-use super::{Key, Meta};
+use super::renewal::Renewal;
+use super::{Key, Meta, WATCH_HEALTH};
 use crate::api::Reason;
 use crate::error_handling::{ApiError, Failure, Result, backoff};
 
 /// Objects in one page of a list. A Bundle can be a megabyte.
 const PAGE_SIZE: u32 = 200;
-/// Spread, so that the watches of one process are not all renewed at once.
-const WATCH_SECONDS: std::ops::RangeInclusive<u32> = 28..=32;
 /// After a list, so that it is soon known whether watching works.
 const TRIAL_SECONDS: u32 = 2;
 const POLL_SECONDS: u32 = 10;
@@ -102,14 +101,14 @@ struct Gap {
 impl<K: Resource + Clone + Debug + DeserializeOwned + Send> Watch<K> {
     /// Goes on for as long as it is polled.
     pub async fn run(&self, follower: &impl Follower<K>) {
-        let (mut history, mut gap) = (History::default(), None);
+        let (mut history, mut renewal, mut gap) = (History::default(), Renewal::default(), None);
         loop {
             let longest_pause = match announcing(&mut gap, follower, self.list(follower, &mut history)).await {
                 Ok(version) => {
                     if gap.as_ref().is_some_and(|gap| gap.is_list_failing) {
                         close(&mut gap, follower);
                     }
-                    self.follow(follower, version, &mut history, &mut gap).await;
+                    self.follow(follower, version, &mut history, &mut renewal, &mut gap).await;
                     LONGEST_PAUSE
                 }
                 Err(failure) => {
@@ -160,22 +159,34 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send> Watch<K> {
         follower: &impl Follower<K>,
         mut version: String,
         history: &mut History,
+        renewal: &mut Renewal,
         gap: &mut Option<Gap>,
     ) {
         let (mut is_trial, mut checked_at) = (true, None);
         let broken = loop {
-            let seconds = if is_trial { TRIAL_SECONDS } else { fastrand::u32(WATCH_SECONDS) };
+            if is_trial && let Some(ahead) = self.lost_version().await {
+                break self.poll(follower, history, ahead).await;
+            }
+            let (began, seconds) = (Instant::now(), if is_trial { TRIAL_SECONDS } else { renewal.seconds() });
             match announcing(gap, follower, self.watch(|event| follower.see(event), seconds, &mut version, history))
                 .await
             {
                 Ok(()) => close(gap, follower),
-                Err(broken) => break broken,
+                Err(Break::Silent) => break Break::Silent,
+                Err(broken) => {
+                    if renewal.is_shortened_by_cut_after(began.elapsed()) {
+                        tracing::warn!(kind = self.plural, "a proxy cuts long requests, so watches are renewed sooner");
+                    }
+                    break broken;
+                }
             }
             // Once a whole watch has passed this check, only a conflict calls for another, so an idle process asks nothing.
             let conflicts = Some(conflicts());
             if checked_at != conflicts {
                 match self.stored_version().await {
-                    Some(stored) if history.is_past(stored) => break self.poll(follower, history).await,
+                    Some(stored) if history.is_past(stored) => {
+                        break self.poll(follower, history, history.reached()).await;
+                    }
                     Some(_) if !is_trial => checked_at = conflicts,
                     Some(_) | None => {}
                 }
@@ -201,17 +212,28 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send> Watch<K> {
     /// It is behind the watch if etcd was restored under a running API server, whose watches then stay open and show
     /// nothing new. `None` without an answer.
     async fn stored_version(&self) -> Option<u64> {
-        let page = timeout(GRACE, self.api.list_metadata(&ListParams::default().limit(1))).await.ok()?.ok()?;
+        self.version_of(ListParams::default().limit(1)).await
+    }
+
+    /// After a restore, the version that the server's watches are at, if etcd is behind it. A watch that began then would
+    /// replay the lost changes.
+    async fn lost_version(&self) -> Option<u64> {
+        WATCH_HEALTH.since_restore()?;
+        let watched = self.version_of(ListParams::default().fields("metadata.name=-").match_any()).await?;
+        (1..watched).contains(&self.stored_version().await?).then_some(watched)
+    }
+
+    async fn version_of(&self, list: ListParams) -> Option<u64> {
+        let page = timeout(GRACE, self.api.list_metadata(&list)).await.ok()?.ok()?;
         Some(page.metadata.resource_version?.parse().unwrap_or_default())
     }
 
     /// Lists again and again, until the API server is restarted or etcd has caught up with it.
-    async fn poll(&self, follower: &impl Follower<K>, history: &mut History) -> Break {
+    async fn poll(&self, follower: &impl Follower<K>, history: &mut History, ahead: u64) -> Break {
         let message = "etcd has been restored under a running API server, whose watches now show nothing; \
                        restart the API servers";
         tracing::warn!(kind = self.plural, "{message}");
         follower.hear(News::Polling(Failure::new(Reason::WatchFailing, message)));
-        let ahead = history.reached();
         let broken = loop {
             if self.list(follower, history).await.is_err() || history.reached() >= ahead {
                 break Break::Cut;

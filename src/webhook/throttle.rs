@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::error_handling::retry_delay;
 use crate::k8s::Key;
 
 pub const INTERVAL: Duration = Duration::from_secs(1);
 /// After a hook that has shown the secret, and so is no stranger's.
 pub const SIGNED_INTERVAL: Duration = Duration::from_millis(100);
 /// A hook that cannot be passed on for five minutes is left to polling.
-const MAX_ATTEMPTS: usize = 300;
+const MAX_ATTEMPTS: u32 = 16;
 
 /// A key has an entry while its task runs. The value is the commit of the newest hook that still waits.
 #[derive(Clone, Default)]
@@ -38,7 +39,7 @@ impl Throttle {
             while let Some(commit) = throttle.next(&key, undelivered.take()) {
                 failures = if deliver(key.clone(), commit.clone()).await { 0 } else { failures + 1 };
                 undelivered = (1..MAX_ATTEMPTS).contains(&failures).then_some(commit);
-                tokio::time::sleep(if failures == 0 { interval } else { INTERVAL }).await;
+                tokio::time::sleep(if failures == 0 { interval } else { retry_delay(failures - 1) }).await;
             }
         });
     }

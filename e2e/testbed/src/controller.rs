@@ -152,8 +152,8 @@ impl Controller {
         self.daemon()?.becomes_healthy(|| http().get(format!("http://{}/readyz", self.0.metrics))).await
     }
 
-    /// Waits until `/readyz` refuses, and returns why.
-    pub async fn becomes_unready(&self) -> Result<String> {
+    /// Waits until `/readyz` refuses with these words, and returns all that it says.
+    pub async fn becomes_unready(&self, words: &str) -> Result<String> {
         let refusal = || {
             let request = http().get(format!("http://{}/readyz", self.0.metrics));
             in_background(async {
@@ -161,7 +161,8 @@ impl Controller {
                 Ok(if answer.status().is_success() { None } else { Some(answer.text().await?) })
             })
         };
-        eventually("/readyz to refuse", refusal).await
+        let with_them = || async { Ok(refusal().await?.filter(|why| why.contains(words))) };
+        eventually(&format!("/readyz to refuse with {words:?}"), with_them).await
     }
 
     /// The body of `/metrics`, `/healthz` or `/readyz`, which must answer with success.

@@ -19,7 +19,7 @@ const SHARD_LABEL: &str = "fleet.cattle.io/shard-ref";
 ///
 /// Objects are deployed to the namespace [`name`](Self::name). GitRepos and their Secrets live in the
 /// [`workspace`](Self::workspace), which other tests share, so their names start with `name`.
-/// Dropping the world deletes its GitRepos and HelmOps, so that they are no longer polled.
+/// Dropping the world deletes its GitRepos, HelmOps and Clusters, so that they are no longer polled or watched.
 pub struct World {
     pub name: String,
     pub workspace: String,
@@ -246,7 +246,8 @@ impl Drop for World {
         let ours = format!("{WORLD_LABEL}={}", self.name);
         runtime().spawn(async move {
             api.delete_all("GitRepo", &workspace, &ours).await?;
-            api.delete_all("HelmOp", &workspace, &ours).await
+            api.delete_all("HelmOp", &workspace, &ours).await?;
+            api.delete_all("Cluster", &workspace, &ours).await
         });
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use testbed::manifests::config_map;
-use testbed::{Answer, ControlPlane, Launch, Relay, World, eventually, failures, greeting};
+use testbed::{Answer, ControlPlane, Failure, Launch, Relay, World, eventually, failures, greeting};
 
 /// More writes than a cluster makes by itself in the course of a test, so that its versions stay behind after a restore.
 const LOST_WRITES: usize = 300;
@@ -66,8 +66,7 @@ async fn connections_that_fall_silent_show_in_readyz_and_are_replaced() -> Resul
     app.becomes_ready().await?;
 
     relay.go_silent();
-    let why = world.controller.becomes_unready().await?;
-    assert!(why.contains("WatchFailing") && why.contains("silent"), "{why}");
+    assert!(world.controller.becomes_unready("silent").await?.contains("WatchFailing"));
 
     relay.take_new_connections();
     world.controller.becomes_ready().await?;
@@ -89,9 +88,10 @@ async fn a_watch_that_keeps_failing_shows_in_readyz_and_in_the_status_until_it_w
     });
     api.go_down().await;
     api.come_up().await?;
-    assert!(world.controller.becomes_unready().await?.contains("watch configmaps"));
+    world.controller.becomes_unready("watch configmaps").await?;
     for object in [&world.bundle_deployment("").await?, &app] {
-        assert!(object.fails_with("WatchFailing").await?.message.contains("watch configmaps"));
+        let names_it = |it: &Failure| it.reason == "WatchFailing" && it.message.contains("watch configmaps");
+        object.until("name the watch", |it| failures(it).iter().any(names_it)).await?;
     }
 
     api.heal();
@@ -140,7 +140,7 @@ async fn after_etcd_is_restored_under_a_running_api_server_a_push_deploys_and_th
 
     world.plane.restore_etcd_alone(&snapshot).await?;
     let commit = repo.push([("app.yaml", greeting("hola"))]).await?;
-    assert!(world.controller.becomes_unready().await?.contains("restart the API servers"));
+    world.controller.becomes_unready("restart the API servers").await?;
     world.object("ConfigMap", "greeting").has("/data/value", "hola").await?;
 
     world.plane.restore(&world.plane.snapshot().await?).await?;

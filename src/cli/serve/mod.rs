@@ -29,11 +29,12 @@ use crate::blocking;
 use crate::controllers::context::Context;
 use crate::controllers::gauges;
 use crate::controllers::metrics::METRICS;
-use crate::error_handling::{Failure, Result};
+use crate::error_handling::{Failure, Result, retry_delay};
 use crate::k8s::{Election, Key, WATCH_HEALTH};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const RESTART_DELAY: Duration = Duration::from_secs(1);
+/// After a term of this length, the next starts as soon as the first.
+const STEADY_TERM: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Args)]
 struct Process {
@@ -108,13 +109,16 @@ impl Process {
 
 /// Runs `work` whenever this replica leads, and starts it afresh if it ends or etcd is restored.
 async fn keep_leading(election: Option<&Election>, work: impl AsyncFn()) -> Result<()> {
+    let mut restarts = 0;
     loop {
+        let began = std::time::Instant::now();
         let term = WATCH_HEALTH.until_restored(work());
         match election {
             Some(election) => drop(election.lead(term).await),
             None => term.await,
         }
-        tokio::time::sleep(RESTART_DELAY).await;
+        restarts = if began.elapsed() < STEADY_TERM { restarts + 1 } else { 1 };
+        tokio::time::sleep(retry_delay(restarts)).await;
     }
 }
 

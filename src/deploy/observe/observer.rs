@@ -46,6 +46,8 @@ pub struct Watcher {
 pub struct Kept {
     /// For uninstalling once it is gone.
     pub last_seen: Option<Arc<BundleDeployment>>,
+    /// When it was first found to be gone.
+    pub missed_at: Option<Instant>,
     pub values_from: Option<ValuesFrom>,
     /// Until it is in a record.
     pub rendering: Option<KeptRendering>,

@@ -6,6 +6,7 @@ use kube::core::ObjectMeta;
 
 use super::Settings;
 use super::content::{self, CHART_FILE};
+use super::dependencies;
 use super::discover::{FLEET_FILES, Folder};
 use super::files::Collector;
 use super::fleet_yaml::{FleetYaml, Source};
@@ -51,9 +52,15 @@ impl Builder<'_> {
         Ok(Built { bundle, warnings, inputs: recorder.into_paths() })
     }
 
-    /// The name that building would give, found without any download.
-    pub(crate) fn name_of(&self, folder: &Folder) -> Result<String> {
-        Ok(self.name(folder, self.fleet_yaml(folder)?.fields.name))
+    /// The name that building would give, and whether it may download a chart. This downloads nothing.
+    pub(crate) fn glance(&self, folder: &Folder) -> Result<(String, bool)> {
+        let fields = self.fleet_yaml(folder)?.fields;
+        let targets = fields.spec.targets.iter().chain(&fields.target_customizations).map(|target| &target.options);
+        let helms: Vec<_> = targets.chain([&fields.spec.options]).filter_map(|options| options.helm.as_ref()).collect();
+        let is_remote = |helm: &&HelmOptions| matches!(self.remote_chart(folder, helm), Ok(Some(_)));
+        let depends = |chart: &str| matches!(dependencies::listing(self.tree, &join(&folder.real, chart)), Ok(Some(_)));
+        let may_download = helms.iter().any(is_remote) || helms.iter().map(|it| &*it.chart).chain([""]).any(depends);
+        Ok((self.name(folder, fields.name), may_download))
     }
 
     fn name(&self, folder: &Folder, given: String) -> String {

@@ -60,11 +60,7 @@ impl Dependencies<'_> {
     /// As in Helm, one missing dependency has them all fetched anew. A Chart.yaml that cannot be parsed is left
     /// for rendering to report, since the bundle may not use this chart at all.
     fn update_within(&self, chart: &str, budget: &mut Budget) -> Result<Update> {
-        let listing = |name| -> Result<_> {
-            let found = metadata(self.tree, chart, name)?.filter(|(file, _)| file["dependencies"].is_array());
-            Ok(found.map(|found| (name, found)))
-        };
-        let Some((file, (listing, lines))) = listing("requirements.yaml")?.or(listing(CHART_FILE)?) else {
+        let Some((file, (listing, lines))) = listing(self.tree, chart)? else {
             return Ok(Update::default());
         };
         let wanted = listing["dependencies"].as_array().map_or(&[][..], Vec::as_slice);
@@ -229,6 +225,15 @@ fn unless_unusable<T>(result: Result<T>) -> Result<Option<T>> {
         Err(failure) if matches!(failure.reason, Reason::ContentCorrupt | Reason::ContentTooLarge) => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// The file that lists a chart's dependencies, with its name.
+pub(super) fn listing(tree: &dyn FileTree, chart: &str) -> Result<Option<(&'static str, (Value, Lines))>> {
+    let listing = |name| -> Result<_> {
+        let found = metadata(tree, chart, name)?.filter(|(file, _)| file["dependencies"].is_array());
+        Ok(found.map(|found| (name, found)))
+    };
+    Ok(listing("requirements.yaml")?.or(listing(CHART_FILE)?))
 }
 
 fn metadata(tree: &dyn FileTree, chart: &str, name: &str) -> Result<Option<(Value, Lines)>> {

@@ -2,7 +2,8 @@
 //!
 //! Every run starts in the quick lane. One that proves slow or large moves to the long lane, which cannot fill the
 //! renderers' memory. If that lane is full, the run is stopped and starts again when it has room. So a run in the quick
-//! lane waits only for others that end or leave within seconds.
+//! lane waits only for others that end or leave within seconds. In the long lane, only a source's first run is safe: the
+//! others are stopped for a source that has none.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -12,6 +13,8 @@ use crate::work::{Job, Shares, Turn, budget};
 
 /// How long a run may stay in the quick lane.
 pub const QUICK: Duration = Duration::from_secs(2);
+/// How often a run that can be stopped looks for somebody who waits.
+const GLANCE: Duration = Duration::from_millis(100);
 
 static MEMORY: LazyLock<Shares> = LazyLock::new(|| Shares::in_order(budget().renderers()));
 static LONG: LazyLock<Shares> = LazyLock::new(|| Shares::in_order(budget().renderers() - budget().usual_render()));
@@ -58,6 +61,14 @@ impl Lane {
             self.held.iter_mut().for_each(|held| held.pass_to(&long_runs_of(&self.job)));
         }
         self.long.is_some()
+    }
+
+    /// Ends when a run in the long lane should make room.
+    pub async fn gets_in_the_way(&self) {
+        let is_extra = || self.long.as_ref().is_some_and(|turn| !turn.is_oldest_of_its_party());
+        while !(is_extra() && LONG.keeps_a_newcomer_waiting()) {
+            tokio::time::sleep(GLANCE).await;
+        }
     }
 
     /// Whether its source has a slow run, and so is likely to have more.

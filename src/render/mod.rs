@@ -8,6 +8,7 @@ mod objects;
 mod patch;
 mod process;
 mod raw;
+mod size;
 mod unvendored;
 
 #[cfg(test)]
@@ -20,7 +21,8 @@ use self::layout::Layout;
 pub use self::objects::Object;
 pub(crate) use self::objects::{Skipped, file_of};
 pub use self::process::check_programs;
-pub(crate) use self::process::{MEMORY_PER_BYTE_OF_YAML, cleaned_up};
+pub(crate) use self::process::cleaned_up;
+pub(crate) use self::size::{memory_to_read, unpacked_size};
 use crate::api::{BundleResource, DeploymentOptions, Reason};
 pub use crate::bundle::Files;
 use crate::bundle::content;

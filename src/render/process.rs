@@ -208,7 +208,7 @@ impl Sandbox {
     }
 
     async fn run_once(&self, lane: &mut Lane, executable: &Path, run: &Run<'_>, deadline: Duration) -> Result<Ending> {
-        let program = run.program;
+        let (program, seconds) = (run.program, deadline.as_secs());
         let failed = |problem: String| Failure::new(Reason::RenderFailed, format!("{program} {problem}"));
         let printed = tempfile::tempfile_in(&self.path).map_err(no_storage)?;
         let child = Command::new(executable)
@@ -240,7 +240,7 @@ impl Sandbox {
             tokio::time::sleep(QUICK).await;
             if lane.try_to_stay() {
                 give_way();
-                std::future::pending().await
+                lane.gets_in_the_way().await;
             }
         };
         let ended = tokio::select! {
@@ -256,9 +256,11 @@ impl Sandbox {
             Ok(Err(error)) => Err(failed(format!("could not be run: {}", error.kind()))),
             Err(_) if run.live => Err(Failure::new(
                 Reason::ClusterUnreachable,
-                format!("{program} did not finish reading the cluster in {} s", deadline.as_secs()),
+                format!(
+                    "{program} did not finish reading the cluster in {seconds} s; check it, or look for a runaway loop"
+                ),
             )),
-            Err(_) => Err(failed(format!("did not finish in {} s; look for a runaway loop", deadline.as_secs()))),
+            Err(_) => Err(failed(format!("did not finish in {seconds} s; look for a runaway loop"))),
         }
     }
 }

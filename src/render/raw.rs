@@ -60,13 +60,17 @@ pub async fn objects(request: &Request<'_>, api_versions: &[String], rendered: &
     Ok(objects)
 }
 
+pub fn is_manifest(name: &str) -> bool {
+    [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension))
+}
+
 /// Leaves out other kinds of file, and the directories that are bundles or charts of their own.
 fn keep_deployable(manifests: &mut Manifests) {
     let marks_its_own = |name: &&str| FLEET_FILES.contains(&base_name(name)) || base_name(name) == CHART_FILE;
     let nested: Vec<_> =
         manifests.keys().copied().filter(marks_its_own).map(|name| format!("{}/", parent(name))).collect();
     manifests.retain(|name, _| {
-        [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension))
+        is_manifest(name)
             && !FLEET_FILES.contains(name)
             && !name.starts_with(OVERLAYS)
             && !nested.iter().any(|directory| name.starts_with(directory))

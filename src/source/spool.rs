@@ -52,7 +52,11 @@ impl Spool {
             file.write_all(&chunk).map_err(|error| Problem::Ours(no_storage(error)))?;
             length = check(length + read(&mut chunk)?)?;
         }
-        room.iter_mut().for_each(|room| room.shrink_to(length));
+        if let Some(room) = &mut room {
+            room.shrink_to(length);
+            // An index is kept while its charts are fetched, and must not use up the share that they need.
+            room.pass_to("(downloaded)");
+        }
         Ok(Self::Disk { file, length, _room: room })
     }
 

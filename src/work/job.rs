@@ -17,6 +17,8 @@ use crate::error_handling::{Failure, Result};
 
 /// So little is not worth counting, and an ordinary bundle never waits for memory.
 const UNCOUNTED_BYTES: u64 = MIB / 2;
+/// What the overdraft stands for.
+const ALL_IT_MAY_USE: u64 = u64::MAX;
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 static MEMORY: LazyLock<Shares> = LazyLock::new(|| Shares::new(budget().jobs()));
@@ -117,13 +119,13 @@ impl Job {
 
     /// Waits until the job may hold `bytes` more.
     pub async fn charge(&self, bytes: u64) -> Result<()> {
-        let Some(lacking) = self.use_more(bytes) else { return Ok(()) };
+        let Some(lacking) = self.use_more(bytes)? else { return Ok(()) };
         let (source, amount) = (self.source(), lacking.max(MIB));
         let either = async {
             tokio::select! {
                 biased;
                 turn = MEMORY.take(source, amount), if amount <= MEMORY.total() / 2 => (turn, amount),
-                turn = OVERDRAFT.take(source, 1) => (turn, u64::MAX),
+                turn = OVERDRAFT.take(source, 1) => (turn, ALL_IT_MAY_USE),
             }
         };
         let turn = self.wait_for("memory", either).await?;
@@ -143,15 +145,24 @@ impl Job {
     }
 
     /// Returns how much its turns fall short.
-    fn use_more(&self, bytes: u64) -> Option<u64> {
-        let mut memory = self.0.memory.lock();
-        memory.used = memory.used.saturating_add(bytes);
+    fn use_more(&self, bytes: u64) -> Result<Option<u64>> {
+        let (mut memory, most) = (self.0.memory.lock(), budget().largest_job() + MEMORY.total() / 2);
+        let too_large = || {
+            let problem = format!("working on it would take more than {} MiB of memory", most / MIB);
+            let advice = "split the bundle, or raise --memory-budget, which the chart sets to the pod's limit";
+            Failure::new(Reason::ContentTooLarge, format!("{problem}; {advice}"))
+        };
+        memory.used = memory.used.checked_add(bytes).filter(|used| *used <= most).ok_or_else(too_large)?;
         let covered = memory.turns.iter().fold(UNCOUNTED_BYTES, |sum, (_, bytes)| sum.saturating_add(*bytes));
-        memory.used.checked_sub(covered).filter(|lacking| *lacking > 0)
+        Ok(memory.used.checked_sub(covered).filter(|lacking| *lacking > 0))
+    }
+
+    fn has_the_overdraft(&self) -> bool {
+        self.0.memory.lock().turns.iter().any(|(_, bytes)| *bytes == ALL_IT_MAY_USE)
     }
 }
 
-pub(super) fn outdated() -> Failure {
+pub(crate) fn outdated() -> Failure {
     Failure::new(Reason::Conflict, "it changed while it was being worked on")
 }
 
@@ -188,13 +199,14 @@ pub(crate) fn briefly<T>(work: impl FnOnce() -> T) -> T {
     value
 }
 
-/// Waits for a share of `what`. The party is the job's source, unless another is named.
+/// Waits for a share of `what`. The party is the job's source, unless another is named. The job with the overdraft goes
+/// without, since those that hold `what` may be waiting for its memory.
 pub(crate) fn take(what: &str, shares: &Shares, party: Option<&str>, amount: u64) -> Result<Option<Turn>> {
     let take = |job: Job| {
         let turn = shares.take(party.unwrap_or(job.source()), amount);
         tokio::runtime::Handle::current().block_on(job.wait_for(what, turn))
     };
-    of_thread().map(take).transpose()
+    of_thread().filter(|job| !job.has_the_overdraft()).map(take).transpose()
 }
 
 #[cfg(test)]
@@ -206,7 +218,7 @@ mod tests {
 
     /// One test, since the process has one overdraft.
     #[tokio::test]
-    async fn large_jobs_take_turns_and_hold_up_no_small_one() {
+    async fn large_jobs_take_turns_up_to_a_limit_and_hold_up_no_small_one() {
         let large = budget().jobs();
         let (first, second) = (Job::new("greedy"), Job::new("greedy"));
         first.run(blocking::run(move || briefly(|| charge(large)))).await.unwrap();
@@ -216,6 +228,7 @@ mod tests {
         let mut waiting = first.charge(large).boxed();
         assert!((&mut waiting).now_or_never().is_none());
         Job::new("modest").charge(4 * MIB).now_or_never().unwrap().unwrap();
+        assert_eq!(second.charge(large).await.unwrap_err().reason, Reason::ContentTooLarge);
         drop(second);
         waiting.await.unwrap();
     }

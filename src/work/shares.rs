@@ -1,6 +1,6 @@
 //! Shares out something scarce, so that no party can take all of it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -25,6 +25,8 @@ struct Party {
     held: u64,
     /// When it came, or was last served.
     served: u64,
+    /// When each of the turns that it holds was granted.
+    turns: BTreeSet<u64>,
     waiting: VecDeque<(u64, oneshot::Sender<Turn>)>,
 }
 
@@ -33,6 +35,7 @@ pub(crate) struct Turn {
     shares: Shares,
     party: Arc<str>,
     amount: u64,
+    granted: u64,
 }
 
 impl Shares {
@@ -53,6 +56,11 @@ impl Shares {
 
     pub fn is_held_by(&self, party: &str) -> bool {
         self.0.lock().parties.get(party).is_some_and(|party| party.held > 0)
+    }
+
+    /// Whether a party that holds nothing is waiting.
+    pub fn keeps_a_newcomer_waiting(&self) -> bool {
+        self.0.lock().parties.values().any(|party| party.held == 0 && !party.waiting.is_empty())
     }
 
     /// More than the total counts as the total.
@@ -83,14 +91,14 @@ impl Shares {
             std::iter::from_fn(|| state.grant()).collect()
         };
         // Outside the lock, since a turn that nobody receives gives itself back.
-        for (party, amount, sender) in granted {
-            drop(sender.send(Turn { shares: self.clone(), party, amount }));
+        for (party, amount, granted, sender) in granted {
+            drop(sender.send(Turn { shares: self.clone(), party, amount, granted }));
         }
     }
 }
 
 impl State {
-    fn grant(&mut self) -> Option<(Arc<str>, u64, oneshot::Sender<Turn>)> {
+    fn grant(&mut self) -> Option<(Arc<str>, u64, u64, oneshot::Sender<Turn>)> {
         self.parties.retain(|_, party| {
             while party.waiting.pop_front_if(|(_, sender)| sender.is_closed()).is_some() {}
             party.held > 0 || !party.waiting.is_empty()
@@ -108,7 +116,8 @@ impl State {
         self.clock += 1;
         self.free -= amount;
         (party.held, party.served) = (party.held + amount, self.clock);
-        Some((name.clone(), amount, sender))
+        party.turns.insert(self.clock);
+        Some((name.clone(), amount, self.clock, sender))
     }
 }
 
@@ -128,12 +137,21 @@ impl Drop for Place<'_> {
 }
 
 impl Turn {
+    pub fn is_oldest_of_its_party(&self) -> bool {
+        self.shares.0.lock().parties.get(&self.party).is_none_or(|party| party.turns.first() == Some(&self.granted))
+    }
+
     /// From now on it counts against another party's share.
     pub fn pass_to(&mut self, party: &str) {
         let former = std::mem::replace(&mut self.party, party.into());
         self.shares.change(|state| {
-            state.parties.get_mut(&former).into_iter().for_each(|party| party.held -= self.amount);
-            state.parties.entry(self.party.clone()).or_default().held += self.amount;
+            if let Some(party) = state.parties.get_mut(&former) {
+                party.held -= self.amount;
+                party.turns.remove(&self.granted);
+            }
+            let party = state.parties.entry(self.party.clone()).or_default();
+            party.held += self.amount;
+            party.turns.insert(self.granted);
         });
     }
 
@@ -142,7 +160,10 @@ impl Turn {
         self.amount -= spare;
         self.shares.change(|state| {
             state.free += spare;
-            state.parties.get_mut(&self.party).into_iter().for_each(|party| party.held -= spare);
+            if let Some(party) = state.parties.get_mut(&self.party) {
+                party.held -= spare;
+                party.turns.retain(|granted| self.amount > 0 || *granted != self.granted);
+            }
         });
     }
 }
@@ -198,6 +219,19 @@ mod tests {
         let small = in_line(&shares, "c", 1);
         drop(large);
         assert!(small.now_or_never().is_some());
+    }
+
+    #[test]
+    fn it_is_known_which_turn_came_first_and_that_a_newcomer_waits() {
+        let shares = Shares::new(4);
+        let mut held = all_it_gets(&shares, "a");
+        let _own = in_line(&shares, "a", 1);
+        assert!(!shares.keeps_a_newcomer_waiting());
+        let _other = in_line(&shares, "b", 4);
+        assert!(shares.keeps_a_newcomer_waiting());
+        assert_eq!(Vec::from_iter(held.iter().map(Turn::is_oldest_of_its_party)), [true, false]);
+        held.remove(0);
+        assert!(held[0].is_oldest_of_its_party());
     }
 
     proptest! {

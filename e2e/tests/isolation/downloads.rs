@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::{Answer, Change, Fault, World, failures, greeting, is_ready};
+use testbed::{Answer, Change, Fault, Launch, World, failures, greeting, is_ready};
 
 use super::{chart_server, from_server};
 use crate::story::{Story, is_described_with, map};
@@ -143,4 +143,21 @@ async fn mending_an_index_that_was_too_large_is_enough() -> Result<()> {
     }
     server.heal();
     tokio::try_join!(story.app.becomes_ready(), op.becomes_ready()).map(drop)
+}
+
+#[tokio::test]
+async fn a_push_removes_more_trickling_folders_than_a_gitrepo_has_threads() -> Result<()> {
+    let (world, server) = (World::with_own_controller(Launch::default()).await?, chart_server().await?);
+    server.intercept(|_| Some(Fault::Trickle));
+    let files = files! {"app/fleet.yaml" => "{}", "app/it.yaml" => map("app", "first")};
+    let Story { world, repo, app } = &Story::on(world, files, json!({})).await?;
+    app.becomes_ready().await?;
+    let slow = || (0..135).map(|index| format!("a{index}/fleet.yaml"));
+    let commit = repo.commit(slow().map(|path| Change::write(path, from_server(&server).to_string()))).await?;
+    server.has_waiting_clients(1..).await?;
+    app.has("/status/commit", commit).await?;
+
+    repo.push(files! {"app/it.yaml" => map("app", "second")}).await?;
+    world.object("ConfigMap", "app").has("/data/value", "second").await?;
+    app.becomes_ready_at(&repo.commit(slow().map(Change::remove)).await?).await.map(drop)
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use testbed::{Answer, Change, Fault, Launch, Server, World, failures, greeting};
 
-use super::Neighbour;
+use super::{Neighbour, chart_server, from_server};
 use crate::story::{Story, map};
 
 /// More than there are workers.
@@ -57,10 +57,13 @@ async fn a_trickling_submodule_holds_up_no_sibling_and_a_push_that_removes_it_en
     server.has_waiting_clients(1..).await?;
 
     let second = Change::write("app/it.yaml", map("it", "second").to_string());
-    story.repo.commit([second, Change::remove("app/dropped.yaml")]).await?;
+    let charts = chart_server().await?;
+    let remote = Change::write("web/fleet.yaml", from_server(&charts).to_string());
+    story.repo.commit([second, remote, Change::remove("app/dropped.yaml")]).await?;
+    story.world.object("ConfigMap", "greeting").appears().await?;
     story.world.object("ConfigMap", "it").has("/data/value", "second").await?;
     story.app.until("hold the deletion", |it| failures(it).iter().any(|it| it.reason == "DeletionHeld")).await?;
-    assert_eq!(story.world.config_maps().await?, ["dropped", "it"]);
+    assert_eq!(story.world.config_maps().await?, ["dropped", "greeting", "it"]);
 
     story.app.becomes_ready_at(&story.repo.remove("lib").await?).await?;
     story.world.object("ConfigMap", "dropped").disappears().await?;

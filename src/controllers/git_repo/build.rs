@@ -42,6 +42,8 @@ pub struct Outline {
     /// Its git ID, and its Bundle's name. What keeps either from being read also fails the build.
     pub id: Option<String>,
     pub name: Option<String>,
+    /// It names a remote chart, or its chart has dependencies.
+    pub may_download: bool,
 }
 
 impl Commit {
@@ -74,7 +76,8 @@ impl Commit {
 
     pub fn outline(&self, folder: Folder) -> Outline {
         let id = self.snapshot.entry(&folder.real).ok().flatten().and_then(|entry| entry.id);
-        Outline { id, name: job::briefly(|| self.builder().name_of(&folder).ok()), folder }
+        let (name, may_download) = job::briefly(|| self.builder().glance(&folder).ok()).unzip();
+        Outline { id, name, may_download: may_download == Some(true), folder }
     }
 
     /// What the same folder gave at an earlier commit, if that still holds. Files outside the folder may have changed,

@@ -117,6 +117,8 @@ impl Builds {
             None => files.build(&folder),
         };
         let (job, cores, mut task) = (Job::new(&self.source), self.cores.clone(), JoinSet::new());
+        // Folders that wait for a server must not use up the threads of those that need none.
+        let party = if outline.may_download { self.source.clone() } else { format!("{} (local)", self.source) };
         task.spawn(async move {
             let core = cores.acquire().await;
             let give_way = async {
@@ -126,7 +128,7 @@ impl Builds {
                 std::future::pending().await
             };
             let result = tokio::select! {
-                result = Box::pin(job.run(caught(blocking::slow(job.source(), build)))) => result.flatten(),
+                result = Box::pin(job.run(caught(blocking::slow(&party, build)))) => result.flatten(),
                 never = give_way => never,
             };
             tell(Some(Box::new(result)));

@@ -9,16 +9,16 @@ use serde_json::{Map, Value};
 use super::discovery::Discovery;
 use super::inputs::{self, content_id, options_with_values, values_from};
 use super::observer::{KeptRendering, Observer};
-use crate::api::deletion::{Leaving, SourceRef};
+use crate::api::deletion::{Clearance, Leaving, SourceRef};
 use crate::api::keys::{annotation, label};
 use crate::api::{BundleDeployment, DeploymentOptions};
 use crate::blocking;
 use crate::bundle::Files;
 use crate::deploy::client::identities::Identities;
 use crate::deploy::model::item::Item;
-use crate::deploy::model::manifest;
 use crate::deploy::model::marks::Owner;
 use crate::deploy::model::rendering::Rendering;
+use crate::deploy::model::{manifest, peers};
 use crate::deploy::plan::facts::Rendered;
 use crate::deploy::plan::step::Crds;
 use crate::error_handling::{Failure, RECHECK_INTERVAL, Result, mask};
@@ -93,15 +93,28 @@ pub async fn rendering(
     if let Some(kept) = observer.kept().rendering.as_ref().filter(is_usable) {
         return kept.result.clone().map(Rendered::Done);
     }
+    let newest = || observer.sources.upstream.deployments.get(&Key::of(&*observer.deployment));
     let is_outdated = || async {
         let work = |it: &BundleDeployment| {
             (it.metadata.uid.clone(), it.spec.deployment_id.clone(), it.is_deleting(), Leaving::of(it).is_some())
         };
-        let newest = observer.sources.upstream.deployments.get(&Key::of(&*observer.deployment));
-        newest.is_none_or(|newest| work(&newest) != work(&observer.deployment))
+        newest().is_none_or(|newest| work(&newest) != work(&observer.deployment))
             || inputs::input_hash(observer).await.is_ok_and(|hash| hash != inputs)
     };
-    work::unless_outdated(is_outdated, Box::pin(render_anew(observer, inputs, revision, is_upgrade, crds))).await
+    let rendered = Box::pin(render_anew(observer, inputs, revision, is_upgrade, crds));
+    let rendered = work::unless_outdated(is_outdated, rendered).await?;
+    // That may have taken minutes. The next pass finds the rendering kept.
+    let is_held_since = |newest: Arc<BundleDeployment>| {
+        holds(&newest).into_iter().zip(holds(&observer.deployment)).any(|(now, before)| now && !before)
+    };
+    if newest().is_some_and(is_held_since) { Err(work::job::outdated()) } else { Ok(rendered) }
+}
+
+/// Whether it is frozen, behind its rollout, and barred from deleting.
+fn holds(deployment: &BundleDeployment) -> [bool; 3] {
+    let (spec, clearance) = (&deployment.spec, Clearance::of(deployment));
+    let is_barred = clearance.is_some_and(|clearance| clearance.standing_hold().is_some());
+    [peers::is_held(deployment), spec.staged_deployment_id != spec.deployment_id, is_barred]
 }
 
 /// The files, and the job that has the memory for them and for what is made of them.
@@ -112,11 +125,10 @@ async fn admitted_files<'a>(observer: &'a Observer<'_>) -> Result<(Job, &'a File
     let source = SourceRef::of(&observer.deployment).map(|it| format!("{} {}/{}", it.kind, it.namespace, it.name));
     let new_job = || Job::new(source.clone().unwrap_or_default());
     let files = fetch_files(observer, &new_job()).await?;
-    let bytes: u64 = files.values().map(|bytes| bytes.len() as u64).sum();
     let (job, runs_a_program) = (new_job(), render::runs_a_program(&files, &observer.deployment.spec.options));
     let mut admitted = match runs_a_program {
-        true => job.admit(COPIES_FOR_A_PROGRAM * bytes).boxed(),
-        false => job.charge(render::MEMORY_PER_BYTE_OF_YAML * bytes).boxed(),
+        true => job.admit(COPIES_FOR_A_PROGRAM * render::unpacked_size(&files)).boxed(),
+        false => job.charge(render::memory_to_read(&files)).boxed(),
     };
     let files = match futures::poll!(&mut admitted) {
         std::task::Poll::Ready(admitted) => admitted.map(|()| files)?,

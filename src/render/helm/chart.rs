@@ -15,14 +15,10 @@ use crate::api::{DeploymentOptions, Reason};
 use crate::error_handling::{Failure, Result};
 use crate::render::Files;
 use crate::render::layout::{CHART_FILE, DOWNLOADS, below, confined};
+use crate::render::size::{MAX_NESTING, MAX_UNPACKED_BYTES};
 use crate::source::chart::archive::pack_at;
 use crate::source::path::{base_name, join, parent};
 use crate::{go_json, yaml};
-
-/// What the archives of subcharts may unpack to in all. It is Helm's own limit for one.
-const MAX_UNPACKED_BYTES: u64 = 100 << 20;
-/// Archives within archives.
-const MAX_NESTING: usize = 10;
 
 static CLUSTER_READ: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"(?-u)(\{\{-?|[(=|]|\b(if|with|range))\s*lookup\s+[\\"`$.(]|\bAPIVersions\b"#).ok());

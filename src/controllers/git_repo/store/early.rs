@@ -4,7 +4,7 @@
 //! folder has dropped may be in one that has yet to be built.
 
 use std::collections::{HashMap, HashSet};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,24 +39,36 @@ impl Store<'_> {
         };
         tokio::select! {
             found = &mut first => return found?,
-            () = is_held_up => self.write_within_reach(builds).await?,
+            () = is_held_up => {}
         }
-        first.await??;
+        let written = self.write_within_reach(builds, first).await;
+        // No trace but the Bundles: whatever failed there fails again after the search, and is reported then.
+        (self.scan, self.written) = Default::default();
+        written?;
         // The snapshot has the submodules by now, and some Bundles are no longer what the first search saw.
         search(self).await
     }
 
-    /// Leaves no trace but the Bundles: whatever fails here fails again after the search, and is reported then.
-    async fn write_within_reach(&mut self, builds: &mut Builds) -> Result<()> {
+    /// Stores each folder as it is built, until `search` ends.
+    async fn write_within_reach<T>(
+        &mut self,
+        builds: &mut Builds,
+        mut search: Pin<&mut impl Future<Output = Result<Result<T>>>>,
+    ) -> Result<()> {
         let stored = self.stored();
         let (changed, same) = self.read(move |commit| commit.changed_within_reach(&stored)).await?;
         builds.start(&self.commit, changed);
-        let built = work::aside(builds.settle(&self.commit)).await.into_iter();
-        let drafts = built.filter_map(|(outline, draft)| Some((outline.folder, draft.ok()?)));
-        let mut drafts = drafts.filter(|(_, draft)| draft.attachments.is_some()).collect();
-        self.write_early(&mut drafts, &same, builds).await;
-        (self.scan, self.written) = Default::default();
-        Ok(())
+        let mut drafts = Vec::new();
+        loop {
+            let built = work::aside(builds.settle(&self.commit)).await.into_iter();
+            let built = built.filter_map(|(outline, draft)| Some((outline.folder, draft.ok()?)));
+            drafts.extend(built.filter(|(_, draft)| draft.attachments.is_some()));
+            self.write_early(&mut drafts, &same, builds).await;
+            tokio::select! {
+                found = &mut search => return found?.map(drop),
+                () = work::aside(builds.hear(&self.commit)) => {}
+            }
+        }
     }
 
     /// Waits for every build, and returns the drafts that are yet to be written. `None` if it is time for the next sync.

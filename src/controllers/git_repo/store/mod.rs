@@ -131,7 +131,9 @@ impl<'a> Store<'a> {
         read: Read,
     ) -> impl Future<Output = Result<T>> + use<T, Read> {
         let (commit, job) = (self.commit.clone(), self.job.clone());
-        async move { blocking::slow(job.source(), move || Ok(job::briefly(|| read(&commit)))).await }
+        // Not behind the builds, which this very commit may make obsolete.
+        let party = format!("{} (search)", job.source());
+        async move { blocking::slow(&party, move || Ok(job::briefly(|| read(&commit)))).await }
     }
 
     async fn store_all(&mut self, builds: &mut Builds, until_next_poll: Duration) -> Result<Stored> {

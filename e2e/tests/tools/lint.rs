@@ -197,3 +197,30 @@ async fn the_schema_and_a_strict_lint_agree(#[case] text: &str, #[case] is_valid
     assert_eq!([by_schema.code == Some(0), by_lint.code == Some(0)], [is_valid; 2], "{by_schema:?} {by_lint:?}");
     Ok(())
 }
+
+#[rstest]
+#[case::values_from_a_cluster(
+    "helm: {valuesFrom: [configMapKeyRef: {name: it}]}",
+    "",
+    MAP,
+    "as rendered without a cluster"
+)]
+#[case::made_if_absent("", "", &format!("{{{{ if not (lookup `v1` `ConfigMap` `default` `it`) }}}}{MAP}{{{{ end }}}}"), "as rendered without a cluster")]
+#[case::kept_apart(
+    "targetCustomizations: [{clusterSelector: {matchLabels: {env: prod}}, doNotDeploy: true}]",
+    "targetCustomizations: [{clusterSelector: {matchLabels: {env: dev}}, doNotDeploy: true}]",
+    MAP,
+    "on a cluster that matches no customization"
+)]
+#[tokio::test]
+async fn a_clash_that_may_never_happen_is_a_warning(
+    #[case] first: &str,
+    #[case] second: &str,
+    #[case] template: &str,
+    #[case] words: &str,
+) -> Result<()> {
+    let chart = [("a/Chart.yaml", CHART), ("a/templates/it.yaml", template), ("a/fleet.yaml", first)];
+    let files = chart.into_iter().chain([("b/it.yaml", MAP), ("b/fleet.yaml", second)]);
+    assert_says(&lint(files, &[]).await?, 0, &["both want ConfigMap default/it", words]);
+    Ok(())
+}

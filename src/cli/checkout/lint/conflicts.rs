@@ -17,11 +17,13 @@ pub struct Claims {
     objects: Vec<(ObjectId, String)>,
     /// The group and name of each cluster-scoped kind that it defines.
     cluster_scoped: Vec<(String, String)>,
+    /// On a cluster it may render other objects, through `valuesFrom` or `lookup`.
+    is_guess: bool,
 }
 
 impl Claims {
     /// Hooks, Namespaces and CRDs may be shared, and under `takeOwnership` anything may.
-    pub fn of(deployment: &BundleDeployment, rendered: &Rendered) -> Self {
+    pub fn of(deployment: &BundleDeployment, rendered: &Rendered, is_guess: bool) -> Self {
         let options = &deployment.spec.options;
         let release =
             Key::new(render::release_namespace(options), &render::release_name(deployment.name_str(), options));
@@ -37,6 +39,7 @@ impl Claims {
                 .map(|it| (it.text("/spec/group").into(), it.text("/spec/names/kind").into()))
                 .collect(),
             release,
+            is_guess,
         }
     }
 }
@@ -44,6 +47,8 @@ impl Claims {
 /// What a pair of bundles both want.
 pub struct Conflict<'a> {
     pub bundles: [&'a Bundle; 2],
+    /// All that both want may be otherwise on a cluster.
+    pub is_guess: bool,
     wanted: Vec<String>,
     advice: &'static str,
 }
@@ -63,21 +68,24 @@ pub fn among<'a>(deployed: &[(&'a Bundle, &Claims)]) -> Vec<Conflict<'a>> {
     let defined: HashSet<_> = deployed.iter().flat_map(|(_, claims)| &claims.cluster_scoped).collect();
     let (mut releases, mut objects, mut conflicts) = (HashMap::new(), HashMap::new(), BTreeMap::new());
     for &(bundle, claims) in deployed {
-        let mut note = |first: &'a Bundle, wanted: String, advice| {
+        let mut note = |first: &'a Bundle, wanted: String, is_guess: bool, advice| {
             if first.name_str() != bundle.name_str() {
-                let conflict = Conflict { bundles: [first, bundle], wanted: Vec::new(), advice };
-                conflicts.entry((first.name_str(), bundle.name_str())).or_insert(conflict).wanted.push(wanted);
+                let conflict = Conflict { bundles: [first, bundle], is_guess, wanted: Vec::new(), advice };
+                let conflict = conflicts.entry((first.name_str(), bundle.name_str())).or_insert(conflict);
+                conflict.is_guess &= is_guess;
+                conflict.wanted.push(wanted);
             }
         };
         let first = *releases.entry(&claims.release).or_insert(bundle);
-        note(first, format!("the release {}", claims.release), "set another helm.releaseName in one");
+        note(first, format!("the release {}", claims.release), false, "set another helm.releaseName in one");
         for (id, file) in &claims.objects {
             let mut id = id.clone();
             if kinds::is_cluster_scoped(&id.group, &id.kind) || defined.contains(&(id.group.clone(), id.kind.clone())) {
                 id.namespace.clear();
             }
-            let (first, first_file) = *objects.entry(id.clone()).or_insert((bundle, file));
-            note(first, format!("{id} ({first_file}, {file})"), "remove it from one, or set helm.takeOwnership");
+            let (first, first_file, is_guess) = *objects.entry(id.clone()).or_insert((bundle, file, claims.is_guess));
+            let wanted = format!("{id} ({first_file}, {file})");
+            note(first, wanted, is_guess || claims.is_guess, "remove it from one, or set helm.takeOwnership");
         }
     }
     conflicts.into_values().collect()

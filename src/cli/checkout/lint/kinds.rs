@@ -28,12 +28,12 @@ struct Kind {
     schema: Value,
 }
 
-/// A field that no built-in kind has there, but which is very like one that it has.
+/// A field that no built-in kind has there, but which is very like one that it has, or belongs one level down.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Misspelling {
     /// Such as `spec.containers[0].resource`.
     pub path: String,
-    pub nearest: &'static str,
+    pub nearest: String,
 }
 
 pub fn is_cluster_scoped(group: &str, kind: &str) -> bool {
@@ -57,9 +57,13 @@ pub fn kind_meant(object: &Value) -> Option<&'static str> {
     nearest(kind, served.map(|(_, kind)| *kind)).filter(|nearest| *nearest != kind)
 }
 
-fn search(value: &Value, schema: &'static Value, path: &str, found: &mut Vec<Misspelling>) {
+fn resolved(schema: &'static Value) -> &'static Value {
     let name = schema["$ref"].as_str().and_then(|reference| reference.rsplit('/').next());
-    let schema = name.and_then(|name| BUILT_IN.definitions.get(name)).unwrap_or(schema);
+    name.and_then(|name| BUILT_IN.definitions.get(name)).unwrap_or(schema)
+}
+
+fn search(value: &Value, schema: &'static Value, path: &str, found: &mut Vec<Misspelling>) {
+    let schema = resolved(schema);
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
         search(item, &schema["items"], &format!("{path}[{index}]"), found);
     }
@@ -71,7 +75,13 @@ fn search(value: &Value, schema: &'static Value, path: &str, found: &mut Vec<Mis
             (Some(known), _) => match known.get(key) {
                 Some(schema) => search(field, schema, &path, found),
                 None => {
-                    let nearest = nearest(key, known.keys().map(String::as_str));
+                    let holds_it = |(name, schema): &(&String, &'static Value)| {
+                        *name != "status" && resolved(schema)["properties"].get(key).is_some()
+                    };
+                    // Where several have such a field, the one that the manifest sets is the likeliest.
+                    let home = known.iter().filter(holds_it).min_by_key(|(name, _)| value.get(name).is_none());
+                    let nearest = nearest(key, known.keys().map(String::as_str)).map(str::to_owned);
+                    let nearest = nearest.or_else(|| Some(format!("{}.{key}", home?.0)));
                     found.extend(nearest.map(|nearest| Misspelling { path, nearest }));
                 }
             },
@@ -152,6 +162,13 @@ mod tests {
     #[case::wrong_case("v1", "Service", "spec: {clusterIp: None}", "spec.clusterIp clusterIP")]
     #[case::snake_case("v1", "Secret", "string_data: {}", "string_data stringData")]
     #[case::two_slips("v1", "ConfigMap", "metadata: {anotatons: {}}", "metadata.anotatons annotations")]
+    #[case::not_indented(
+        "v1",
+        "Pod",
+        "spec: {containers: [{limits: {}}]}",
+        "spec.containers[0].limits resources.limits"
+    )]
+    #[case::outside_the_spec("apps/v1", "Deployment", "replicas: 3", "replicas spec.replicas")]
     #[case::under_a_map(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",

@@ -7,12 +7,13 @@ mod kinds;
 mod samples;
 mod variants;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use clap::Args;
 
 use self::samples::Sample;
 use self::variants::{Variant, Variants};
+use super::Findings;
 use super::flags::{SourceFlags, everywhere};
 use super::stand_in::StandIn;
 use crate::api::Bundle;
@@ -64,7 +65,8 @@ impl Lint {
             };
             let clashes = self.check_together(&bundles, &mut variants, &samples).await;
             variants.into_iter().for_each(|variants| variants.add_findings_to(&mut findings));
-            findings.failures.extend(clashes);
+            findings.failures.extend(clashes.failures);
+            findings.warnings.extend(clashes.warnings);
         }
         let findings = findings.without_repeats();
         let (errors, warnings) = (findings.failures.len(), findings.warnings.len());
@@ -85,14 +87,10 @@ impl Lint {
     }
 
     /// What goes wrong between bundles, each for the first cluster on which it would.
-    async fn check_together(
-        &self,
-        bundles: &[Bundle],
-        variants: &mut [Variants<'_>],
-        samples: &[Sample],
-    ) -> Vec<Failure> {
+    async fn check_together(&self, bundles: &[Bundle], variants: &mut [Variants<'_>], samples: &[Sample]) -> Findings {
         let graphs = cycles::graphs(bundles, self.repo_name(), self.name.is_some());
         let (mut failures, mut known_pairs, mut known_cycles) = (Vec::new(), HashSet::new(), HashSet::new());
+        let mut doubts = BTreeMap::new();
         for sample in samples {
             let mut deployed = Vec::new();
             for (bundle, variants) in bundles.iter().zip(&mut *variants) {
@@ -110,10 +108,22 @@ impl Lint {
                 Variant::Rendered(claims) => Some((bundle, &**claims)),
                 Variant::Nothing | Variant::Unknown => None,
             });
-            let conflicts = conflicts::among(&Vec::from_iter(claims));
-            let new = conflicts.into_iter().filter(|conflict| known_pairs.insert(conflict.bundles.map(Meta::name_str)));
-            failures.extend(new.map(|conflict| conflict.failure(&sample.place())));
+            for conflict in conflicts::among(&Vec::from_iter(claims)) {
+                let (pair, place) = (conflict.bundles.map(Meta::name_str), sample.place());
+                let is_customized = |bundle: &&Bundle| bundle.spec.targets.iter().any(|target| target.do_not_deploy);
+                // Bundles may keep each other off the clusters that there really are.
+                let is_leftover =
+                    place.is_empty() && !self.cluster.is_described() && conflict.bundles.iter().any(is_customized);
+                if conflict.is_guess {
+                    doubts.entry(pair).or_insert(conflict.failure(&format!("{place}, as rendered without a cluster")));
+                } else if is_leftover {
+                    doubts.entry(pair).or_insert(conflict.failure(" on a cluster that matches no customization"));
+                } else if known_pairs.insert(pair) {
+                    failures.push(conflict.failure(&place));
+                }
+            }
         }
-        failures
+        doubts.retain(|pair, _| !known_pairs.contains(pair));
+        Findings { failures, warnings: doubts.values().map(Failure::to_string).collect(), ..Findings::default() }
     }
 }

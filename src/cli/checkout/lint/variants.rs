@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::conflicts::Claims;
 use super::{kinds, samples};
+use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, Reason};
 use crate::cli::checkout::stand_in::StandIn;
 use crate::cli::checkout::{
@@ -14,7 +15,7 @@ use crate::controllers::bundle_writer::Attachments;
 use crate::deploy;
 use crate::deploy::model::object::ObjectId;
 use crate::error_handling::Failure;
-use crate::render::Object;
+use crate::render::{self, Object};
 use crate::target::{self, Candidate, Selector};
 
 /// What a cluster gets of a bundle.
@@ -102,14 +103,19 @@ impl<'a> Variants<'a> {
                     .failures
                     .extend(objects().chain(named_hooks).filter_map(|it| deploy::check_manifest(it).err()));
                 findings.failures.extend(objects().chain(&rendered.hooks).filter_map(misspelt_kind));
-                let misspelt = objects().chain(&rendered.hooks).flat_map(misspelt_fields);
                 // Such a bundle is deployed without the field, as under Fleet.
-                match deployment.spec.options.helm.as_ref().is_some_and(|helm| helm.take_ownership) {
-                    true => findings.warnings.extend(misspelt.map(|failure| failure.to_string())),
-                    false => findings.failures.extend(misspelt),
+                let takes_over = deployment.spec.options.helm.as_ref().is_some_and(|helm| helm.take_ownership);
+                for object in objects().chain(&rendered.hooks) {
+                    match takes_over || object.value["metadata"]["annotations"][annotation::FAIL_OK] == "true" {
+                        true => findings.warnings.extend(misspelt_fields(object).map(|failure| failure.to_string())),
+                        false => findings.failures.extend(misspelt_fields(object)),
+                    }
                 }
+                let files = render::files(&self.bundle.spec.resources).unwrap_or_default();
+                let is_guess = reads_values_from_cluster(deployment)
+                    || render::inspect(&files, &deployment.spec.options).is_ok_and(|needs| needs.live);
                 findings.warnings.extend_from_slice(&rendered.warnings);
-                return Variant::Rendered(Rc::new(Claims::of(deployment, &rendered)));
+                return Variant::Rendered(Rc::new(Claims::of(deployment, &rendered, is_guess)));
             }
             Err(failure) if failure.reason == Reason::RenderFailed && reads_values_from_cluster(deployment) => {
                 findings.warnings.push(unchecked("helm.valuesFrom needs a cluster", &failure));

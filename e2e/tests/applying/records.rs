@@ -110,3 +110,19 @@ async fn a_release_that_was_upgraded_by_hand_is_still_uninstalled() -> Result<()
     story.app.disappears().await?;
     world.object("ConfigMap", "greeting").disappears().await
 }
+
+#[tokio::test]
+async fn a_record_that_cannot_be_read_holds_the_uninstall_until_it_is_restored() -> Result<()> {
+    let story = Story::deployed(files! {"it.yaml" => greeting("hello")}, json!({})).await?;
+    let record = story.world.object("Secret", &format!("sh.helm.release.v1.{}.v1", story.world.bundle("").name));
+    let intact = record.get().await?["data"].take();
+    story.app.patch_spec(json!({"paused": true})).await?;
+    story.world.bundle_deployment("").await?.has("/spec/paused", true).await?;
+    record.patch(json!({"data": {"release": "AAAA"}})).await?;
+    story.app.delete().await?;
+    assert!(story.app.fails_with("ContentCorrupt").await?.message.contains("what to uninstall is not known"));
+    record.patch(json!({"data": intact})).await?;
+    story.app.disappears().await?;
+    assert_eq!(story.world.config_maps().await?, [""; 0]);
+    Ok(())
+}

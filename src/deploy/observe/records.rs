@@ -82,12 +82,19 @@ async fn load_newest(observer: &Observer<'_>, memory: &Memory, key: &Key) -> Res
 
 /// Helm has erased our annotation from the Secrets that it rewrote, so the records themselves are read.
 async fn with_its_bundle(observer: &Observer<'_>, newest: Arc<Release>) -> Result<Arc<Release>> {
-    for older in history(observer, &newest.key).await?.into_iter().rev().filter(|it| it.revision < newest.revision) {
+    let history = history(observer, &newest.key).await?;
+    for older in history.iter().rev().filter(|it| it.revision < newest.revision) {
         if let Some(ours) = load(observer, &newest.key, older.revision).await?.filter(|it| it.bundle.is_some()) {
             return Ok(Arc::new(Arc::unwrap_or_clone(newest).on_top_of(&ours)));
         }
     }
-    Ok(newest)
+    // Only its Secret can tell whose an unreadable record is.
+    match history.last().filter(|_| !newest.is_readable && newest.key == observer.owner.release) {
+        Some(secret) => {
+            Ok(Arc::new(Release { bundle: secret.bundle.as_deref().map(Into::into), ..Arc::unwrap_or_clone(newest) }))
+        }
+        None => Ok(newest),
+    }
 }
 
 /// The newest revision of a release. It is read only if somebody else has written it.

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use super::facts::Goal;
 use super::health::health_of;
 use super::planning::Planning;
 use super::step::{Freshness, Planned, Stop, Write, all, failures_of};
@@ -84,7 +85,9 @@ pub fn settle(cx: &Planning, release: Option<&Release>, lets_all_go: bool) -> Pl
 
 fn settle_one(cx: &Planning, release: Option<&Release>, id: &ObjectId, job: &LiveObject, lets_go: bool) -> Planned<()> {
     let has_ended = job.has_ended();
-    let unstored = if has_ended { failures_of(store_ending(cx, release, id, job))?.pop() } else { None };
+    // An uninstall ends by deleting the results, while a hook's Job may stay. Storing its result again would never end.
+    let is_news = has_ended && (job.is_guarded || !matches!(cx.facts.start.goal, Goal::Uninstall));
+    let unstored = if is_news { failures_of(store_ending(cx, release, id, job))?.pop() } else { None };
     let is_hopeless = |failure: &Failure| {
         !failure.is_retryable() || matches!(failure.reason, Reason::NamespaceTerminating | Reason::NamespaceNotFound)
     };

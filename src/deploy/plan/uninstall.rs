@@ -14,20 +14,20 @@ use super::step::{Freshness, Planned, Stop, Write, all, caught, then};
 use super::{history, hooks, jobs};
 use crate::api::deletion::{Annotation, Clearance, Departure, Leaving};
 use crate::api::keys::annotation;
-use crate::api::{BundleDeployment, UninstallPhase};
+use crate::api::{BundleDeployment, Reason, UninstallPhase};
 use crate::deploy::model::hook::HookEvent;
 use crate::deploy::model::intent::{Intent, ObjectSet, Token};
 use crate::deploy::model::item::{Item, Items};
-use crate::deploy::model::kind::NAMESPACES;
+use crate::deploy::model::kind::{NAMESPACES, SECRETS};
 use crate::deploy::model::marks::Lineage;
 use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::peers::release_key;
-use crate::deploy::model::record::Status;
 use crate::deploy::model::record::notes::Operation;
+use crate::deploy::model::record::{Status, secret_name};
 use crate::deploy::model::release::Release;
 use crate::deploy::model::results::Results;
 use crate::deploy::model::steps::{StepName, StepResult, Steps};
-use crate::error_handling::{Result, and_more};
+use crate::error_handling::{Failure, Result, and_more};
 use crate::k8s::Meta;
 
 /// Makes `latest` the bundle's release that answers for the others, whichever release its spec names by now.
@@ -107,6 +107,13 @@ fn remove_release<'a>(
     let inventory = Items::default().leftovers_of(earlier.iter().map(|release| &release.items));
     let (foundations, objects): (Vec<&Item>, Vec<&Item>) = inventory.iter().partition(|item| item.id.is_foundation());
     let rules = rules(cx, release, &earlier)?;
+    if !release.is_readable && inventory.is_empty() && !rules.keeps_all {
+        let id = SECRETS.id(&release.key.namespace, &secret_name(&release.key.name, release.revision));
+        let message = format!(
+            "{id} cannot be read, so what to uninstall is not known; restore it, or delete it to leave the objects"
+        );
+        return Err(Failure::new(Reason::ContentCorrupt, message).on_object(id).into());
+    }
     // Objects that only move to another bundle are no occasion for hooks.
     let is_moving = objects.iter().any(|item| rules.peers.wanting(Token::object(&item.id)).is_some());
 

@@ -96,7 +96,8 @@ pub(super) async fn guarded<K: Reported>(
         Err(failure) => failure,
     };
     let Some(object) = cache.get(key) else { return reporter.retry::<K>(key, Err(failure)) };
-    let outcome = Outcome::of(condition, Err(failure));
+    let mut outcome = Outcome::of(condition, Err(failure));
+    outcome.inherited = object.report().failures.iter().filter(|it| it.condition.is_none()).cloned().collect();
     Box::pin(reporter.report(cache, &object, outcome, |report| with_report(&*object, &report))).await.soonest()
 }
 
@@ -106,6 +107,11 @@ fn with_report<K: Reported>(object: &K, report: &Report) -> K::Status {
     let (mut status, old) = (fields(json!(object.status())), fields(json!(object.report())));
     status.retain(|name, _| !old.contains_key(name));
     status.extend(fields(json!(report)));
+    if report.is(ConditionType::Stalled)
+        && let Value::Object(display) = status.entry("display").or_insert(json!({}))
+    {
+        display.extend(fields(json!({"message": report.ready_message(), "error": true, "transitioning": false})));
+    }
     serde_json::from_value::<K>(json!({"metadata": {}, "status": status})).as_ref().unwrap_or(object).status().clone()
 }
 
@@ -162,5 +168,6 @@ mod tests {
         let report = &status.source.report;
         assert_eq!((&*status.commit, report.failures[0].reason), ("abc", Reason::InternalError));
         assert!(!report.is_ready() && again.is_some());
+        assert!(status.source.display.error && status.source.display.message.starts_with("InternalError"));
     }
 }

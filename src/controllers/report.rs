@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 
 use super::metrics::METRICS;
 use crate::api::{self, ConditionType, HasStatus, Report, WaitReason};
-use crate::error_handling::{Circumstances, Event, Failure, LASTING, Outcome, RECHECK_INTERVAL, Verdict, judge};
+use crate::error_handling::{
+    BESIDE_THE_STAGES, Circumstances, Clocks, Event, Failure, LASTING, Outcome, RECHECK_INTERVAL, Verdict, judge,
+};
 use crate::k8s::{Cache, Cached, FIELD_MANAGER, Key, Meta, WATCH_HEALTH, call, found};
 
 /// Mere progress is written this long after it was first seen, by when most work has finished.
 pub const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_PROGRESS_DELAY: Duration = Duration::from_secs(15);
-/// The condition for a failure that is known, or known to be over, however far a pass gets.
-pub(super) const BESIDE_THE_STAGES: ConditionType = ConditionType::Retrying;
 
 /// A resource whose status holds a `Report`.
 pub trait Reported: Cached + HasStatus {
@@ -99,7 +99,10 @@ impl Next {
 struct Memory {
     uid: Option<String>,
     failing_since: Option<Timestamp>,
+    /// The run that began then has had nothing but waits, which use up no retry budget.
+    has_only_waited: bool,
     housekeeping_since: Option<Timestamp>,
+    clocks: Clocks,
     progress_owed_since: Option<Instant>,
     /// When a status that has long been refused may be sent again.
     next_write: Option<Instant>,
@@ -154,6 +157,10 @@ impl Reporter {
         let is_untidy = outcome.failures().any(|failure| failure.housekeeping && !failure.is_wait());
         memory.housekeeping_since = is_untidy.then(|| memory.housekeeping_since.unwrap_or_else(Timestamp::now));
         outcome.housekeeping_since = memory.housekeeping_since;
+        let is_failing = outcome.failures().any(|failure| failure.is_retryable() && !failure.is_wait());
+        memory.failing_since.take_if(|_| is_failing && memory.has_only_waited);
+        memory.has_only_waited = !is_failing && outcome.failures().any(Failure::is_wait);
+        memory.clocks.time(&mut outcome, &self.circumstances(object.report(), object.generation(), None));
         let verdict = self.judge(object, &outcome, &memory);
         let mut next = Next { pass: verdict.next_pass, review: verdict.ages_in, stored: true };
         let owed_since = memory.progress_owed_since.take();
@@ -234,7 +241,7 @@ impl Reporter {
     }
 
     fn keep<K: Cached>(&self, key: Key, memory: Memory) {
-        if memory.failing_since.is_none() && memory.progress_owed_since.is_none() {
+        if memory.failing_since.is_none() && memory.progress_owed_since.is_none() && memory.clocks.is_empty() {
             self.forget::<K>(&key);
         } else {
             self.memory.lock().insert(slot::<K>(&key), memory);
@@ -313,5 +320,38 @@ fn log_failure(kind: &str, object: &Key, failure: &Failure, is_overdue: bool) {
         tracing::warn!(kind, %object, %reason, %class, "{failure}");
     } else {
         tracing::error!(kind, %object, %reason, %class, "{failure}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::{GitRepo, Reason};
+    use crate::source::http::mock::{Mock, reply};
+
+    #[tokio::test]
+    async fn a_wait_uses_up_nothing_of_the_retry_budget() {
+        let stored = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": {"name": "app", "namespace": "team"}});
+        let repo: GitRepo = serde_json::from_value(stored.clone()).unwrap();
+        let api = Mock::start(move |_| reply(200, &[], stored.to_string()));
+        let client = crate::k8s::client_for(kube::Config::new(api.url.as_str().parse().unwrap())).unwrap();
+        let (cache, reporter) = (Cache::new(client, Default::default()), Reporter::new(LASTING).without_events());
+        let failures_after = async |failure| {
+            let mut listed = 0;
+            let status = |report: Report| {
+                listed = report.failure_count;
+                Default::default()
+            };
+            let mut outcome = Outcome::of(ConditionType::Ready, Err(failure));
+            outcome.is_awaited = true;
+            reporter.report(&cache, &repo, outcome, status).await;
+            reporter.memory.lock().values_mut().for_each(|it| it.failing_since = Some(Timestamp::UNIX_EPOCH));
+            listed
+        };
+        failures_after(Failure::waiting(Reason::TimedOut, "waiting")).await;
+        assert_eq!(failures_after(Failure::new(Reason::GitUnreachable, "down")).await, 0);
+        assert_eq!(failures_after(Failure::new(Reason::GitUnreachable, "down")).await, 1);
     }
 }

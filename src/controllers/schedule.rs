@@ -9,10 +9,10 @@ use super::context::Context;
 use super::driver::{self, Reconciler, StatusOf};
 use super::metrics::METRICS;
 use crate::api::keys::finalizer;
-use crate::api::{Cluster, ConditionType, Schedule, ScheduleStatus};
+use crate::api::{Cluster, ClusterGroup, ConditionType, Schedule, ScheduleStatus};
 use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::k8s::{Cache, Key, Meta, input_differs};
-use crate::target::{self, Candidate, Criteria, Window};
+use crate::target::{self, Candidate, Criteria, Selector, Window};
 
 const MAX_LISTED_CLUSTERS: usize = 5000;
 
@@ -86,6 +86,26 @@ fn covered(context: &Context, schedule: &Schedule, clusters: &[Arc<Cluster>]) ->
     candidates.iter().filter(is_covered).map(|candidate| candidate.cluster.name_any()).collect()
 }
 
+/// For a cluster that is `covered`. Fails if it is so only through a group that cannot be read: doubt opens no window.
+fn check_covers(context: &Context, schedule: &Schedule, cluster: &Cluster) -> Result<()> {
+    let groups = context.groups.in_namespace(schedule.namespace_str());
+    let flaw = |group: &ClusterGroup| {
+        let selector = group.spec.selector.as_ref().map(Selector::new).transpose();
+        let place = |failure: Failure| failure.context(format_args!("selector of ClusterGroup {}", Key::of(group)));
+        context.groups.check_decoded(&Key::of(group)).and(selector.map_err(place)).err()
+    };
+    let targets = &schedule.spec.targets.clusters;
+    let criteria: Vec<_> = targets.iter().map(Criteria::new).collect::<Result<_>>()?;
+    let candidates = target::candidates([cluster], groups.iter().map(|it| &**it).filter(|it| flaw(it).is_none()));
+    if candidates.iter().any(|candidate| criteria.iter().any(|it| it.matches(candidate))) {
+        return Ok(());
+    }
+    let matters = |group: &&Arc<ClusterGroup>| {
+        candidates.iter().any(|candidate| targets.iter().any(|it| Criteria::may_match(it, candidate, &[group])))
+    };
+    groups.iter().filter(matters).find_map(|group| flaw(group)).map_or(Ok(()), Err)
+}
+
 /// Fails if any part of the Schedule cannot be read.
 fn window(context: &Context, schedule: &Schedule, now: Timestamp) -> Result<Window> {
     context.schedules.check_decoded(&Key::of(schedule))?;
@@ -101,7 +121,9 @@ pub fn is_open_for(context: &Context, cluster: &Arc<Cluster>, now: Timestamp, ou
         if !covered(context, schedule, std::slice::from_ref(cluster)).is_empty() {
             let name = format!("Schedule {}", Key::of(&**schedule));
             let explained = |it: Failure| it.context(format_args!("{name} stays shut")).on_object(&name).tolerated();
-            let window = outcome.check(ConditionType::Processed, window(context, schedule, now).map_err(explained));
+            let window =
+                window(context, schedule, now).and_then(|it| check_covers(context, schedule, cluster).map(|()| it));
+            let window = outcome.check(ConditionType::Processed, window.map_err(explained));
             *is_open.get_or_insert(false) |= window.is_some_and(|window| window.closes.is_some());
             window.and_then(|window| window.changes_in(now)).into_iter().for_each(|wait| outcome.expire_in(wait));
         }

@@ -121,7 +121,7 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
             "A `${ }` template in the values fails for a cluster.",
             "Give the cluster the label or value that is missing, or correct the template."),
         RenderFailed => (Recheck,
-            "Helm, kustomize or an overlay fails, or the program is not on PATH.",
+            "Helm or kustomize fails, or the program is not on PATH.",
             "Correct what the message names. `plimsoll render` reproduces it offline."),
         EmptyRender => (OnChange,
             "A bundle that had objects now has none, so all would be pruned.",
@@ -187,7 +187,7 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
             "Everything was applied, but an assertion is false.",
             "Correct the object or the assertion, or set `failOk` on it."),
         TimedOut => (OnChange,
-            "A hook, a wave, a dependency or a cluster's deployer did not get any further in time.",
+            "A hook, a wave, a dependency, a rollout or a controller did not get any further in time.",
             "See what it waits for, or raise `helm.timeoutSeconds`. It still goes on if it then succeeds."),
         AgentReported => (OnChange,
             "A stock Fleet agent reported an error, which has no finer reason.",
@@ -197,7 +197,7 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
             "Check the agent's pod, and its route to the management cluster."),
 
         StorageUnavailable => (Outage,
-            "Plimsoll cannot use its own disk, cannot start a renderer, or has had no memory, disk or turn for the work for ten minutes.",
+            "Plimsoll cannot use its own disk, cannot start a renderer, or has no memory, disk or turn left for the work.",
             "Check the volume behind `--cache-dir` and the pod's limits, or raise `--memory-budget` or `--disk-budget`."),
 
         DeletionHeld => (OnChange,

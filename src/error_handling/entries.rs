@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::failure::Origin;
 use super::verdict::{Circumstances, Finding};
-use super::{Failure, LASTING, Outcome, presentable, time_out};
+use super::{BESIDE_THE_STAGES, Failure, LASTING, Outcome, Recovery, describe, presentable, time_out};
 use crate::api::{Class, ConditionType, FailureEntry, Place, Reason, Time};
 
 /// How often a lasting failure may be put in other words. Each time is a write to the object and to all its parents.
@@ -20,7 +21,9 @@ pub(super) fn failing_since(outcome: &Outcome, given: &Circumstances, same_input
     outcome.failures().find(|failure| failure.is_retryable())?;
     let stored = || {
         let own = given.previous.failures.iter().filter(|old| same_input && old.condition.is_some());
-        own.filter(|old| old.class == Class::Retryable).map(|old| old.since.timestamp()).min()
+        let retried =
+            |old: &&FailureEntry| old.class == Class::Retryable && old.condition != Some(time_out::LISTED_UNDER);
+        own.filter(retried).map(|old| old.since.timestamp()).min()
     };
     given.failing_since.or_else(stored).or(Some(given.now))
 }
@@ -109,9 +112,11 @@ fn own_entry(
         return Some(kept.map_or(entry, |old| (*old).clone()));
     };
     // The words of a network error vary from try to try, and each change would be a write.
+    let quotes_a_server = failure.origin == Origin::Refusal || failure.is_retryable();
+    let is_noise = quotes_a_server && differ_only_in_numbers(&old.message, &entry.message);
     let keeps_words = failure.is_outage()
         || is_too_soon_to_reword(old, given)
-        || (given.age(old.since.timestamp()) >= LASTING && differ_only_in_numbers(&old.message, &entry.message));
+        || (is_noise && given.age(old.since.timestamp()) >= LASTING);
     let message = if keeps_words { old.message.clone() } else { entry.message };
     Some(FailureEntry { since: old.since, message, ..entry })
 }
@@ -139,7 +144,9 @@ fn is_carried(old: &FailureEntry, outcome: &Outcome, present: &[FailureEntry]) -
     let Some(stage) = outcome.reached(condition) else { return true };
     let is_replaced = present.iter().any(|new| same_failure(old, new) || takes_over(new, old));
     let is_hidden = |failure: &Failure| failure.is_outage() && covers(&failure.place, &old.place);
-    !is_replaced && (outcome.keeps_failures || stage.failures.iter().any(is_hidden))
+    // A held pass still finds out whether the cluster answers.
+    let is_of_the_work = describe(old.reason).recovery != Recovery::Outage && condition != BESIDE_THE_STAGES;
+    !is_replaced && ((outcome.keeps_failures && is_of_the_work) || stage.failures.iter().any(is_hidden))
 }
 
 /// An outage at one object may have kept the pass from any other, so objects are not compared.

@@ -6,6 +6,7 @@
 
 mod api_error;
 mod catalogue;
+mod clocks;
 mod conditions;
 mod entries;
 mod failure;
@@ -17,8 +18,10 @@ mod verdict;
 
 pub use api_error::ApiError;
 pub use catalogue::{Description, Recovery, describe};
+pub(crate) use clocks::{Awaited, Clocks};
 pub(crate) use conditions::headline;
 pub use failure::{Failure, Result, and_more, with_causes};
+pub(crate) use outcome::BESIDE_THE_STAGES;
 pub use outcome::{Outcome, Progress};
 pub use redact::{MASK, MAX_MESSAGE_BYTES, capped, hide, mask, presentable, redact};
 pub(crate) use schedule::{LASTING, retry_delay, slow_retry_delay};

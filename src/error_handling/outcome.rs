@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Failure, Result};
+use super::{Awaited, Failure, Result};
 use crate::api::{ConditionType, FailureEntry};
+
+/// The condition for a failure that is known, or known to be over, however far a pass gets.
+pub(crate) const BESIDE_THE_STAGES: ConditionType = ConditionType::Retrying;
 
 /// How the work stands, apart from any failure.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,6 +63,8 @@ pub struct Outcome {
     pub(crate) housekeeping_since: Option<Timestamp>,
     /// How long `progress` may stand still, and the failure that it then is.
     pub(crate) time_out: Option<(Duration, Failure)>,
+    /// The children that keep no time-out themselves.
+    pub(crate) awaited: Vec<Awaited>,
 }
 
 impl Outcome {

@@ -14,13 +14,14 @@ pub struct Subject {
     pub report: Report,
     pub generation: i64,
     failing_since: Option<Timestamp>,
+    clocks: Clocks,
     pub now: Timestamp,
 }
 
 impl Subject {
     pub fn new() -> Self {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
-        Self { report: Report::default(), generation: 1, failing_since: None, now }
+        Self { report: Report::default(), generation: 1, failing_since: None, clocks: Clocks::default(), now }
     }
 
     pub fn healthy() -> Self {
@@ -38,7 +39,9 @@ impl Subject {
             now: self.now,
             jitter: 0.0,
         };
-        let verdict = judge(outcome, &given);
+        let mut outcome = outcome.clone();
+        self.clocks.time(&mut outcome, &given);
+        let verdict = judge(&outcome, &given);
         self.report = serde_json::from_slice(&serde_json::to_vec(&verdict.report).unwrap()).unwrap();
         self.failing_since = verdict.failing_since;
         verdict
@@ -50,7 +53,7 @@ impl Subject {
     }
 
     pub fn restart(&mut self) -> &mut Self {
-        self.failing_since = None;
+        (self.failing_since, self.clocks) = Default::default();
         self
     }
 

@@ -104,6 +104,65 @@ fn a_pause_keeps_the_failure_of_the_work_that_it_holds(#[case] before: Outcome) 
     assert!(subject.report.failures == failures && subject.report.is(Stalled));
 }
 
+#[rstest]
+#[case(Deployed, Reason::ClusterUnreachable)]
+#[case(BESIDE_THE_STAGES, Reason::WatchFailing)]
+fn a_pause_keeps_no_outage_that_is_over(#[case] stage: crate::api::ConditionType, #[case] reason: Reason) {
+    let mut subject = Subject::new();
+    subject.pass(&failing(stage, reason));
+    subject.after(300).pass(&failing(stage, reason));
+    assert!(subject.report.is(Stalled));
+    subject.pass(&Outcome { keeps_failures: true, ..Outcome::of(stage, Ok(Progress::Paused("paused".into()))) });
+    assert_eq!(subject.report.failures, []);
+}
+
+/// Each cluster comes with the number of its work.
+fn awaiting(clusters: &[(&str, u64)]) -> Outcome {
+    let awaited = |&(cluster, work): &(&str, u64)| {
+        let failure = Failure::new(Reason::TimedOut, "it is late").on_cluster(cluster);
+        Awaited { patience: 5 * MINUTE, failure, work, since: None }
+    };
+    let progress = Progress::Working(format!("{clusters:?}"));
+    Outcome { awaited: clusters.iter().map(awaited).collect(), ..Outcome::of(Accepted, Ok(progress)) }
+}
+
+fn late(subject: &Subject) -> Vec<&str> {
+    subject.report.failures.iter().filter_map(|it| it.place.cluster.as_deref()).collect()
+}
+
+#[test]
+fn each_child_has_a_clock_of_its_own() {
+    let mut subject = Subject::new();
+    subject.pass(&awaiting(&[("a", 1), ("b", 1), ("c", 1)]));
+    let verdict = subject.after(200).pass(&awaiting(&[("a", 2), ("b", 1), ("c", 1)]));
+    assert_eq!(verdict.ages_in, Some(Duration::from_secs(100)));
+    subject.after(100).pass(&awaiting(&[("a", 2), ("b", 1), ("c", 1), ("d", 1)]));
+    assert_eq!(late(&subject), ["b", "c"]);
+    subject.pass(&Outcome::default());
+    assert_eq!(late(&subject), ["b", "c"]);
+    subject.after(200).pass(&awaiting(&[("a", 2), ("c", 2), ("d", 1)]));
+    assert_eq!(late(&subject), ["a"]);
+}
+
+#[test]
+fn the_clocks_of_children_survive_a_restart() {
+    let (mut subject, outcome) = (Subject::new(), awaiting(&[("a", 1)]));
+    subject.pass(&outcome);
+    subject.restart().after(300).pass(&outcome);
+    let stalled = subject.report.clone();
+    subject.restart().after(10).pass(&outcome);
+    assert_eq!((late(&subject), &subject.report), (vec!["a"], &stalled));
+}
+
+#[test]
+fn another_pod_in_a_lasting_failure_is_named() {
+    let crash = |pod| Outcome::of(Ready, Err(Failure::new(Reason::WorkloadFailed, format!("see the log of {pod}"))));
+    let mut subject = Subject::new();
+    subject.pass(&crash("web-1"));
+    subject.after(900).pass(&crash("web-2"));
+    assert!(subject.report.ready_message().ends_with("web-2"));
+}
+
 #[test]
 fn other_words_for_a_lasting_failure_are_shown_in_the_end() {
     let (mut subject, saying) = (Subject::new(), |words| Outcome::of(Ready, Err(refusal(400, words))));

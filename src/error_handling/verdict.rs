@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexSet;
 use jiff::Timestamp;
 
-use super::time_out::{self, Clock};
+use super::time_out::{self, Reading};
 use super::{Outcome, conditions, entries, presentable, schedule};
 use crate::api::{Class, FailureEntry, Report};
 
@@ -48,6 +48,10 @@ pub struct Event {
 }
 
 impl Circumstances<'_> {
+    pub(super) fn has_same_input(&self, outcome: &Outcome) -> bool {
+        !outcome.input_changed && self.previous.observed_generation == self.generation
+    }
+
     pub(super) fn quiet_period(&self) -> Duration {
         QUIET_PERIOD.min(self.retry_budget)
     }
@@ -81,19 +85,15 @@ impl Finding {
 
 /// Decides the conditions, the list of failures, the events and the next pass.
 pub fn judge(outcome: &Outcome, given: &Circumstances) -> Verdict {
-    let same_input = !outcome.input_changed && given.previous.observed_generation == given.generation;
+    let same_input = given.has_same_input(outcome);
     let failing_since = entries::failing_since(outcome, given, same_input);
     let mut findings = entries::findings(outcome, given, same_input, failing_since);
     let mut conditions = conditions::conditions(outcome, &findings, given, same_input);
-    let mut times_out_in = None;
-    match time_out::read(outcome, &conditions, given, same_input) {
-        Clock::Stopped => {}
-        Clock::Left(left) => times_out_in = Some(left),
-        Clock::RunOut(finding) => {
-            findings.push(finding);
-            entries::sort(&mut findings);
-            conditions = conditions::conditions(outcome, &findings, given, same_input);
-        }
+    let Reading { run_out, left: times_out_in } = time_out::read(outcome, &findings, &conditions, given);
+    if !run_out.is_empty() {
+        findings.extend(run_out);
+        entries::sort(&mut findings);
+        conditions = conditions::conditions(outcome, &findings, given, same_input);
     }
     let report = Report {
         conditions,

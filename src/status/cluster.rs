@@ -113,6 +113,7 @@ pub fn cluster_roll_up(
                 "no agent has checked in; install one with a registration token, or set spec.kubeConfigSecret";
             let failure = Failure::new(Reason::AgentSilent, message).on_cluster(Key::of(cluster));
             outcome.time_out = Some((DEFAULT_TIME_OUT, failure));
+            outcome.awaited.clear();
         }
         Reach::Agent(Agent::Silent { last_seen, since }) => {
             let message =

@@ -44,7 +44,7 @@ pub(super) fn unattended(deployment: &BundleDeployment, cluster: Option<&Cluster
     let standing = deployment_standing(deployment, &deployment.spec.deployment_id, cluster);
     let name = deployment.name_str();
     let what = match standing.state {
-        _ if standing.wait == WaitReason::Paused => return None,
+        _ if standing.wait == WaitReason::Paused || standing.has_failed() => return None,
         BundleState::Ready | BundleState::OutOfSync | BundleState::ErrApplied => return None,
         BundleState::Modified => return Some(drift(deployment, &format!("objects of bundle {name} have drifted"))),
         BundleState::NotReady => "is not ready",

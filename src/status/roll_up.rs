@@ -12,7 +12,9 @@ use crate::api::{
     BundleDeployment, BundleDeploymentStatus, BundleState, BundleSummary, Cluster, FailureEntry, ModifiedStatus,
     NonReadyResource, NonReadyStatus, Reason, WaitReason,
 };
-use crate::error_handling::{Failure, MAX_MESSAGE_BYTES, Outcome, Progress, capped, presentable};
+use crate::error_handling::{Awaited, Failure, MAX_MESSAGE_BYTES, Outcome, Progress, capped, presentable};
+use crate::fingerprint::fingerprint;
+use crate::k8s::Meta;
 
 const MAX_LISTED_CHILDREN: usize = 10;
 const MAX_LISTED_OBJECTS: usize = 4;
@@ -73,7 +75,7 @@ impl Standing {
         self
     }
 
-    fn has_failed(&self) -> bool {
+    pub(super) fn has_failed(&self) -> bool {
         self.failures.iter().any(|failure| !failure.tolerated)
     }
 }
@@ -93,8 +95,7 @@ pub struct RollUp {
     failures: Vec<FailureEntry>,
     unlisted_failures: usize,
     warnings: BTreeSet<String>,
-    /// The soonest among the children that keep none themselves.
-    time_out: Option<(Duration, Failure)>,
+    awaited: Vec<Awaited>,
 }
 
 impl RollUp {
@@ -106,7 +107,7 @@ impl RollUp {
             failures: Vec::new(),
             unlisted_failures: 0,
             warnings: BTreeSet::new(),
-            time_out: None,
+            awaited: Vec::new(),
         }
     }
 
@@ -119,8 +120,9 @@ impl RollUp {
         cluster: Option<&Cluster>,
     ) {
         self.add_warnings(name, &deployment.status.report.warnings);
-        if standing.state != BundleState::Ready {
-            patience::unattended(deployment, cluster).into_iter().for_each(|it| self.add_time_out(name, it));
+        if standing.state != BundleState::Ready && !standing.has_failed() {
+            let work = fingerprint((&deployment.metadata.uid, deployment.generation()));
+            patience::unattended(deployment, cluster).into_iter().for_each(|it| self.await_work(name, work, it));
         }
         self.add(name, standing);
     }
@@ -133,13 +135,14 @@ impl RollUp {
         }));
     }
 
-    pub(crate) fn add_time_out(&mut self, name: &str, (patience, failure): (Duration, Failure)) {
-        let rank = |patience, failure: &Failure| (failure.tolerated, patience);
-        if self.time_out.as_ref().is_none_or(|(other, old)| rank(patience, &failure) < rank(*other, old)) {
-            let placed =
-                if self.kind == ChildKind::Cluster { failure.on_cluster(name) } else { failure.in_bundle(name) };
-            self.time_out = Some((patience, placed));
-        }
+    /// For a child that is yet to be written.
+    pub(crate) fn add_time_out(&mut self, name: &str, time_out: (Duration, Failure)) {
+        self.await_work(name, 0, time_out);
+    }
+
+    fn await_work(&mut self, name: &str, work: u64, (patience, failure): (Duration, Failure)) {
+        let failure = if self.kind == ChildKind::Cluster { failure.on_cluster(name) } else { failure.in_bundle(name) };
+        self.awaited.push(Awaited { patience, failure, work, since: None });
     }
 
     /// Adds a child that is one deployment.
@@ -199,7 +202,7 @@ impl RollUp {
         outcome.inherited.extend(self.failures.iter().cloned());
         outcome.inherited_unlisted += self.unlisted_failures;
         outcome.inherited_warnings.extend(self.warnings.iter().cloned());
-        outcome.time_out.clone_from(&self.time_out);
+        outcome.awaited.clone_from(&self.awaited);
         let all_wait_for = |reasons: &[WaitReason]| self.troubled.iter().all(|(_, it)| reasons.contains(&it.wait));
         outcome.progress = if self.is_ready() {
             Progress::Done

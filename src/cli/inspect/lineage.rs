@@ -13,13 +13,15 @@ use super::survey::{Kind, Subject, Survey};
 use crate::api::{GitRepo, Reason};
 use crate::blocking;
 use crate::cli::output;
-use crate::error_handling::{Failure, Result};
+use crate::error_handling::{Failure, Result, retry_delay};
 use crate::k8s::{Meta, call, found};
 use crate::source::git::{Credentials, GitCache, KnownHosts, Remote, Wanted};
 use crate::source::http::Tls;
 
 /// How far back the server is asked. Each commit is one request.
 const MAX_COMMITS: usize = 100;
+/// About a quarter of a minute.
+const MAX_RETRIES: u32 = 6;
 /// A commit that was just pushed usually arrives sooner, and then the server need not be asked.
 const HEAD_START: Duration = Duration::from_secs(3);
 
@@ -38,7 +40,7 @@ impl Lineage {
             let (tip, known) = (subject.version.clone(), in_checkout(&subject.version, commit));
             let repo = survey.git_repo(&subject.key).filter(|_| subject.kind == Kind::GitRepo && known.is_none());
             let search = repo.filter(|_| !tip.is_empty()).map(|repo| -> BoxFuture<_> {
-                Box::pin(on_server(survey.client().clone(), repo, tip.clone(), commit.to_owned()))
+                Box::pin(keep_asking(survey.client().clone(), repo, tip.clone(), commit.to_owned()))
             });
             *self = Self { tip, contains: known == Some(true), search };
         }
@@ -68,9 +70,22 @@ fn in_checkout(tip: &str, commit: &str) -> Option<bool> {
     (!git.is_shallow() || git.graph_descendant_of(commit, tip).ok()?).then_some(false)
 }
 
-async fn on_server(client: Client, repo: Arc<GitRepo>, tip: String, commit: String) -> Result<bool> {
+async fn keep_asking(client: Client, repo: Arc<GitRepo>, tip: String, commit: String) -> Result<bool> {
     tokio::time::sleep(HEAD_START).await;
-    let remote = remote_of(client, &repo).await?;
+    let mut retries = 0;
+    loop {
+        match on_server(client.clone(), &repo, tip.clone(), &commit).await {
+            Err(failure) if failure.is_retryable() && retries < MAX_RETRIES => {
+                tokio::time::sleep(retry_delay(retries)).await
+            }
+            answer => return answer,
+        }
+        retries += 1;
+    }
+}
+
+async fn on_server(client: Client, repo: &GitRepo, tip: String, commit: &str) -> Result<bool> {
+    let remote = remote_of(client, repo).await?;
     // Held here, so that it is removed even if the search is abandoned.
     let folder = tempfile::tempdir().map_err(|error| Failure::new(Reason::StorageUnavailable, error))?;
     let cache = GitCache::new(folder.path());
@@ -79,7 +94,7 @@ async fn on_server(client: Client, repo: Arc<GitRepo>, tip: String, commit: Stri
         let Some(id) = next.pop_front() else { break };
         let (cache, remote, wanted) = (cache.clone(), remote.clone(), Wanted { branch: None, revision: Some(id) });
         let parents = blocking::run(move || cache.fetch(&remote, &wanted)?.parents()).await?;
-        if parents.iter().any(|parent| parent.starts_with(&commit)) {
+        if parents.iter().any(|parent| parent.starts_with(commit)) {
             return Ok(true);
         }
         next.extend(parents.into_iter().filter(|parent| seen.insert(parent.clone())));

@@ -13,7 +13,7 @@ use crate::controllers::context::{Context, cluster_of, git_repo_of};
 use crate::controllers::deployment::STUCK_REMOVALS;
 use crate::error_handling::{Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, found};
-use crate::status::{ChildKind, RollUp, deployment_standing};
+use crate::status::{ChildKind, RollUp, deployment_standing, patience};
 use crate::target::Target;
 use crate::target::leaving::after_removal;
 use crate::together::together;
@@ -44,6 +44,7 @@ pub async fn retire(context: &Context, bundle: &Bundle, outcome: &mut Outcome) -
     roll_up.pass_up(outcome);
     if roll_up.is_ready() && outcome.inherited.is_empty() {
         outcome.progress = Progress::Working("uninstalling".into());
+        outcome.time_out = Some(patience::standstill("uninstalling", "see the finalizers of its BundleDeployments"));
     }
     Ok(Some(BundleStatus { summary: roll_up.summary(), ..bundle.status.clone() }))
 }

@@ -1,15 +1,16 @@
 //! A Bundle's status, from its targets and the rollout's plan.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::removal;
-use crate::api::{Bundle, BundleDeployment, BundleState, BundleStatus, PartitionStatus};
+use crate::api::{Bundle, BundleDeployment, BundleState, BundleStatus, PartitionStatus, WaitReason};
 use crate::controllers::context::Context;
 use crate::error_handling::{Failure, Outcome, Progress};
 use crate::k8s::Meta;
 use crate::status::{ChildKind, RollUp, Standing, deployment_standing, patience};
 use crate::target::Target;
-use crate::target::rollout::Plan;
+use crate::target::rollout::{Hold, Plan};
 
 const MAX_LISTED_PARTITIONS: usize = 100;
 
@@ -32,9 +33,12 @@ pub fn status(
     outcome: &mut Outcome,
 ) -> BundleStatus {
     let hold = plan.hold.as_ref().map(ToString::to_string);
-    let standings: Vec<Standing> = (targets.iter().zip(current).zip(failures))
+    let mut standings: Vec<Standing> = (targets.iter().zip(current).zip(failures))
         .map(|((target, current), failure)| standing(target, current.as_deref(), failure.as_ref(), hold.as_deref()))
         .collect();
+    if let Some(hold) = &plan.hold {
+        pause_behind(hold, targets, current, &mut standings);
+    }
     let partitions = plan.partitions.iter().take(MAX_LISTED_PARTITIONS).map(|partition| {
         let mut members = RollUp::new(ChildKind::Cluster);
         for standing in partition.members.iter().filter_map(|member| standings.get(*member)) {
@@ -79,6 +83,33 @@ pub fn status(
     }
 }
 
+/// A rollout that waits for nothing but paused clusters is itself paused.
+fn pause_behind(
+    hold: &Hold,
+    targets: &[Target],
+    current: &[Option<Arc<BundleDeployment>>],
+    standings: &mut [Standing],
+) {
+    let paused = targets.iter().zip(&*standings).filter(|(_, standing)| standing.wait == WaitReason::Paused);
+    let paused: HashSet<String> = paused.map(|(target, _)| target.candidate.to_string()).collect();
+    if hold.is_for_good() || hold.clusters.is_empty() || !hold.clusters.iter().all(|name| paused.contains(name)) {
+        return;
+    }
+    for ((target, current), standing) in targets.iter().zip(current).zip(standings) {
+        if !is_promoted(target, current.as_deref()) {
+            standing.wait = WaitReason::Paused;
+        }
+    }
+}
+
+fn wanted_id<'a>(target: &'a Target) -> &'a str {
+    target.desired.as_ref().map_or("", |desired| &desired.deployment_id)
+}
+
+fn is_promoted(target: &Target, current: Option<&BundleDeployment>) -> bool {
+    current.is_some_and(|deployment| deployment.spec.deployment_id == wanted_id(target))
+}
+
 fn standing(
     target: &Target,
     current: Option<&BundleDeployment>,
@@ -88,18 +119,16 @@ fn standing(
     if let Some(failure) = failure.filter(|failure| !failure.is_retryable()) {
         return Standing::new(BundleState::ErrApplied, failure.message());
     }
-    let wanted_id = target.desired.as_ref().map_or("", |desired| &desired.deployment_id);
     let cluster = target.candidate.cluster;
     let mut standing = match current {
-        Some(deployment) => deployment_standing(deployment, wanted_id, Some(cluster)),
+        Some(deployment) => deployment_standing(deployment, wanted_id(target), Some(cluster)),
         None => {
             let mut pending = Standing::new(BundleState::Pending, "");
             pending.on_cluster(cluster);
             pending
         }
     };
-    let is_promoted = current.is_some_and(|deployment| deployment.spec.deployment_id == wanted_id);
-    if let Some(hold) = hold.filter(|_| !is_promoted && standing.message.is_empty()) {
+    if let Some(hold) = hold.filter(|_| !is_promoted(target, current) && standing.message.is_empty()) {
         standing.message = hold.to_owned();
     }
     standing

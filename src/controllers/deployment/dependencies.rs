@@ -7,15 +7,17 @@ use std::time::Duration;
 use kube::ResourceExt;
 use strum::IntoEnumIterator;
 
-use crate::api::{BundleDeployment, BundleRef, BundleState, Reason};
+use crate::api::{Bundle, BundleDeployment, BundleRef, BundleState, GitRepo, Reason};
+use crate::controllers::context::{Context, bundle_of, git_repo_of};
 use crate::deploy::Deployer;
 use crate::deploy::model::steps::StepResult;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, Queue};
 use crate::status::{dependencies_of, deployment_standing};
+use crate::target::Selector;
 
 /// For how long a dependency may be absent before that is a failure. Another GitRepo may be about to bring it.
-pub const GRACE: Duration = Duration::from_secs(45);
+const GRACE: Duration = Duration::from_secs(45);
 
 /// `None` if it depends on nothing.
 pub fn check(deployer: &Deployer, deployment: &BundleDeployment, queue: &Queue) -> Option<StepResult> {
@@ -28,18 +30,49 @@ pub fn check(deployer: &Deployer, deployment: &BundleDeployment, queue: &Queue) 
 }
 
 /// The first entry that means no deployment of this cluster.
-pub fn absent(deployer: &Deployer, deployment: &BundleDeployment, queue: &Queue) -> Option<Failure> {
+pub fn absent<'a>(deployer: &Deployer, deployment: &'a BundleDeployment, queue: &Queue) -> Option<&'a BundleRef> {
     let graph = Graph { deployer, own: deployment, queue };
     let is_absent = |it: &&BundleRef| {
         (!it.name.is_empty() || it.selector.is_some()) && graph.resolve(deployment, it).is_ok_and(|all| all.is_empty())
     };
-    let reference = deployment.spec.depends_on.iter().find(is_absent)?;
+    deployment.spec.depends_on.iter().find(is_absent)
+}
+
+/// How soon an `absent` entry is a mistake. `None` while its Bundle may be on its way here. An agent sees no Bundles, so
+/// it cannot tell a mistake from a rollout, and waits as long as for anything else.
+pub fn not_found(
+    context: Option<&Context>,
+    deployment: &BundleDeployment,
+    reference: &BundleRef,
+) -> Option<(Duration, Failure)> {
+    if context.is_some_and(|context| may_arrive(context, deployment, reference)) {
+        return None;
+    }
     let what = match reference.name.as_str() {
         "" => format!("that matches the selector {}", serde_json::json!(reference.selector)),
         name => name.to_owned(),
     };
     let message = format!("dependsOn: this cluster has no bundle {what}; correct that, or have it target the cluster");
-    Some(Failure::new(Reason::DependencyNotFound, message))
+    Some((if context.is_some() { GRACE } else { Duration::MAX }, Failure::new(Reason::DependencyNotFound, message)))
+}
+
+/// A rollout may not have come this far, or the commit that both are in is still being built.
+fn may_arrive(context: &Context, deployment: &BundleDeployment, reference: &BundleRef) -> bool {
+    let Some(own) = bundle_of(deployment).and_then(|key| context.bundles.get(&key)) else { return false };
+    let selector = reference.selector.as_ref().and_then(|selector| Selector::new(selector).ok());
+    let is_meant = |bundle: &Bundle| match reference.name.as_str() {
+        "" => selector.as_ref().is_some_and(|selector| selector.matches(bundle.labels())),
+        name => bundle.name_str() == name,
+    };
+    let is_fanning_out = |bundle: &Bundle| {
+        bundle.status.report.observed_generation != bundle.generation() || bundle.status.summary.pending > 0
+    };
+    let is_being_built = |repo: Arc<GitRepo>| {
+        let children = &repo.status.source.summary.non_ready_resources;
+        children.iter().any(|it| it.name == reference.name && it.bundle_state == Some(BundleState::Pending))
+    };
+    context.bundles.in_namespace(own.namespace_str()).iter().any(|it| is_meant(it) && is_fanning_out(it))
+        || git_repo_of(&own).and_then(|key| context.git_repos.get(&key)).is_some_and(is_being_built)
 }
 
 struct Graph<'a> {

@@ -11,7 +11,7 @@ pub(crate) use self::stuck_removals::STUCK_REMOVALS;
 use super::context::Context;
 use super::driver::guarded;
 use super::metrics::METRICS;
-use super::report::{BESIDE_THE_STAGES, Reporter};
+use super::report::Reporter;
 use crate::api::BundleDeployment;
 use crate::api::deletion::Leaving;
 use crate::api::keys::annotation;
@@ -19,7 +19,7 @@ use crate::deploy::model::pass_result::PassResult;
 use crate::deploy::model::steps::{StepName, Steps};
 use crate::deploy::plan::facts::Goal;
 use crate::deploy::{Deployer, Destination, Upstream};
-use crate::error_handling::Progress;
+use crate::error_handling::{BESIDE_THE_STAGES, Progress, RECHECK_INTERVAL};
 use crate::k8s::{Key, Meta, Queue, Subscription, WATCH_HEALTH};
 
 const WORKERS: usize = 16;
@@ -39,8 +39,7 @@ struct Controller {
     queue: Queue,
     reporter: Arc<Reporter>,
     is_in_charge: Box<dyn Fn() -> bool + Send + Sync>,
-    /// An agent has no other status in which to tell of its watches.
-    is_agent: bool,
+    context: Option<Arc<Context>>,
 }
 
 /// The cache of deployments must be synced.
@@ -52,14 +51,14 @@ pub async fn run(setup: Setup) {
         queue,
         reporter,
         is_in_charge,
-        is_agent: context.is_none(),
+        context: context.clone(),
     });
     let (woken, all) = (controller.clone(), controller.clone());
     let wake_all =
         move || all.deployer.upstream.deployments.wake_in(&all.deployer.upstream.namespace, &all.queue, |_| true);
     let _subscriptions = (
         controller.deployer.upstream.deployments.on_change(move |old, new| woken.after_change(old, new)),
-        controller.is_agent.then(|| WATCH_HEALTH.on_change(wake_all)),
+        controller.context.is_none().then(|| WATCH_HEALTH.on_change(wake_all)),
         context.map(|context| subscribe_to_inputs(&controller, &context)),
     );
     tokio::join!(controller.find_orphans(), controller.queue.run(WORKERS, |key| controller.clone().guarded_pass(key)));
@@ -168,11 +167,17 @@ impl Controller {
         let deployment = &cache.get(&key).filter(is_same_work).unwrap_or(deployment.clone());
         let mut outcome = status::outcome(deployment, &result);
         if let (Progress::Waiting(_), Some((patience, failure))) = (&outcome.progress, &mut outcome.time_out)
-            && let Some(absent) = dependencies::absent(deployer, deployment, &self.queue)
+            && let Some(reference) = dependencies::absent(deployer, deployment, &self.queue)
         {
-            (*patience, *failure) = (dependencies::GRACE.min(*patience), status::placed(deployment, &absent));
+            let context = self.context.as_deref();
+            if let Some((grace, absent)) = dependencies::not_found(context, deployment, reference) {
+                (*patience, *failure) = (grace.min(*patience), status::placed(deployment, &absent));
+            }
+            // No Bundle wakes a deployment.
+            outcome.expire_in(RECHECK_INTERVAL);
         }
-        outcome.record(BESIDE_THE_STAGES, self.is_agent.then(|| WATCH_HEALTH.failure()).flatten());
+        // An agent has no other status in which to tell of its watches.
+        outcome.record(BESIDE_THE_STAGES, self.context.is_none().then(|| WATCH_HEALTH.failure()).flatten());
         let status = |report| status::status(deployment, &result, report);
         self.reporter.report(cache, deployment, outcome, status).await.soonest()
     }

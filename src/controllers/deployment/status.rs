@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::api::deletion::Leaving;
 use crate::api::keys::annotation;
 use crate::api::{
-    BundleDeployment, BundleDeploymentStatus, ConditionType, IntentStatus, ModifiedStatus, Report, ResourceCounts,
+    BundleDeployment, BundleDeploymentStatus, ConditionType, IntentStatus, ModifiedStatus, NonReadyStatus, Report,
+    ResourceCounts,
 };
 use crate::deploy::model::pass_result::{Completion, ObjectReport, PassResult};
 use crate::deploy::model::steps::StepName;
@@ -190,9 +191,25 @@ pub fn status(deployment: &BundleDeployment, result: &PassResult, report: Report
     if !is_blind(result) && !is_untouched {
         status.ready = result.completion == Completion::Applied && result.steps.is_clear();
         result.objects.iter().for_each(|objects| list_objects(&mut status, objects, result.completion));
+        if status.report.failures == old.report.failures {
+            keep_words(&mut status.non_ready_status, &old.non_ready_status);
+        }
     }
     status.display = deployment_display(deployment, &status);
     status
+}
+
+/// A refusal may be worded anew at each try, and each change here is a write to every parent too.
+fn keep_words(objects: &mut [NonReadyStatus], before: &[NonReadyStatus]) {
+    for object in objects.iter_mut().filter(|it| it.summary.error) {
+        let is_same = |old: &&NonReadyStatus| {
+            old.summary.error
+                && (&old.kind, &old.namespace, &old.name) == (&object.kind, &object.namespace, &object.name)
+        };
+        if let Some(old) = before.iter().find(is_same) {
+            object.summary.message.clone_from(&old.summary.message);
+        }
+    }
 }
 
 fn list_objects(status: &mut BundleDeploymentStatus, objects: &ObjectReport, completion: Completion) {
@@ -204,7 +221,7 @@ fn list_objects(status: &mut BundleDeploymentStatus, objects: &ObjectReport, com
     status.incomplete_state =
         resources.len() > MAX_LISTED_RESOURCES || unhealthy.len().max(modified.len()) > MAX_LISTED_OBJECTS;
 
-    let is_modified = |it: &&crate::api::NonReadyStatus| {
+    let is_modified = |it: &&NonReadyStatus| {
         modified.iter().any(|drift| (&drift.kind, &drift.namespace, &drift.name) == (&it.kind, &it.namespace, &it.name))
     };
     let missing = modified.iter().filter(|drift| drift.missing).count();
@@ -247,5 +264,21 @@ mod tests {
         });
         let held = PassResult { completion: Completion::Held, ..PassResult::default() };
         assert_eq!(outcome(&serde_json::from_value(deployment).unwrap(), &held).keeps_failures, keeps);
+    }
+
+    #[test]
+    fn a_refusal_in_new_words_changes_no_object_while_the_failures_stay_as_they_are() {
+        let refused =
+            |words: &str| json!([{"kind": "Pod", "name": "it", "summary": {"error": true, "message": [words]}}]);
+        let deployment = json!({"metadata": {}, "status": {"nonReadyStatus": refused("request 1")}});
+        let deployment: BundleDeployment = serde_json::from_value(deployment).unwrap();
+        let unhealthy = serde_json::from_value(refused("request 2")).unwrap();
+        let objects = Some(ObjectReport { unhealthy, resources: Vec::new(), modified: Vec::new() });
+        let result = PassResult { completion: Completion::Outstanding, objects, ..PassResult::default() };
+        let words = |failures| {
+            let status = status(&deployment, &result, Report { failures, ..Report::default() });
+            status.non_ready_status[0].summary.message.concat()
+        };
+        assert_eq!([words(Vec::new()), words(vec![Default::default()])], ["request 1", "request 2"]);
     }
 }

@@ -17,10 +17,11 @@ use serde_json::Value;
 
 use self::protocol::FleetConfig;
 use super::context::Context;
-use crate::api::{Cluster, ClusterRegistration, ClusterRegistrationToken};
-use crate::error_handling::Result;
+use crate::api::{Cluster, ClusterRegistration, ClusterRegistrationToken, ConditionType};
+use crate::error_handling::{Outcome, Progress, Result};
 use crate::k8s::{Cache, FIELD_MANAGER, Index, Key, Meta, Selection, call};
 use crate::source::secret::SecretFields;
+use crate::status::patience;
 
 const CONFIG_MAP: &str = "fleet-controller";
 /// On the Secret of an agent's account: the UID of the registration that it was made for.
@@ -102,6 +103,14 @@ impl Registrar {
 /// When an object will be this old.
 fn reaches_age(object: &impl Resource, age: Duration) -> Option<Timestamp> {
     object.meta().creation_timestamp.as_ref()?.0.checked_add(age).ok()
+}
+
+fn outcome_of(result: Result<Progress>) -> Outcome {
+    let mut outcome = Outcome::of(ConditionType::Ready, result);
+    if let Progress::Working(text) | Progress::Waiting(text) = &outcome.progress {
+        outcome.time_out = Some(patience::standstill(text, "check kube-controller-manager and the controller's log"));
+    }
+    outcome
 }
 
 /// `None` once it has passed.

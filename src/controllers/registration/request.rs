@@ -17,7 +17,7 @@ use crate::api::{
     Cluster, ClusterRegistration, ClusterRegistrationStatus, ClusterSpec, ConditionType, Reason, StringMap,
 };
 use crate::controllers::driver::guarded;
-use crate::error_handling::{Failure, Outcome, Progress, Result};
+use crate::error_handling::{Failure, Progress, Result};
 use crate::k8s::{Key, Meta, Queue};
 use crate::names::{concat, key_hash};
 
@@ -62,7 +62,7 @@ async fn reconcile(registrar: Arc<Registrar>, key: Key) -> Option<Duration> {
     let Some(request) = registrar.requests.get(&key).filter(is_open) else {
         return reporter.retry::<ClusterRegistration>(&key, Ok(()));
     };
-    let outcome = Outcome::of(ConditionType::Ready, grant(&registrar, &request).await);
+    let outcome = super::outcome_of(grant(&registrar, &request).await);
     // The pass may have given the request its owner.
     let request = registrar.requests.get(&key).filter(|now| now.uid() == request.uid())?;
     let granted = outcome.progress == Progress::Done;

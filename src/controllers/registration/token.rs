@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::protocol::{Invitation, VALUES_KEY};
-use super::{CONFIG_MAP, Registrar, reaches_age, rights, time_until};
+use super::{CONFIG_MAP, Registrar, outcome_of, reaches_age, rights, time_until};
 use crate::api::{ClusterRegistrationToken, ClusterRegistrationTokenStatus, ConditionType, Reason};
 use crate::controllers::driver::guarded;
-use crate::error_handling::{Failure, Outcome, Progress, Result};
+use crate::error_handling::{Failure, Progress, Result};
 use crate::k8s::{Key, Meta, Queue, authorities_pem};
 use crate::source::secret::SecretFields;
 use crate::yaml;
@@ -60,7 +60,7 @@ async fn reconcile(registrar: Arc<Registrar>, key: Key) -> Option<Duration> {
         let deleted = registrar.tokens.delete(&token).await;
         return reporter.retry::<ClusterRegistrationToken>(&key, deleted.map_err(Failure::from));
     }
-    let mut outcome = Outcome::of(ConditionType::Ready, issue(&registrar, &token).await);
+    let mut outcome = outcome_of(issue(&registrar, &token).await);
     outcome.expires_in = expires.map(|moment| time_until(moment).unwrap_or_default());
     let secret_name = if outcome.progress == Progress::Done { token.name_str() } else { &token.status.secret_name };
     let status = |report| ClusterRegistrationTokenStatus {

@@ -86,14 +86,19 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn under(&mut self, path: &str) -> Result<()> {
+        let failed_before = self.found.failures.len();
         let roots = if Glob::has_wildcards(path) { self.expand(path)? } else { vec![self.literal(path)?] };
-        if roots.is_empty() {
-            self.found.warnings.push(format!("the path {path:?} matches no folder"));
-        }
         for root in &roots {
-            if self.walk(root, 0)? {
+            let walked = self.walk(root, 0);
+            if self.past_submodule(root, path, walked)? {
                 self.found.folders.insert(root.clone());
             }
+        }
+        if self.found.failures.len() > failed_before {
+            return Ok(());
+        }
+        if roots.is_empty() {
+            self.found.warnings.push(format!("the path {path:?} matches no folder"));
         }
         // Folders are sorted by path, so what lies below a root comes soon after it.
         let has_bundle = |root: &Folder| {
@@ -104,6 +109,17 @@ impl Search<'_> {
             self.found.unmatched.push(path.to_owned());
         }
         Ok(())
+    }
+
+    /// A submodule that `path` matches and that cannot be read is a failure, but hides none of the other matches.
+    fn past_submodule<T: Default>(&mut self, folder: &Folder, path: &str, read: Result<T>) -> Result<T> {
+        match read {
+            Err(failure) if self.tree.is_submodule(&folder.real) => {
+                self.found.failures.push(failure.at_path(shown(path)));
+                Ok(T::default())
+            }
+            read => read,
+        }
     }
 
     fn literal(&self, written: &str) -> Result<Folder> {
@@ -138,7 +154,8 @@ impl Search<'_> {
             let glob = Glob::new(part).map_err(|invalid| Failure::new(Reason::SpecInvalid, invalid))?;
             for above in std::mem::take(&mut matches) {
                 self.visit(0)?;
-                for entry in self.tree.list(&above.real)?.iter().filter(|entry| glob.matches(&entry.name)) {
+                let entries = self.past_submodule(&above, pattern, self.tree.list(&above.real))?;
+                for entry in entries.iter().filter(|entry| glob.matches(&entry.name)) {
                     let target = resolve(self.tree, &above.real, &entry.name)?.ok();
                     let folder = target.filter(|target| target.is_directory());
                     matches.extend(folder.map(|target| Folder { real: target.path, ..above.child(&entry.name) }));

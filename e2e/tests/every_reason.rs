@@ -283,11 +283,12 @@ impl Scene {
     async fn refused_by_proxy(&mut self, code: u16, reason: &'static str) -> Result<Object> {
         self.mock = ControlPlane::shared().await?.proxy().await?;
         // In an outage, the object that is asked for to tell it from a failure of one cannot be read either.
-        let (other, mut has_begun) = (format!("/namespaces/{}", self.world.name), false);
+        let mut has_begun = false;
         self.mock.intercept(move |it| {
             let is_the_object = it.path.ends_with("/configmaps/greeting");
             has_begun |= is_the_object && code == 503;
-            (is_the_object || (has_begun && it.path.ends_with(&other))).then(|| Answer::api_status(code, reason).into())
+            let is_a_namespace = it.path.rsplit_once('/').is_some_and(|(of, _)| of == "/api/v1/namespaces");
+            (is_the_object || (has_begun && is_a_namespace)).then(|| Answer::api_status(code, reason).into())
         });
         self.use_controller(Launch::default().through(&self.mock)).await?;
         Ok(self.spec(json!({}), "").await?.0)

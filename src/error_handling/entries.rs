@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::failure::Origin;
 use super::verdict::{Circumstances, Finding};
-use super::{BESIDE_THE_STAGES, Failure, LASTING, Outcome, Recovery, describe, presentable, time_out};
+use super::{BESIDE_THE_STAGES, Failure, LASTING, Outcome, presentable, time_out};
 use crate::api::{Class, ConditionType, FailureEntry, Place, Reason, Time};
 
 /// How often a lasting failure may be put in other words. Each time is a write to the object and to all its parents.
@@ -145,7 +145,9 @@ fn is_carried(old: &FailureEntry, outcome: &Outcome, present: &[FailureEntry]) -
     let is_replaced = present.iter().any(|new| same_failure(old, new) || takes_over(new, old));
     let is_hidden = |failure: &Failure| failure.is_outage() && covers(&failure.place, &old.place);
     // A held pass still finds out whether the cluster answers.
-    let is_of_the_work = describe(old.reason).recovery != Recovery::Outage && condition != BESIDE_THE_STAGES;
+    let is_of_the_cluster =
+        matches!(old.reason, Reason::ClusterUnreachable | Reason::ApiUnavailable | Reason::Conflict);
+    let is_of_the_work = !is_of_the_cluster && condition != BESIDE_THE_STAGES;
     !is_replaced && ((outcome.keeps_failures && is_of_the_work) || stage.failures.iter().any(is_hidden))
 }
 

@@ -92,6 +92,7 @@ fn the_clock_begins_again(#[case] outcome: Outcome, #[case] edits: i64) {
 
 #[rstest]
 #[case(failing(Deployed, Reason::ApplyRejected))]
+#[case(failing(Deployed, Reason::RegistryUnreachable))]
 #[case(waiting_for("db"))]
 fn a_pause_keeps_the_failure_of_the_work_that_it_holds(#[case] before: Outcome) {
     let mut subject = Subject::new();

@@ -273,8 +273,8 @@ pub fn too_much_output(program: Program) -> Failure {
 /// Go's last words, which go on to list addresses that differ from run to run. Its garbage collector does not check
 /// that it got the memory that it asked for, and faults instead.
 fn is_out_of_memory(message: &str) -> bool {
-    let signs = ["out of memory", "cannot allocate", "stack overflow", "pthread_create failed", "SIGSEGV"];
-    signs.iter().any(|sign| message.contains(sign))
+    let signs = ["out of memory", "cannot allocate", "stack overflow", "pthread_create failed"];
+    signs.iter().any(|sign| message.contains(sign)) || (message.contains("SIGSEGV") && !message.contains("panic: "))
 }
 
 /// A child and whatever it starts, all killed on drop.

@@ -14,6 +14,7 @@ pub use cluster::{Agent, Reach, cluster_roll_up, cluster_status, group_roll_up, 
 pub use dependencies::dependencies_of;
 pub use deployment::{deployment_display, deployment_standing, deployment_state};
 pub use display::{bundle_display, ready_of};
+pub(crate) use roll_up::MAX_LISTED_CHILDREN;
 pub use roll_up::{ChildKind, RollUp, Standing, worst_state};
 pub use source::SourceRollUp;
 pub(crate) use source::{has_no_target, has_yet_to_prune};

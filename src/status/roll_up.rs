@@ -16,7 +16,7 @@ use crate::error_handling::{Awaited, Failure, MAX_MESSAGE_BYTES, Outcome, Progre
 use crate::fingerprint::fingerprint;
 use crate::k8s::Meta;
 
-const MAX_LISTED_CHILDREN: usize = 10;
+pub(crate) const MAX_LISTED_CHILDREN: usize = 10;
 const MAX_LISTED_OBJECTS: usize = 4;
 
 /// How one child stands.

@@ -105,9 +105,10 @@ async fn a_pre_delete_hook_that_cannot_start_names_the_way_out() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_hook_that_has_yet_to_expire_holds_up_no_uninstall() -> Result<()> {
+async fn a_hook_that_has_yet_to_expire_holds_up_no_upgrade_and_no_uninstall() -> Result<()> {
     let hook = merged(as_hook(job("check", "ok"), "pre-install"), json!({"spec": {"ttlSecondsAfterFinished": 3600}}));
     let story = Story::deployed(files! {"it.yaml" => greeting("hello"), "hook.yaml" => hook}, json!({})).await?;
+    story.deploy(files! {"it.yaml" => greeting("bonjour")}).await?;
     story.app.delete().await?;
     story.app.disappears().await?;
     assert!(!story.world.object("Secret", &format!("plimsoll.results.v1.{}", story.world.name)).exists().await?);

@@ -13,7 +13,7 @@ use crate::deploy::Deployer;
 use crate::deploy::model::steps::StepResult;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, Queue};
-use crate::status::{dependencies_of, deployment_standing};
+use crate::status::{MAX_LISTED_CHILDREN, dependencies_of, deployment_standing};
 use crate::target::Selector;
 
 /// For how long a dependency may be absent before that is a failure. Another GitRepo may be about to bring it.
@@ -69,7 +69,10 @@ fn may_arrive(context: &Context, deployment: &BundleDeployment, reference: &Bund
     };
     let is_being_built = |repo: Arc<GitRepo>| {
         let children = &repo.status.source.summary.non_ready_resources;
-        children.iter().any(|it| it.name == reference.name && it.bundle_state == Some(BundleState::Pending))
+        let mut unbuilt = children.iter().filter(|it| it.bundle_state == Some(BundleState::Pending));
+        // A full list may have left it out.
+        children.len() >= MAX_LISTED_CHILDREN
+            || unbuilt.any(|it| reference.name.is_empty() || it.name == reference.name)
     };
     context.bundles.in_namespace(own.namespace_str()).iter().any(|it| is_meant(it) && is_fanning_out(it))
         || git_repo_of(&own).and_then(|key| context.git_repos.get(&key)).is_some_and(is_being_built)

@@ -1,6 +1,7 @@
 //! Keeps the results of Jobs and hooks. A Job that expires carries a finalizer until its result is stored.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use super::facts::Goal;
 use super::health::health_of;
@@ -21,9 +22,13 @@ use crate::error_handling::{Failure, Result};
 /// Revisions that keep failing are never tidied up after, so past this many the stale results go at once.
 const MAX_STALE_RESULTS: usize = 200;
 
-fn is_current(release: &Release, run: &str, subject: &str) -> bool {
+fn is_current(cx: &Planning, release: &Release, run: &str, subject: &str) -> bool {
     let items = &release.items;
+    // `settle` would store it again.
+    let is_its_job =
+        |(id, job): &(ObjectId, Arc<LiveObject>)| job.run.as_deref() == Some(run) && id.to_string() == subject;
     run.starts_with(&release.notes.nonce)
+        || cx.facts.start.jobs.iter().flatten().any(is_its_job)
         || items.objects.iter().any(|item| item.expires && release.run_of(item) == run)
         || items.leftovers.iter().any(|item| item.id.is_job() && item.id.to_string() == subject)
 }
@@ -52,7 +57,7 @@ pub fn store_as(
     }
     let mut results = stored.clone();
     if let Some(release) = release.filter(|release| results.len() > MAX_STALE_RESULTS + release.items.objects.len()) {
-        results.retain(|run, subject| is_current(release, run, subject));
+        results.retain(|run, subject| is_current(cx, release, run, subject));
     }
     results.insert(run, subject, failed);
     Err(cx.facts.write(Write::StoreResults(key.clone(), results)))
@@ -65,7 +70,7 @@ pub fn drop_stale(cx: &Planning, release: &Release) -> Planned<()> {
     }
     let stored = cx.facts.results(&release.key)?;
     let mut current = stored.clone();
-    current.retain(|run, subject| is_current(release, run, subject));
+    current.retain(|run, subject| is_current(cx, release, run, subject));
     if current == *stored { Ok(()) } else { Err(cx.facts.write(Write::StoreResults(release.key.clone(), current))) }
 }
 

@@ -107,10 +107,10 @@ fn remove_release<'a>(
     let inventory = Items::default().leftovers_of(earlier.iter().map(|release| &release.items));
     let (foundations, objects): (Vec<&Item>, Vec<&Item>) = inventory.iter().partition(|item| item.id.is_foundation());
     let rules = rules(cx, release, &earlier)?;
-    if !release.is_readable && inventory.is_empty() && !rules.keeps_all {
+    if !release.is_readable && !rules.keeps_all {
         let id = SECRETS.id(&release.key.namespace, &secret_name(&release.key.name, release.revision));
         let message = format!(
-            "{id} cannot be read, so what to uninstall is not known; restore it, or delete it to leave the objects"
+            "{id} cannot be read, so what to uninstall is not known; restore it, or delete it to leave what only it lists"
         );
         return Err(Failure::new(Reason::ContentCorrupt, message).on_object(id).into());
     }

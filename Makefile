@@ -49,6 +49,7 @@ simulate: tools ## Play a million stories through the plans, optimised; STORIES=
 
 soak: simulate ## Run that, and then the fault suite for long; SEEDS=0..200
 	SEEDS=$(SEEDS) $(CARGO) test --workspace --test e2e -- --nocapture soak::
+	$(CARGO) test --workspace --test e2e -- --nocapture --ignored
 
 bench: tools ## Measure a release build; BENCH=--help lists the options
 	$(CARGO) build --release --bin plimsoll --example bench

@@ -1,7 +1,9 @@
 //! Each reason is provoked, and `plimsoll why` must name it with its place. A new reason does not compile without.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use plimsoll::api::Reason;
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
@@ -24,6 +26,42 @@ async fn why_names_every_reason_with_its_place() -> Result<()> {
     let results = futures::stream::iter(Reason::iter()).map(check).buffer_unordered(6);
     let errors: Vec<_> = results.filter_map(async |error| error.map(|error| format!("{error:#}"))).collect().await;
     ensure!(errors.is_empty(), "{}", errors.join("\n\n"));
+    Ok(())
+}
+
+/// Dry runs count too. What is measured is a rate, so this waits by the clock.
+#[tokio::test]
+#[ignore = "it takes a quarter of an hour; `make soak` runs it"]
+async fn no_failure_that_has_lasted_ten_minutes_writes_more_than_three_times_a_minute() -> Result<()> {
+    const MINUTE: Duration = Duration::from_secs(60);
+    const WATCHED_MINUTES: u32 = 4;
+    let provoke = async |reason: Reason| {
+        let mut scene = Scene { world: World::start().await?, mock: Server::mock().await? };
+        let Some((object, _)) = Box::pin(scene.provoke(reason)).await? else { return Ok(None) };
+        object
+            .until(&format!("list {reason}"), |it| failures(it).iter().any(|it| it.reason == reason.to_string()))
+            .await?;
+        anyhow::Ok(Some((reason, scene)))
+    };
+    let scenes: Vec<_> = futures::stream::iter(Reason::iter()).map(provoke).buffer_unordered(6).try_collect().await?;
+    let plane = ControlPlane::shared().await?;
+    tokio::time::sleep(10 * MINUTE).await;
+    let before = plane.writes().len();
+    tokio::time::sleep(WATCHED_MINUTES * MINUTE).await;
+
+    let late = plane.writes().split_off(before);
+    let mut errors = Vec::new();
+    for (reason, Scene { world, .. }) in scenes.iter().flatten() {
+        let stored = late.iter().filter(|it| it.namespace.contains(&world.name) || it.name.contains(&world.name));
+        let stored = Vec::from_iter(stored.map(|it| format!("{} {}", it.verb, it.resource)));
+        println!("{reason}: {} writes in {WATCHED_MINUTES} minutes", stored.len());
+        errors.extend((stored.len() > 3 * WATCHED_MINUTES as usize).then(|| format!("{reason}: {stored:?}")));
+    }
+    ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    // These are named after no world.
+    let shared = late.iter().filter(|it| it.resource == "events" || it.resource.starts_with("cluster"));
+    let shared = Vec::from_iter(shared);
+    ensure!(shared.len() <= 3 * WATCHED_MINUTES as usize, "{shared:?}");
     Ok(())
 }
 

@@ -252,10 +252,10 @@ fn etcd(address: SocketAddr) -> Result<Command> {
 fn api_server(address: SocketAddr, etcd: SocketAddr) -> Command {
     // With the default, an API server spends nearly half of its time collecting garbage. The benchmark, which is the only
     // release build, keeps that default.
-    let garbage_percent = if cfg!(debug_assertions) { "500" } else { "100" };
+    let (garbage_percent, memory_limit) = if cfg!(debug_assertions) { ("500", "2GiB") } else { ("100", "off") };
     tool("kube-apiserver")
         .env("GOGC", garbage_percent)
-        .env("GOMEMLIMIT", "2GiB")
+        .env("GOMEMLIMIT", memory_limit)
         .args([format!("--etcd-servers=http://{etcd}"), format!("--secure-port={}", address.port())])
         .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
         .args(["--tls-cert-file=server.crt", "--tls-private-key-file=server.key"])

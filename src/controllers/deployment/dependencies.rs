@@ -78,6 +78,12 @@ fn may_arrive(context: &Context, deployment: &BundleDeployment, reference: &Bund
         || git_repo_of(&own).and_then(|key| context.git_repos.get(&key)).is_some_and(is_being_built)
 }
 
+/// What to call a dependency that is waited for. One that was not ready anyway keeps its state while it lags, since new
+/// words would start the wait's time-out again at every push.
+fn awaited_state(state: BundleState, accepted: &[BundleState], is_lagging: bool) -> Option<BundleState> {
+    if accepted.contains(&state) { is_lagging.then_some(BundleState::WaitApplied) } else { Some(state) }
+}
+
 struct Graph<'a> {
     deployer: &'a Deployer,
     own: &'a BundleDeployment,
@@ -122,9 +128,8 @@ impl Graph<'_> {
                 .siblings
                 .lag(self.own, other)
                 .inspect(|left| self.queue.add_after(Key::of(self.own), *left));
-            let state = if lag.is_some() { BundleState::WaitApplied } else { standing.state };
-            let is_met = lag.is_none() && accepted.contains(&state);
-            (!is_met).then(|| StepResult::waiting(format!("waiting for bundle {}, which is {state}", other.name_str())))
+            let state = awaited_state(standing.state, &accepted, lag.is_some())?;
+            Some(StepResult::waiting(format!("waiting for bundle {}, which is {state}", other.name_str())))
         };
         Ok(matches.iter().filter_map(wait).collect())
     }
@@ -158,5 +163,27 @@ impl Graph<'_> {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+    use crate::api::BundleState::{Modified, OutOfSync, Ready, WaitApplied};
+
+    #[rstest]
+    #[case::met(Ready, false, None)]
+    #[case::met_by_another_accepted_state(Modified, false, None)]
+    #[case::ready_at_the_commit_before(Ready, true, Some(WaitApplied))]
+    #[case::unmet(OutOfSync, false, Some(OutOfSync))]
+    #[case::unmet_at_the_commit_before(OutOfSync, true, Some(OutOfSync))]
+    fn a_lag_changes_only_a_state_that_would_have_done(
+        #[case] state: BundleState,
+        #[case] is_lagging: bool,
+        #[case] expected: Option<BundleState>,
+    ) {
+        assert_eq!(awaited_state(state, &[Ready, Modified], is_lagging), expected);
     }
 }

@@ -35,14 +35,7 @@ async fn why_names_every_reason_with_its_place() -> Result<()> {
 async fn no_failure_that_has_lasted_ten_minutes_writes_more_than_three_times_a_minute() -> Result<()> {
     const MINUTE: Duration = Duration::from_secs(60);
     const WATCHED_MINUTES: u32 = 4;
-    let provoke = async |reason: Reason| {
-        let mut scene = Scene { world: World::start().await?, mock: Server::mock().await? };
-        let Some((object, _)) = Box::pin(scene.provoke(reason)).await? else { return Ok(None) };
-        object
-            .until(&format!("list {reason}"), |it| failures(it).iter().any(|it| it.reason == reason.to_string()))
-            .await?;
-        anyhow::Ok(Some((reason, scene)))
-    };
+    let provoke = async |reason: Reason| anyhow::Ok(Scene::showing(reason).await?.map(|(scene, ..)| (reason, scene)));
     let scenes: Vec<_> = futures::stream::iter(Reason::iter()).map(provoke).buffer_unordered(6).try_collect().await?;
     let plane = ControlPlane::shared().await?;
     tokio::time::sleep(10 * MINUTE).await;
@@ -66,13 +59,10 @@ async fn no_failure_that_has_lasted_ten_minutes_writes_more_than_three_times_a_m
 }
 
 async fn explain(reason: Reason) -> Result<()> {
-    let mut scene = Scene { world: World::start().await?, mock: Server::mock().await? };
-    let Some((object, place)) = Box::pin(scene.provoke(reason)).await? else { return Ok(()) };
-    let name = reason.to_string();
-    let stored = object.until(&format!("list {name}"), |it| failures(it).iter().any(|it| it.reason == name)).await?;
+    let Some((scene, (object, place), stored)) = Scene::showing(reason).await? else { return Ok(()) };
     let about = format!("{}/{}", testbed::text(&stored["kind"]), object.name);
     let why = scene.world.plane.plimsoll(["why", &about, "--namespace", &object.namespace]).output().await?;
-    let entry = why.stdout.split("\n\n").find(|entry| entry.starts_with(&format!("{name} (")));
+    let entry = why.stdout.split("\n\n").find(|entry| entry.starts_with(&format!("{reason} (")));
     ensure!(
         entry.is_some_and(|it| it.contains(&place) && it.contains("Fix")),
         "no {place:?} in\n{}{}",
@@ -83,6 +73,16 @@ async fn explain(reason: Reason) -> Result<()> {
 }
 
 impl Scene {
+    /// A scene in which an object lists `reason`, and that object as it is stored.
+    async fn showing(reason: Reason) -> Result<Option<(Self, Provoked, Value)>> {
+        let mut scene = Self { world: World::start().await?, mock: Server::mock().await? };
+        let Some((object, place)) = Box::pin(scene.provoke(reason)).await? else { return Ok(None) };
+        let name = reason.to_string();
+        let stored =
+            object.until(&format!("list {name}"), |it| failures(it).iter().any(|it| it.reason == name)).await?;
+        Ok(Some((scene, (object, place), stored)))
+    }
+
     /// `None` for a reason that nothing outside can cause.
     async fn provoke(&mut self, reason: Reason) -> Result<Option<Provoked>> {
         let (here, address) = (self.world.name.clone(), self.mock.address().to_string());

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod api;
 mod blocking;
 pub mod bundle;
+mod charts;
 pub mod cli;
 pub mod controllers;
 pub mod deploy;

@@ -59,6 +59,8 @@ pub mod annotation {
     pub(crate) const APPROVAL: &str = "plimsoll.dev/approve-deletions";
     /// On a GitRepo: since when its failing folders have been as they are.
     pub(crate) const BROKEN: &str = "plimsoll.dev/broken";
+    /// On a Cluster: what its objects' set IDs end in, if that is not `spec.agentNamespace`.
+    pub(crate) const AGENT_SCOPE: &str = "plimsoll.dev/agent-scope";
     /// On a GitRepo: any change to it prompts a fetch.
     pub(crate) const FETCH: &str = "plimsoll.dev/fetch";
 }

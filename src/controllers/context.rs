@@ -33,8 +33,13 @@ pub struct Settings {
     pub skip_host_key_checks: bool,
 }
 
+/// What the controller does beside deploying, or leaves undone.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Duties {}
+
 pub struct Context {
     pub settings: Settings,
+    pub(crate) duties: Duties,
     pub config: kube::Config,
     pub client: kube::Client,
     pub reporter: Arc<Reporter>,
@@ -106,6 +111,10 @@ impl Watches {
 
 impl Context {
     pub fn start(config: kube::Config, settings: Settings) -> Result<(Arc<Self>, Watches)> {
+        Self::start_with(config, settings, Duties::default())
+    }
+
+    pub(crate) fn start_with(config: kube::Config, settings: Settings, duties: Duties) -> Result<(Arc<Self>, Watches)> {
         let client = client_for(config.clone())?;
         let mut watches = Watches { tasks: JoinSet::new(), first_lists: Vec::new() };
         let bundles = watches.cache::<Bundle>(&client);
@@ -137,6 +146,7 @@ impl Context {
             bundles,
             deployments,
             settings,
+            duties,
             config,
             client,
         };

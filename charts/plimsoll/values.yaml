@@ -25,6 +25,30 @@ apiServerURL: ""
 apiServerCA: ""
 # Do not let a registering agent choose its Cluster's labels.
 ignoreClusterRegistrationLabels: false
+# How often Fleet's agents check in, such as 2h. If empty, what Fleet's own settings say, or else 15m.
+agentCheckinInterval: ""
+
+localCluster:
+  # If false, the controller neither creates the Cluster fleet-local/local nor deploys to it. An agent there still does.
+  enabled: true
+
+# With an image here, the controller installs and upgrades the agents.
+agent:
+  image:
+    repository: ""
+    # The chart's appVersion if empty.
+    tag: ""
+  # Values of the plimsoll-agent chart, for every such agent.
+  values: {}
+  # As in fleet.yaml. If empty, Clusters labelled plimsoll.dev/canary go first, behind a gate.
+  rolloutStrategy: {}
+
+# Put Plimsoll's fields back when the CRDs lose them, as in a Rancher upgrade. If false, the controller stops and waits.
+restoreCRDs: true
+
+# Whether Fleet is installed in this namespace, and so has the Service gitjob and two ConfigMaps. If null, the chart
+# looks. `helm template` cannot, so say true there.
+besideFleet: null
 
 webhook:
   service:
@@ -66,6 +90,7 @@ extraEnv: []
 extraArgs: []
 podAnnotations: {}
 priorityClassName: ""
+# Added to kubernetes.io/os: linux, and to the tolerations that Fleet has.
 nodeSelector: {}
 tolerations: []
 affinity: {}

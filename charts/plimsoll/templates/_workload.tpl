@@ -29,10 +29,22 @@ subjects:
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
-{{- /* Takes root (the chart's context), name, args, and optionally labels, ports and nodeSelector. */}}
+{{- /* The taints that Rancher puts on Linux nodes of a mixed cluster, and a cloud on nodes that it has yet to set up. */}}
+{{- define "plimsoll.tolerations" -}}
+tolerations:
+  - {key: cattle.io/os, operator: Equal, value: linux, effect: NoSchedule}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Equal, value: "true", effect: NoSchedule}
+{{- end }}
+
+{{- /*
+Takes root (the chart's context), name and args. Optional: labels, podLabels (which stay out of the selector, since that
+cannot change), ports, metricsPort, nodeSelector, hostNetwork and strategy.
+*/}}
 {{- define "plimsoll.deployment" -}}
 {{- $values := .root.Values }}
 {{- $labels := merge (include "plimsoll.labels" .root | fromYaml) (.labels | default dict) }}
+{{- $metricsPort := .metricsPort | default 8080 | int }}
+{{- $tolerations := concat (include "plimsoll.tolerations" . | fromYaml).tolerations ($values.tolerations | default list) }}
 {{- $repository := required "set image.repository to the image that you built from the Dockerfile" $values.image.repository -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -42,18 +54,24 @@ metadata:
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
   replicas: {{ $values.replicas }}
+  {{- with .strategy }}
+  strategy: {{- toYaml . | nindent 4 }}
+  {{- end }}
   selector:
     matchLabels: {{- toYaml $labels | nindent 6 }}
   template:
     metadata:
-      labels: {{- toYaml $labels | nindent 8 }}
+      labels: {{- merge (dict) $labels (.podLabels | default dict) | toYaml | nindent 8 }}
       annotations: {{- toYaml $values.podAnnotations | nindent 8 }}
     spec:
       serviceAccountName: {{ .root.Chart.Name }}
       imagePullSecrets: {{- toYaml $values.imagePullSecrets | nindent 8 }}
       priorityClassName: {{ $values.priorityClassName | quote }}
-      nodeSelector: {{- merge (dict) (.nodeSelector | default dict) $values.nodeSelector | toYaml | nindent 8 }}
-      tolerations: {{- toYaml $values.tolerations | nindent 8 }}
+      {{- if .hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      nodeSelector: {{- merge (dict) (.nodeSelector | default dict) ($values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
+      tolerations: {{- uniq $tolerations | toYaml | nindent 8 }}
       affinity: {{- toYaml $values.affinity | nindent 8 }}
       securityContext:
         runAsNonRoot: true
@@ -70,7 +88,7 @@ spec:
             {{- toYaml .args | nindent 12 }}
             - --namespace={{ .root.Release.Namespace }}
             - --leader-elect=true
-            - --metrics-addr=0.0.0.0:8080
+            - --metrics-addr=0.0.0.0:{{ $metricsPort }}
             - --cache-dir=/var/cache/plimsoll
             - --retry-budget={{ $values.retryBudget }}
             {{- with (($values.resources).limits).memory }}
@@ -94,7 +112,7 @@ spec:
             {{- end }}
           ports:
             - name: metrics
-              containerPort: 8080
+              containerPort: {{ $metricsPort }}
             {{- with .ports }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

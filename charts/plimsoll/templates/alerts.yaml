@@ -15,6 +15,17 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: No Plimsoll controller answers, so nothing that is pushed is deployed.
+        - alert: PlimsollDefinitionsLost
+          expr: max(max_over_time(plimsoll_definitions_lacking[15m])) > 0 or sum(increase(plimsoll_definitions_restored_total[15m])) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: Plimsoll's CRDs lost fields, as when Fleet's are applied again. It deploys nothing until they are back. The controller's log says whether they are.
+        - alert: PlimsollFleetIsRunning
+          expr: max(plimsoll_fleet_controllers) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: A controller of Fleet's runs beside Plimsoll, and each undoes the other's work. The Clusters' status names it.
         - alert: PlimsollStalled
           expr: max by (kind, namespace, name, reason) (plimsoll_stalled{kind!="Bundle"}) == 1
           for: 5m

@@ -1,4 +1,5 @@
 # One image for the controller and the agent: plimsoll, and the helm and kustomize that it renders with.
+# `make image` gives the same layout without a container engine.
 
 FROM rust:1.95-bookworm AS plimsoll
 WORKDIR /src
@@ -12,11 +13,14 @@ ENV CGO_ENABLED=0
 RUN go install -ldflags "-s -w -X helm.sh/helm/v4/internal/version.version=v4.2.0" helm.sh/helm/v4/cmd/helm@v4.2.0
 RUN go install -ldflags "-s -w" sigs.k8s.io/kustomize/kustomize/v5@v5.8.1
 
-FROM debian:bookworm-slim
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates libssl3 tzdata \
-    && rm -rf /var/lib/apt/lists/*
+# In the stage that built the binary, so that it gets the libraries that it was linked with.
+FROM plimsoll AS layout
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates libc6 libssl3 tzdata
 COPY --from=renderers /go/bin/helm /go/bin/kustomize /usr/local/bin/
-COPY --from=plimsoll /src/target/release/plimsoll /usr/local/bin/
+RUN scripts/image-root.sh target/release/plimsoll /image
+
+FROM scratch
+COPY --from=layout /image /
 USER 65532:65532
+ENV PATH=/usr/local/bin:/usr/bin:/bin
 ENTRYPOINT ["plimsoll"]

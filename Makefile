@@ -8,7 +8,7 @@ E2E_THREADS ?= 6
 SEEDS ?= 0..200
 SOAK_STORIES = $(or $(STORIES),0..1000000)
 
-.PHONY: help tools lint unit e2e test generate conformance demo dev simulate soak bench
+.PHONY: help tools lint unit e2e test generate image conformance demo dev simulate soak bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
@@ -16,10 +16,11 @@ help: ## List the targets
 tools: ## Install the pinned test tools into .tools
 	@scripts/tools.sh
 
-lint: tools ## Check formatting, clippy and the shell scripts
+lint: tools ## Check formatting, clippy, the shell scripts and the workflow
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	$(WITH_TOOLS) shellcheck .ci/run scripts/*.sh
+	$(WITH_TOOLS) actionlint .github/workflows/*.yml
 
 unit: tools ## Run the unit tests; ONLY=word picks some
 	$(CARGO) test --workspace --lib -- $(ONLY)
@@ -31,6 +32,10 @@ test: lint unit e2e ## Run all three
 
 generate: ## Rewrite crds/ and the table in docs/errors.md
 	scripts/generate.sh
+
+image: tools ## Write the image to target/plimsoll-image.tar, with no container engine
+	$(CARGO) build --release --locked --bin plimsoll
+	$(WITH_TOOLS) scripts/image.sh target/release/plimsoll target/plimsoll-image.tar
 
 conformance: tools ## Compare the binary that `make test` built with recordings of stock Fleet
 	$(WITH_TOOLS) scripts/conformance.sh

@@ -3,9 +3,10 @@
 # With PLIMSOLL_TOOLS set, it only checks that they are in that folder or on PATH.
 set -eu
 
-packages="etcd=3.4.16 gitea=1.25.5 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 kubernetes-server=1.34.3
-kustomize=5.8.1 shellcheck=0.11.0"
-programs="etcd git gitea helm kube-apiserver kube-controller-manager kubectl kustomize openssl shellcheck ssh-keygen"
+packages="actionlint=1.7.12 bubblewrap=0.11.1 etcd=3.4.16 gitea=1.25.5 kubernetes-client=1.34.3 kubernetes-helm=4.2.0
+kubernetes-server=1.34.3 kustomize=5.8.1 shellcheck=0.11.0"
+programs="actionlint bwrap etcd git gitea helm kube-apiserver kube-controller-manager kubectl kustomize openssl
+shellcheck ssh-keygen"
 prefix=$(cd "$(dirname "$0")/.." && pwd)/.tools
 
 find_installer() {

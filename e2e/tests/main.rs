@@ -20,6 +20,7 @@ mod explained_failures;
 mod generated;
 mod git_access;
 mod harness;
+mod image;
 mod isolation;
 mod jobs;
 mod limits;

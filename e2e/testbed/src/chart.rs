@@ -1,4 +1,4 @@
-//! Plimsoll's own charts. No container runs here, so the testbed reads what a pod would be given and starts that.
+//! Plimsoll's own charts. The testbed reads what a pod would be given and starts that.
 
 use std::path::{Path, PathBuf};
 

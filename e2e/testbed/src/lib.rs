@@ -23,6 +23,7 @@
 
 mod chart;
 mod command;
+mod container;
 mod controller;
 mod gitea;
 mod host;
@@ -37,6 +38,7 @@ mod world;
 
 pub use chart::{SYSTEM_NAMESPACE, chart_path};
 pub use command::{Command, Output, folder_with, helm, plimsoll, plimsoll_within, program_folders, tool};
+pub use container::Container;
 pub use controller::{Controller, Launch};
 pub use gitea::{Change, Gitea, Repo, SshKey, package_chart};
 pub use host::{scratch_dir, unique};

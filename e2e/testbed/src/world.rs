@@ -69,6 +69,12 @@ impl World {
         Ok(self)
     }
 
+    /// Labels its objects for the shard that is named as it is, whose controller the caller starts.
+    pub fn in_own_shard(mut self) -> Self {
+        self.sharded = true;
+        self
+    }
+
     /// Moves to a workspace that no other test uses. Its `default` ClusterGroup takes in every Cluster there, and
     /// there is none until [`add_cluster`](Self::add_cluster).
     pub async fn in_own_workspace(mut self) -> Result<Self> {

@@ -9,10 +9,11 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::flags::SourceFlags;
-use super::{Findings, blame};
+use super::like_fleet::{self, FleetFlags, with_optional_value};
+use super::{Findings, blame, folder_of};
 use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, Reason};
-use crate::bundle::{content, sync};
+use crate::bundle::{Settings, content, sync};
 use crate::cli::connection::{self, Connection};
 use crate::cli::{Exit, output};
 use crate::controllers::bundle_writer::{Attachments, BundleWriter};
@@ -21,12 +22,16 @@ use crate::k8s::{Cache, Key, Lookup, Meta, Selection, client_for, found};
 
 /// Turn folders into Bundles, and store or print them
 #[derive(Debug, Args)]
+#[command(args_override_self = true, mut_args = with_optional_value)]
 #[command(after_help = "Examples:
   plimsoll apply shop apps/web apps/db
   plimsoll apply shop -o -
 
 With --label fleet.cattle.io/repo-name=NAME, the Bundles with that label that were not found again are deleted,
-unless a folder failed.")]
+unless a folder failed.
+
+As in fleet apply, NAMESPACE stands in for -n, FLEET_KNOWN_HOSTS for ~/.ssh/known_hosts, and
+FLEET_APPLY_CONFLICT_RETRIES is how many times to run while another writer gets in the way.")]
 pub struct Apply {
     /// What the Bundles' names begin with
     name: String,
@@ -39,23 +44,44 @@ pub struct Apply {
     #[command(flatten)]
     source: SourceFlags,
     #[command(flatten)]
+    fleet: FleetFlags,
+    #[command(flatten)]
     connection: Connection,
 }
 
 impl Apply {
     pub async fn run(self) -> Result<Exit> {
-        let checkout = self.source.checkout(self.source.blank(&self.name), None)?;
-        let (namespace, root) = (checkout.settings.namespace.clone(), checkout.root.clone());
+        self.fleet.check()?;
+        let namespace = like_fleet::namespace(self.source.namespace.as_deref());
+        let mut attempts = like_fleet::attempts();
+        loop {
+            let findings = self.attempt(&namespace).await?;
+            if attempts <= 1 || findings.failures.iter().all(|failure| failure.reason != Reason::Conflict) {
+                return Ok(findings.print());
+            }
+            self.fleet.debug("another writer got in the way; running again");
+            attempts -= 1;
+        }
+    }
+
+    async fn attempt(&self, namespace: &str) -> Result<Findings> {
+        let settings = Settings { namespace: namespace.into(), ..self.source.blank(&self.name) };
+        let checkout = self.source.checkout(settings, None)?;
+        let root = checkout.root.clone();
         let owns_set = checkout.settings.labels.get(label::REPO_NAME) == Some(&self.name);
         let (bundles, mut findings) = checkout.scan().await?;
+        for bundle in &bundles {
+            let files = output::counted(bundle.spec.resources.len(), "file");
+            self.fleet.debug(&format!("bundle {} has {files} from {}", Key::of(bundle), folder_of(bundle)));
+        }
         match &self.output {
             Some(path) => write(path, &bundles, &mut findings)?,
             None => {
-                let stored = self.store(&namespace, &root, bundles, owns_set, &mut findings).await;
+                let stored = self.store(namespace, &root, bundles, owns_set, &mut findings).await;
                 findings.note(stored);
             }
         }
-        Ok(findings.print())
+        Ok(findings)
     }
 
     async fn store(

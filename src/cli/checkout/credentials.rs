@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::read_file;
+use super::{like_fleet, read_file};
+use crate::cli::output;
 use crate::error_handling::Result;
 use crate::source::chart::{Access, AccessByPath, Scope};
 use crate::source::git::{Credentials, KnownHosts};
@@ -14,7 +15,7 @@ use crate::source::http::{Login, Tls};
 #[command(next_help_heading = "Chart downloads")]
 pub struct ChartFlags {
     /// The user for chart repositories and registries
-    #[arg(long, env = "HELM_USERNAME", requires = "password_file")]
+    #[arg(long, env = "HELM_USERNAME")]
     username: Option<String>,
     /// A file with that user's password
     #[arg(long, value_name = "FILE")]
@@ -22,7 +23,7 @@ pub struct ChartFlags {
     /// A file of certificate authorities to trust, in PEM
     #[arg(long, value_name = "FILE")]
     cacerts_file: Option<PathBuf>,
-    /// A key for charts in git. Hosts are checked against ~/.ssh/known_hosts
+    /// A key for charts in git. Hosts are checked against FLEET_KNOWN_HOSTS, or else ~/.ssh/known_hosts
     #[arg(long, value_name = "FILE")]
     ssh_privatekey_file: Option<PathBuf>,
     /// Credentials go only to the URLs that match this; without it, to none
@@ -42,12 +43,16 @@ pub struct ChartFlags {
 impl ChartFlags {
     pub fn access(&self) -> Result<AccessByPath> {
         let read = |flag, path: &Option<PathBuf>| path.as_deref().map(|path| read_file(flag, path)).transpose();
+        let mut user = self.username.as_ref().filter(|user| !user.is_empty());
+        if user.take_if(|_| self.password_file.is_none()).is_some() {
+            output::print_warning("--username or HELM_USERNAME has no effect without --password-file");
+        }
         let password = read("--password-file", &self.password_file)?.unwrap_or_default();
         let password = String::from_utf8_lossy(&password);
         let mut by_path = match read("--helm-credentials-by-path-file", &self.helm_credentials_by_path_file)? {
             Some(text) => AccessByPath::parse(&text).map_err(|it| it.context("--helm-credentials-by-path-file"))?,
             None => AccessByPath::from(Access {
-                login: self.username.as_ref().map(|user| Login::new(user, password.trim_end_matches(['\r', '\n']))),
+                login: user.map(|user| Login::new(user, password.trim_end_matches(['\r', '\n']))),
                 ssh_key: read("--ssh-privatekey-file", &self.ssh_privatekey_file)?
                     .map(|pem| Credentials::ssh_key(&pem))
                     .transpose()?,
@@ -70,6 +75,9 @@ impl ChartFlags {
 }
 
 fn users_known_hosts() -> Option<KnownHosts> {
+    if let Some(text) = like_fleet::variable("FLEET_KNOWN_HOSTS") {
+        return Some(KnownHosts::parse(&text));
+    }
     let path = PathBuf::from(std::env::var_os("HOME")?).join(".ssh/known_hosts");
     Some(KnownHosts::parse(&std::fs::read_to_string(path).ok()?))
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::credentials::ChartFlags;
-use super::{Checkout, parse_label, paths, read_file};
+use super::{Checkout, paths, read_file};
 use crate::api::keys::{LOCAL_NAMESPACE, label};
 use crate::api::{BundlePath, ClusterCriteria, CorrectDrift, GitRepoSpec, LabelSelector};
 use crate::bundle::{FleetYaml, Settings};
@@ -30,7 +30,7 @@ pub struct SourceFlags {
 #[command(next_help_heading = "As in a GitRepo")]
 struct SpecFlags {
     /// A label for every Bundle; repeat it, or separate with commas
-    #[arg(short, long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
+    #[arg(short, long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_bundle_label)]
     label: Vec<(String, String)>,
     /// A file with `targets` and `targetRestrictions`
     #[arg(long, value_name = "FILE")]
@@ -79,6 +79,12 @@ struct SpecFlags {
     bundle_file: Option<String>,
 }
 
+/// As for `fleet apply`, a key alone has an empty value.
+fn parse_bundle_label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').unwrap_or((text, ""));
+    if key.is_empty() { Err("write it as KEY=VALUE") } else { Ok((key.into(), value.into())) }
+}
+
 /// Targets every cluster.
 pub fn everywhere() -> ClusterCriteria {
     ClusterCriteria { cluster_selector: Some(LabelSelector::default()), ..ClusterCriteria::default() }
@@ -105,7 +111,7 @@ impl SourceFlags {
         let (root, bases) = paths::rooted(bases)?;
         let (paths, listed) = match repo.filter(|_| self.paths.is_empty()) {
             Some(repo) => (repo.paths.clone(), repo.bundles.clone()),
-            None if spec.driven_scan || spec.bundle_file.is_some() => {
+            None if spec.driven_scan || spec.bundle_file.as_ref().is_some_and(|file| !file.is_empty()) => {
                 let listed = bases.iter().cloned().zip(options).map(|(base, options)| BundlePath { base, options });
                 let listed = listed.collect();
                 (bases, listed)

@@ -4,6 +4,7 @@ mod apply;
 mod credentials;
 mod diff;
 mod flags;
+mod like_fleet;
 mod lint;
 mod paths;
 mod render;

@@ -23,6 +23,7 @@ mod harness;
 mod image;
 mod isolation;
 mod jobs;
+mod like_fleet;
 mod limits;
 mod oci_storage;
 mod outages;

@@ -33,6 +33,15 @@ pub trait Reported: Cached + HasStatus {
     fn progress_delay(&self) -> Duration {
         PROGRESS_DELAY
     }
+
+    /// The Normal event that is due once this status is stored. Exporters know these from Fleet.
+    fn news(&self, _: &Self::Status) -> Option<Event> {
+        None
+    }
+}
+
+fn if_new(reason: &str, old: &str, new: &str) -> Option<Event> {
+    (!new.is_empty() && new != old).then(|| Event { reason: reason.into(), message: new.into() })
 }
 
 impl Reported for api::HelmOp {
@@ -40,6 +49,10 @@ impl Reported for api::HelmOp {
 
     fn report(&self) -> &Report {
         &self.status.source.report
+    }
+
+    fn news(&self, status: &Self::Status) -> Option<Event> {
+        if_new("GotNewChartVersion", &self.status.version, &status.version)
     }
 }
 
@@ -52,6 +65,10 @@ impl Reported for api::GitRepo {
 
     fn progress_delay(&self) -> Duration {
         PROGRESS_DELAY.mul_f64(1.0 + (self.status.source.resources.len() / 50) as f64).min(LONGEST_PROGRESS_DELAY)
+    }
+
+    fn news(&self, status: &Self::Status) -> Option<Event> {
+        if_new("GotNewCommit", &self.status.commit, &status.commit)
     }
 }
 
@@ -171,6 +188,7 @@ impl Reporter {
         let wait = object.progress_delay().checked_sub(owed_since.elapsed()).filter(|_| can_wait);
         // A large status is costly to build, so one that is sure to wait is not built.
         let status = (wait.is_none() || !may_differ).then(|| status(verdict.report));
+        let news = status.as_ref().and_then(|status| object.news(status));
 
         if status.as_ref() == Some(object.status()) {
             // The same state gives no write.
@@ -196,7 +214,8 @@ impl Reporter {
             memory.failing_since = retry.failing_since;
             next = Next { review: retry.next_pass, stored: false, ..next };
         } else {
-            self.announce(cache, object, verdict.events).await;
+            self.announce(cache, object, "Normal", Vec::from_iter(news)).await;
+            self.announce(cache, object, "Warning", verdict.events).await;
         }
         self.keep::<K>(Key::of(object), memory);
         next
@@ -249,12 +268,11 @@ impl Reporter {
     }
 
     /// Events are a courtesy: the status already says it all, so a failure here is only logged.
-    async fn announce<K: Cached>(&self, cache: &Cache<K>, object: &K, events: Vec<Event>) {
+    async fn announce<K: Cached>(&self, cache: &Cache<K>, object: &K, type_: &str, events: Vec<Event>) {
         let api = Api::<core::Event>::namespaced(cache.client().clone(), object.namespace_str());
         for event in events.into_iter().filter(|_| self.writes_events) {
-            if let Err(error) =
-                call("record an event", api.create(&PostParams::default(), &warning(object, event))).await
-            {
+            let event = stored_event(object, type_, event);
+            if let Err(error) = call("record an event", api.create(&PostParams::default(), &event)).await {
                 tracing::debug!(kind = %K::kind(&()), object = %Key::of(object), "{error}");
             }
         }
@@ -275,12 +293,12 @@ fn is_mere_progress<K: Reported>(object: &K, new: &Report) -> bool {
         && (&new.failures, &new.warnings) == (&old.failures, &old.warnings)
 }
 
-fn warning<K: Cached>(object: &K, event: Event) -> core::Event {
+fn stored_event<K: Cached>(object: &K, type_: &str, event: Event) -> core::Event {
     let now = Time(Timestamp::now());
     core::Event {
         metadata: ObjectMeta { generate_name: Some(format!("{}-", object.name_str())), ..ObjectMeta::default() },
         involved_object: object.object_ref(&()),
-        type_: Some("Warning".into()),
+        type_: Some(type_.into()),
         reason: Some(event.reason),
         message: Some(event.message),
         source: Some(core::EventSource { component: Some(FIELD_MANAGER.into()), host: None }),

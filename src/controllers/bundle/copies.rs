@@ -15,8 +15,10 @@ use crate::go_json;
 use crate::k8s::{Key, Lookup, Meta};
 use crate::source::oci;
 
+const HASH_BITS: u32 = 24;
+
 /// Copies precede the deployment that needs them, so a new deployment becomes their owner only on the next pass.
-/// Returns `downstreamResourcesGeneration`: a hash, so that a crash between two writes cannot lose a change.
+/// Returns `downstreamResourcesGeneration`.
 pub async fn write(
     context: &Context,
     bundle: &Bundle,
@@ -53,8 +55,17 @@ pub async fn write(
             return Err(Failure::new(Reason::SpecInvalid, message));
         }
     }
-    let generation = hash.finalize().iter().take(3).fold(1, |number, byte| number << 8 | i64::from(*byte));
-    Ok(if resources.is_empty() { 0 } else { generation })
+    let hash = hash.finalize().iter().take(3).fold(0, |number, byte| number << 8 | i64::from(*byte));
+    let before = current.map_or(0, |it| it.spec.downstream_resources_generation);
+    Ok(if resources.is_empty() { before } else { generation(before, hash) })
+}
+
+/// A count of changes, so that it rises as under Fleet. Its low bits are a hash of the copies, so that a crash between
+/// two writes cannot lose a change.
+fn generation(before: i64, hash: i64) -> i64 {
+    let count = before >> HASH_BITS;
+    let with_count = |count: i64| count << HASH_BITS | hash;
+    if count > 0 && with_count(count) == before { before } else { with_count(count.max(0) + 1) }
 }
 
 /// Only a copy from the same namespace is overwritten, never an agent's token or another deployment's values.
@@ -69,4 +80,19 @@ async fn store<K: Payload>(lookup: &Lookup<K>, copy: K) -> Result<()> {
         }
     };
     secrets::ensure(lookup, copy, is_copy).await
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    #[rstest]
+    #[case::first(0, 0xabc, 0x100_0abc)]
+    #[case::unchanged(0x100_0abc, 0xabc, 0x100_0abc)]
+    #[case::a_lower_hash(0x100_0abc, 0x001, 0x200_0001)]
+    #[case::after_fleets_count(7, 7, 0x100_0007)]
+    #[case::after_fleet_has_added_one(0x200_0002, 0x001, 0x300_0001)]
+    fn the_generation_rises_with_each_change(#[case] before: i64, #[case] hash: i64, #[case] after: i64) {
+        assert_eq!(super::generation(before, hash), after);
+    }
 }

@@ -71,11 +71,15 @@ pub fn cluster_namespace(namespace: &str, name: &str) -> String {
 
 /// The value of the `objectset.rio.cattle.io/id` annotation on a deployment's objects.
 pub fn set_id(deployment_name: &str) -> String {
-    if deployment_name.starts_with("fleet-agent") {
-        "fleet-agent-bootstrap".into()
-    } else {
-        concat(&["default", deployment_name])
-    }
+    scoped_set_id(deployment_name, "")
+}
+
+/// As an agent with a scope writes it.
+pub(crate) fn scoped_set_id(deployment_name: &str, scope: &str) -> String {
+    let is_an_agent = deployment_name.starts_with("fleet-agent");
+    let mut parts = if is_an_agent { vec!["fleet-agent-bootstrap"] } else { vec!["default", deployment_name] };
+    parts.extend(Some(scope).filter(|scope| !scope.is_empty()));
+    concat(&parts)
 }
 
 /// The value of the `objectset.rio.cattle.io/hash` label that goes with a [`set_id`].
@@ -144,5 +148,6 @@ mod tests {
     #[case("fleet-agent-local", "fleet-agent-bootstrap")]
     fn set_ids_name_the_deployment(#[case] name: &str, #[case] id: &str) {
         assert_eq!(set_id(name), id);
+        assert_eq!(scoped_set_id(name, "edge"), format!("{id}-edge"));
     }
 }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::client::identities::Destination;
 use super::model::kind::SECRETS;
+use super::model::marks::AgentScope;
 use super::model::pass_result::PassResult;
 use super::model::peers::uninstall_phase;
 use super::model::release::RecordLabels;
@@ -47,10 +48,15 @@ struct PerDeployment {
 impl Deployer {
     /// `queue` is woken with the key of each deployment that has something to look at.
     pub fn new(destination: Destination, upstream: Upstream, queue: Queue) -> Self {
+        Self::scoped(destination, AgentScope::default(), upstream, queue)
+    }
+
+    pub(crate) fn scoped(destination: Destination, scope: AgentScope, upstream: Upstream, queue: Queue) -> Self {
         let (api, signals) = (destination.identities.own().clone(), Arc::new(Signals::new(queue, &upstream.namespace)));
         let siblings = Siblings::new(signals.clone());
         let sources = Sources {
             destination,
+            scope,
             upstream: upstream.clone(),
             siblings: siblings.clone(),
             discovery: Discovery::new(api.clone()),

@@ -24,6 +24,7 @@ pub use self::client::identities::Identities;
 pub use self::deployer::Deployer;
 pub use self::model::change::{Change, Effect};
 pub use self::model::manifest::check as check_manifest;
+pub(crate) use self::model::marks::AgentScope;
 pub use self::model::steps::StepName;
 pub use self::observe::assertions::check as check_assertion;
 pub use self::observe::peers::{Siblings, Upstream};

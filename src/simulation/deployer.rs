@@ -74,7 +74,7 @@ impl Deployer {
             pick_to_uninstall(name, &mut latest, &mut others);
             key = latest.as_ref().map_or(key, |latest| latest.key.clone());
         }
-        let (owner, mut memory) = (Owner::new(name, key), std::mem::take(&mut self.memory));
+        let (owner, mut memory) = (Owner::new(name, &Default::default(), key), std::mem::take(&mut self.memory));
         let remembered = memory.release.as_ref().map(|(release, _)| release.resource_version);
         if remembered != latest.as_ref().map(|latest| latest.resource_version) {
             (memory.results, memory.release) = (None, latest.clone().map(|latest| (latest, None)));

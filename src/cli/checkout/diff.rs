@@ -80,7 +80,7 @@ impl Diff {
             None => Settings { namespace, ..self.source.blank(&self.name) }.targeting(vec![everywhere()]),
         };
         let (bundles, mut findings) = self.source.checkout(settings, repo.as_ref().map(|it| &it.spec))?.scan().await?;
-        let mut preview = Preview::new(Identities::new(self.target(config, &key).await?, false)?).among(&all);
+        let mut preview = Preview::new(Identities::new(self.target(config, &key).await?, false)?).on(&cluster, &all);
         for candidate in &target::candidates([&*cluster], groups.iter().map(|group| &**group)) {
             for bundle in &bundles {
                 let is_targeted = add(&mut preview, bundle, candidate, &mut findings);

@@ -15,7 +15,7 @@ use crate::api::Cluster;
 use crate::controllers::context::Context;
 use crate::controllers::deployment::{self, Setup};
 use crate::controllers::secrets;
-use crate::deploy::{Destination, Identities, Upstream};
+use crate::deploy::{AgentScope, Destination, Identities, Upstream};
 use crate::error_handling::{Result, retry_delay};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta, Queue, config_of, inline_kubeconfig};
@@ -81,7 +81,8 @@ impl Deployers {
             return Ok(false);
         };
         let spec = &cluster.spec;
-        let inputs = fingerprint((home.uid(), secret_version, &spec.agent_namespace, spec.redeploy_agent_generation));
+        let agent = (&spec.agent_namespace, AgentScope::of(cluster), spec.redeploy_agent_generation);
+        let inputs = fingerprint((home.uid(), secret_version, agent));
         let mut running = self.running.lock();
         if running.get(&key).is_none_or(|deployer| deployer.inputs != inputs) {
             running.remove(&key);
@@ -125,6 +126,7 @@ impl Deployers {
         let site = Site {
             context: context.clone(),
             account_namespace: agent_namespace.unwrap_or(&context.settings.namespace).clone(),
+            scope: AgentScope::of(cluster),
             cluster: key.clone(),
             home: Key::of(home),
             home_uid: home.uid().unwrap_or_default(),
@@ -145,6 +147,7 @@ struct Site {
     home: Key,
     home_uid: String,
     account_namespace: String,
+    scope: AgentScope,
     config: kube::Config,
     is_remote: bool,
 }
@@ -168,8 +171,9 @@ impl Site {
             shard: Some(shard.clone()),
             charts: context.charts.clone(),
         };
-        let (reporter, is_in_charge) = (context.reporter.clone(), Box::new(move || self.is_in_charge()));
-        deployment::run(Setup { target, upstream, reporter, context: Some(context), is_in_charge }).await;
+        let (reporter, scope) = (context.reporter.clone(), self.scope.clone());
+        let is_in_charge = Box::new(move || self.is_in_charge());
+        deployment::run_scoped(Setup { target, upstream, reporter, context: Some(context), is_in_charge }, scope).await;
     }
 
     fn is_in_charge(&self) -> bool {

@@ -18,7 +18,7 @@ use crate::api::keys::annotation;
 use crate::deploy::model::pass_result::PassResult;
 use crate::deploy::model::steps::{StepName, Steps};
 use crate::deploy::plan::facts::Goal;
-use crate::deploy::{Deployer, Destination, Upstream};
+use crate::deploy::{AgentScope, Deployer, Destination, Upstream};
 use crate::error_handling::{BESIDE_THE_STAGES, Progress, RECHECK_INTERVAL};
 use crate::k8s::{Key, Meta, Queue, Subscription, WATCH_HEALTH};
 
@@ -44,10 +44,14 @@ struct Controller {
 
 /// The cache of deployments must be synced.
 pub async fn run(setup: Setup) {
+    run_scoped(setup, AgentScope::default()).await;
+}
+
+pub(crate) async fn run_scoped(setup: Setup, scope: AgentScope) {
     let Setup { target, upstream, reporter, context, is_in_charge } = setup;
     let queue = METRICS.queue("BundleDeployment");
     let controller = Arc::new(Controller {
-        deployer: Deployer::new(target, upstream, queue.clone()),
+        deployer: Deployer::scoped(target, scope, upstream, queue.clone()),
         queue,
         reporter,
         is_in_charge,

@@ -32,7 +32,7 @@ pub async fn create(observer: &Observer<'_>, own: Option<&Value>) -> Result<()> 
 
 pub async fn decorate(observer: &Observer<'_>, decoration: &Decoration) -> Result<()> {
     let (id, manager) =
-        (NAMESPACES.id("", &observer.owner.release.namespace), Decoration::manager(&observer.owner.set_id));
+        (NAMESPACES.id("", &observer.owner.release.namespace), Decoration::manager(&observer.owner.unscoped_set_id()));
     let manifest = decoration.manifest(&id.name);
     Ok(observer.api.apply(&NAMESPACES, &id, &manifest, &manager, Mode::Real).await.map(drop)?)
 }

@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use super::object::{Fields, put, take};
-use crate::k8s::Key;
+use crate::api::Cluster;
+use crate::api::keys::annotation;
+use crate::k8s::{Key, Meta};
 use crate::names;
 
 pub const SET_HASH_LABEL: &str = "objectset.rio.cattle.io/hash";
@@ -56,9 +58,25 @@ impl Marks {
 /// The other names under which a release's objects were deployed.
 #[derive(Clone, Debug, Default)]
 pub struct Lineage {
-    /// The sets of the bundles that had the release before.
+    /// The sets of the bundles that had the release before, and its own under another scope.
     pub sets: Vec<String>,
     pub releases: Vec<Key>,
+}
+
+/// What the set IDs of one cluster end in. Fleet's agent takes it from `AGENT_SCOPE`.
+#[derive(Clone, Debug, Default, Hash, PartialEq, Eq)]
+pub struct AgentScope(pub String);
+
+impl AgentScope {
+    /// Fleet gives an agent that it manages the Cluster's `agentNamespace` as its scope.
+    pub fn of(cluster: &Cluster) -> Self {
+        Self(Meta::annotation(cluster, annotation::AGENT_SCOPE).unwrap_or(&cluster.spec.agent_namespace).to_owned())
+    }
+
+    /// A set without the scope counts too: format version 1 wrote no other.
+    pub fn is_set_of(&self, bundle: &str, set_id: &str) -> bool {
+        set_id == names::scoped_set_id(bundle, &self.0) || (!self.0.is_empty() && set_id == names::set_id(bundle))
+    }
 }
 
 /// A deployment, as the owner of objects.
@@ -66,13 +84,23 @@ pub struct Lineage {
 pub struct Owner {
     /// The BundleDeployment's name.
     pub bundle: String,
+    pub scope: AgentScope,
     pub set_id: String,
     pub release: Key,
 }
 
 impl Owner {
-    pub fn new(bundle: &str, release: Key) -> Self {
-        Self { bundle: bundle.to_owned(), set_id: names::set_id(bundle), release }
+    pub fn new(bundle: &str, scope: &AgentScope, release: Key) -> Self {
+        Self { bundle: bundle.to_owned(), scope: scope.clone(), set_id: names::scoped_set_id(bundle, &scope.0), release }
+    }
+
+    /// What its field managers are named after, which must not change with the scope.
+    pub fn unscoped_set_id(&self) -> String {
+        names::set_id(&self.bundle)
+    }
+
+    pub fn has_set(&self, marks: &Marks) -> bool {
+        marks.set_id.as_ref().is_some_and(|set_id| *set_id == self.set_id || self.scope.is_set_of(&self.bundle, set_id))
     }
 
     /// Helm alone marks an object with no set.
@@ -80,7 +108,7 @@ impl Owner {
         let in_release =
             marks.release.as_ref().is_some_and(|key| *key == self.release || lineage.releases.contains(key));
         match &marks.set_id {
-            Some(set_id) => *set_id == self.set_id || (in_release && lineage.sets.contains(set_id)),
+            Some(set_id) => self.has_set(marks) || (in_release && lineage.sets.contains(set_id)),
             None => in_release,
         }
     }
@@ -117,7 +145,8 @@ mod tests {
     use super::*;
 
     #[rstest::rstest]
-    #[case::ours(Some("default-web"), Some("web"), true)]
+    #[case::ours(Some("default-web-edge"), Some("web"), true)]
+    #[case::from_before_the_scope(Some("default-web"), None, true)]
     #[case::ours_under_an_earlier_release_name(Some("default-web"), Some("old"), true)]
     #[case::installed_by_helm(None, Some("web"), true)]
     #[case::from_the_bundle_that_had_this_release(Some("default-before"), Some("web"), true)]
@@ -126,7 +155,7 @@ mod tests {
     #[case::another_release(None, Some("db"), false)]
     #[case::nobodys(None, None, false)]
     fn marks_decide_ownership(#[case] set_id: Option<&str>, #[case] release: Option<&str>, #[case] owned: bool) {
-        let owner = Owner::new("web", Key::new("shop", "web"));
+        let owner = Owner::new("web", &AgentScope("edge".into()), Key::new("shop", "web"));
         let marks = Marks { set_id: set_id.map(str::to_owned), release: release.map(|name| Key::new("shop", name)) };
         let lineage = Lineage { sets: vec!["default-before".into()], releases: vec![Key::new("shop", "former")] };
         assert_eq!(owner.owns(&marks, &lineage), owned);

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::intent::{ObjectSet, Token, last_wanted};
+use super::marks::AgentScope;
 use crate::api::deletion::{Leaving, SourceKind, SourceRef};
 use crate::api::{BundleDeployment, UninstallPhase};
 use crate::fingerprint::stable_hash;
 use crate::k8s::{Key, Meta};
-use crate::{names, render};
+use crate::render;
 
 pub fn release_key(deployment: &BundleDeployment) -> Key {
     let options = &deployment.spec.options;
@@ -68,8 +69,8 @@ impl Peers {
         self.all.iter().map(|peer| &**peer).find(|peer| peer.name_str() == name)
     }
 
-    pub fn with_set(&self, set_id: &str) -> Option<&BundleDeployment> {
-        self.all.iter().map(|peer| &**peer).find(|peer| names::set_id(peer.name_str()) == set_id)
+    pub fn with_set(&self, set_id: &str, scope: &AgentScope) -> Option<&BundleDeployment> {
+        self.all.iter().map(|peer| &**peer).find(|peer| scope.is_set_of(peer.name_str(), set_id))
     }
 
     pub fn staying(&self) -> impl Iterator<Item = &BundleDeployment> {

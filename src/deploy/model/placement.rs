@@ -32,7 +32,7 @@ impl Placement {
 
     pub fn manager(&self, owner: &Owner) -> String {
         match self.is_shared {
-            true => format!("{FIELD_MANAGER}-shared-{}", names::key_hash(&owner.set_id)),
+            true => format!("{FIELD_MANAGER}-shared-{}", names::key_hash(&owner.unscoped_set_id())),
             false => FIELD_MANAGER.to_owned(),
         }
     }

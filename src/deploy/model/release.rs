@@ -2,7 +2,7 @@
 
 use super::hook::HookEvent;
 use super::item::{Item, Items};
-use super::marks::Lineage;
+use super::marks::{Lineage, Marks};
 use super::record::contents::Contents;
 use super::record::notes::{FormerRelease, Notes};
 use super::record::{BUNDLE_ANNOTATION, KEEP_RESOURCES_ANNOTATION, Record, SERVICE_ACCOUNT_ANNOTATION, Status};
@@ -30,6 +30,8 @@ pub struct Release {
     pub status: Status,
     /// The BundleDeployment that it was deployed for, by us or by Fleet.
     pub bundle: Option<String>,
+    /// The set that its manifests are marked with, which has the scope of whoever wrote them.
+    pub set_id: Option<String>,
     /// The account that deployed it, unless the deployer did so with its own rights.
     pub service_account: Option<String>,
     pub keeps_resources: bool,
@@ -51,6 +53,7 @@ impl Release {
             resource_version: record.resource_version,
             status: record.status(),
             bundle: record.annotation(BUNDLE_ANNOTATION).map(str::to_owned),
+            set_id: contents.and_then(|it| Marks::of(&it.objects.first()?.value).set_id),
             service_account: record.annotation(SERVICE_ACCOUNT_ANNOTATION).filter(|it| !it.is_empty()).map(Into::into),
             keeps_resources: record.annotation(KEEP_RESOURCES_ANNOTATION) == Some("true"),
             is_readable: contents.is_some(),
@@ -62,8 +65,8 @@ impl Release {
 
     /// `helm upgrade` writes a record that names no bundle. It is still of the bundle whose release it changed.
     pub fn on_top_of(self, ours: &Self) -> Self {
-        let Self { bundle, service_account, keeps_resources, .. } = ours.clone();
-        Self { bundle, service_account, keeps_resources, is_by_hand: true, ..self }
+        let Self { bundle, set_id, service_account, keeps_resources, .. } = ours.clone();
+        Self { bundle, set_id, service_account, keeps_resources, is_by_hand: true, ..self }
     }
 
     /// Whether we wrote it, and not Helm or Fleet.
@@ -97,7 +100,7 @@ impl Release {
 
     pub fn lineage(&self) -> Lineage {
         let releases = self.notes.former_releases.iter().map(FormerRelease::key).collect();
-        Lineage { sets: self.notes.former_sets.clone(), releases }
+        Lineage { sets: self.notes.former_sets.iter().chain(&self.set_id).cloned().collect(), releases }
     }
 
     /// The name of a Job's run. It stays the same until the manifest changes or a sync is forced.

@@ -1,5 +1,6 @@
 //! Looks at deployed objects, their pods and their namespace.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::digests::{BindsLate, Presence};
@@ -93,9 +94,10 @@ pub fn forget_kinds_after(observer: &Observer, failure: &Failure) {
 
 /// Our Jobs, whatever their release now says.
 pub async fn jobs(observer: &Observer<'_>, memory: &Memory) -> Result<Vec<(ObjectId, Arc<LiveObject>)>> {
-    let (set, everywhere) = (Key::new("", &observer.owner.set_id), Key::new("", ""));
-    let mut jobs = Vec::new();
-    for (key, _) in observer.view::<Arc<LiveObject>>(&JOBS, "").await?.group(&set, &everywhere) {
+    let (owner, everywhere) = (&observer.owner, Key::new("", ""));
+    let sets = BTreeSet::from([owner.set_id.clone(), owner.unscoped_set_id()]);
+    let (all, mut jobs) = (observer.view::<Arc<LiveObject>>(&JOBS, "").await?, Vec::new());
+    for (key, _) in Vec::from_iter(sets.iter().flat_map(|set| all.group(&Key::new("", set), &everywhere))) {
         let id = JOBS.id(&key.namespace, &key.name);
         jobs.extend(get_cached(observer, memory, &JOBS, &id).await?.map(|job| (id, job)));
     }

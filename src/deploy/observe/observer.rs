@@ -18,7 +18,7 @@ use crate::deploy::client::api::Api;
 use crate::deploy::client::identities::Destination;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::{CRDS, Kind};
-use crate::deploy::model::marks::Owner;
+use crate::deploy::model::marks::{AgentScope, Owner};
 use crate::deploy::model::record::Record;
 use crate::deploy::model::record::contents::Contents;
 use crate::deploy::model::rendering::Rendering;
@@ -30,6 +30,7 @@ pub const CONCURRENT_REQUESTS: usize = 8;
 /// All that the deployments of one cluster read from.
 pub struct Sources {
     pub destination: Destination,
+    pub scope: AgentScope,
     pub upstream: Upstream,
     pub siblings: Siblings,
     pub discovery: Discovery,

@@ -34,7 +34,8 @@ pub async fn start<'a>(
     Subject { deployment, goal, clearance }: Subject,
 ) -> Result<(Observer<'a>, Start)> {
     let observer_as = |release: Key, service_account| {
-        Observer::new(sources, watcher, deployment.clone(), Owner::new(deployment.name_str(), release), service_account)
+        let owner = Owner::new(deployment.name_str(), &sources.scope, release);
+        Observer::new(sources, watcher, deployment.clone(), owner, service_account)
     };
     let is_leaving = matches!(goal, Goal::Uninstall);
     let account = if is_leaving { None } else { service_account(sources, watcher, &deployment).await? };

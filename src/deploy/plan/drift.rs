@@ -131,7 +131,9 @@ fn drift_of<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pla
     {
         return Ok(drift);
     }
-    let compared = facts.comparison(&Placement { is_shared: !is_own, ..placement(release, item) })?;
+    // Marks that wait for the end of a pause to be brought up to date are no drift.
+    let has_other_marks = !is_own || (is_left_to_us && cx.owner().has_set(&live.marks));
+    let compared = facts.comparison(&Placement { is_shared: has_other_marks, ..placement(release, item) })?;
     if compared.is_some_and(|it| it.drift.is_some() || !it.dropped.is_empty()) {
         cx.expire_in(RECHECK_INTERVAL);
     }
@@ -141,7 +143,7 @@ fn drift_of<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pla
 /// As an earlier owner left it. One that is leaving may have had a write under way when we took its release.
 fn is_as_handed_over(cx: &Planning, live: &LiveObject) -> Planned<bool> {
     Ok(match live.marks.bundle_set().filter(|set| *set != cx.owner().set_id) {
-        Some(set) => cx.facts.peers()?.with_set(set).is_none_or(|peer| Leaving::of(peer).is_some()),
+        Some(set) => cx.facts.peers()?.with_set(set, &cx.owner().scope).is_none_or(|peer| Leaving::of(peer).is_some()),
         None => cx.owner().has_not_applied(&live.marks),
     })
 }

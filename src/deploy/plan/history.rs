@@ -59,7 +59,9 @@ pub fn draft(
     items.leftovers = items.leftovers_of(earlier.iter().map(|release| &release.items));
 
     let unfinished = || earlier.iter().filter(|release| !release.is_settled() || !release.items.leftovers.is_empty());
-    let sets = earlier.iter().filter_map(|release| release.bundle.as_deref()).map(names::set_id);
+    let bundles = earlier.iter().filter_map(|release| release.bundle.as_deref());
+    let sets = bundles.map(|bundle| names::scoped_set_id(bundle, &owner.scope.0));
+    let sets = sets.chain(earlier.iter().filter_map(|release| release.set_id.clone()));
     let mut former_sets: Vec<_> = sets.chain(unfinished().flat_map(|it| it.notes.former_sets.clone())).collect();
     former_sets.retain(|set| *set != owner.set_id);
     former_sets.sort();
@@ -113,6 +115,7 @@ pub fn draft(
         resource_version: 0,
         status: Status::pending(notes.operation).0,
         bundle: Some(owner.bundle.clone()),
+        set_id: Some(owner.set_id.clone()),
         service_account: None,
         keeps_resources: options.keep_resources,
         is_readable: true,

@@ -28,7 +28,7 @@ pub enum Ownership {
 
 pub fn owns(cx: &Planning, release: &Release, live: &LiveObject) -> bool {
     let owner = cx.owner();
-    live.marks.set_id.as_ref() == Some(&owner.set_id) || owner.owns(&live.marks, &release.lineage())
+    owner.has_set(&live.marks) || owner.owns(&live.marks, &release.lineage())
 }
 
 /// Ends early with a conflict, or with a wait for the holder's word.
@@ -42,7 +42,7 @@ pub fn ownership(cx: &mut Planning, release: &Release, item: &Item, live: &LiveO
     let was_ours = || cx.facts.memory.known.get(id).is_some_and(|known| known.uid == live.uid);
     let conflict = match live.marks.bundle_set() {
         Some(set) => {
-            let Some(holder) = cx.facts.peers()?.with_set(set) else { return Ok(Ownership::Inherited) };
+            let Some(holder) = cx.facts.peers()?.with_set(set, &cx.owner().scope) else { return Ok(Ownership::Inherited) };
             match has_let_go(cx, holder, id)? {
                 Some(true) => return Ok(Ownership::Inherited),
                 // It may be deleting it at this moment.

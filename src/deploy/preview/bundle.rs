@@ -104,7 +104,8 @@ impl Previewed {
         } else if self.push.before.is_none() {
             self.push.before = Some(latest.as_ref().map(|it| records.contents(it)).unwrap_or_default());
         }
-        let owner = Owner::new(name, latest.as_ref().map_or_else(|| release_key(deployment), |it| it.key.clone()));
+        let release = latest.as_ref().map_or_else(|| release_key(deployment), |it| it.key.clone());
+        let owner = Owner::new(name, &requests.scope, release);
         Ok(Start {
             jobs: Ok(requests.objects.jobs_of(&owner)),
             deployment: deployment.clone(),

@@ -17,12 +17,13 @@ use self::requests::Requests;
 use super::client::identities::Identities;
 use super::model::change::Change;
 use super::model::intent::{Intent, Silence};
+use super::model::marks::AgentScope;
 use super::model::pass_result::Completion;
 use super::model::peers::Peers;
 use super::model::steps::StepName;
 use crate::api::deletion::{Clearance, Departure, Hold, Leaving};
 use crate::api::keys::annotation;
-use crate::api::{BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, DeploymentOptions};
+use crate::api::{BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, Cluster, DeploymentOptions};
 use crate::bundle::Files;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
@@ -59,8 +60,9 @@ impl Preview {
         }
     }
 
-    /// The deployments that the cluster has now, of any source.
-    pub(crate) fn among(mut self, deployments: &[Arc<BundleDeployment>]) -> Self {
+    /// `deployments` are those that the cluster has now, of any source.
+    pub(crate) fn on(mut self, cluster: &Cluster, deployments: &[Arc<BundleDeployment>]) -> Self {
+        self.requests.scope = AgentScope::of(cluster);
         self.deployments = deployments.iter().map(|it| (it.name_any(), it.clone())).collect();
         self
     }

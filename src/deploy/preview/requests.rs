@@ -19,7 +19,7 @@ use crate::deploy::model::kind::NAMESPACES;
 use crate::deploy::model::live::{Decoration, LiveObject, NamespaceState};
 use crate::deploy::model::managers;
 use crate::deploy::model::manifest::applicable;
-use crate::deploy::model::marks::Owner;
+use crate::deploy::model::marks::{AgentScope, Owner};
 use crate::deploy::model::object::{ObjectId, take};
 use crate::deploy::model::peers::Peers;
 use crate::deploy::model::placement::Placement;
@@ -72,6 +72,7 @@ pub struct Requests {
     discovery: Arc<Discovery>,
     pub objects: Objects,
     pub records: Records,
+    pub scope: AgentScope,
 }
 
 /// Only a rollback, an adoption or a correction of drift asks for more, and a preview plans none of them.
@@ -84,7 +85,7 @@ impl Requests {
         let api = identities.own().clone();
         let discovery = Arc::new(Discovery::new(api.clone()));
         let (objects, records) = (Objects::new(api.clone()), Records::new(api, discovery.clone()));
-        Self { identities, discovery, objects, records }
+        Self { identities, discovery, objects, records, scope: AgentScope::default() }
     }
 
     pub async fn read(&mut self, push: &mut Push, facts: &Facts, read: Read, peers: impl Fn() -> Peers) -> Fact {
@@ -241,7 +242,7 @@ impl Requests {
 
     async fn try_decoration(&mut self, owner: &Owner, id: &ObjectId, wanted: &Decoration) -> Result<Option<Change>> {
         let Ok(Some(found)) = self.objects.found(Some(&NAMESPACES), id).await else { return Ok(None) };
-        let (manifest, manager) = (wanted.manifest(&id.name), Decoration::manager(&owner.set_id));
+        let (manifest, manager) = (wanted.manifest(&id.name), Decoration::manager(&owner.unscoped_set_id()));
         let after = self.identities.own().apply(&NAMESPACES, id, &manifest, &manager, Mode::DryRun).await?;
         Ok(change(Effect::Change, owner, id, (*found).clone(), after))
     }

@@ -16,7 +16,6 @@ use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::peers::{Peers, has_a_say, hash_of_heard, release_key, uninstall_phase};
 use crate::error_handling::{Failure, and_more, capped};
 use crate::k8s::Meta;
-use crate::names;
 
 const SYSTEM_NAMESPACES: [&str; 4] = ["default", LOCAL_NAMESPACE, "fleet-default", "cattle-system"];
 const SYSTEM_PREFIXES: [&str; 2] = ["kube-", "cattle-fleet-"];
@@ -183,7 +182,7 @@ fn wanted(id: &ObjectId, live: &LiveObject, cause: Cause, rules: &DeletionRules)
         // What a person deletes must not wait for somebody else's bundle. That one takes it up when it can.
         let is_left = cause == Cause::ReleaseNamespace || is_deleted_by_hand(rules.deployment);
         // A bundle whose release we took over has come back. Until it has a record of its own, only ours lists this.
-        let has_it = live.marks.set_id == Some(names::set_id(heir.name_str()))
+        let has_it = live.marks.set_id.as_ref().is_some_and(|set| rules.owner.scope.is_set_of(heir.name_str(), set))
             && heir.status.applied_deployment_id == heir.spec.deployment_id;
         return Some(if is_left || has_it {
             Disposal::Keep(KeepReason::Wanted)
@@ -315,7 +314,7 @@ fn occupied(id: &ObjectId, occupants: Option<&Occupants>, rules: &DeletionRules)
             return stays;
         }
         let Some(set) = object.marks.bundle_set().filter(|_| !object.is_hook) else { continue };
-        match peers.with_set(set).filter(|peer| is_leaving(peer) || is_pruning(peer)) {
+        match peers.with_set(set, &rules.owner.scope).filter(|peer| is_leaving(peer) || is_pruning(peer)) {
             Some(peer) => vacating = Some(peer),
             // Its bundle wants it, or has left it there for good.
             None => return stays,

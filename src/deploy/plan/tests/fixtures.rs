@@ -102,7 +102,7 @@ pub fn is_hook(manifest: &Value) -> bool {
 }
 
 pub fn owner(bundle: &str) -> Owner {
-    Owner::new(bundle, Key::new("shop", bundle))
+    Owner::new(bundle, &Default::default(), Key::new("shop", bundle))
 }
 
 /// Of the GitRepo `repo`, at version `v1`, which it has not rendered.

@@ -200,7 +200,7 @@ impl World {
 
     fn start(&self) -> Start {
         let (deployment, cluster) = (&self.deployment, &self.cluster);
-        let owner = Owner::new(deployment.name_str(), release_key(deployment));
+        let owner = Owner::new(deployment.name_str(), &Default::default(), release_key(deployment));
         let newest = |key| cluster.newest(key).map(|(release, _)| Arc::new(release.clone()));
         let other_keys: HashSet<_> =
             cluster.records.iter().map(|(it, _)| &it.key).filter(|it| **it != owner.release).collect();

@@ -21,6 +21,9 @@ spec:
     - jsonPath: ".status.conditions[?(@.type==\"Ready\")].message"
       name: Status
       type: string
+    - jsonPath: ".status.agent.version"
+      name: Agent
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -36,34 +39,34 @@ spec:
             description: How the cluster is reached.
             properties:
               agentAffinity:
-                description: Kept for Fleet, which installs agents itself.
+                description: A managed agent's affinity.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               agentEnvVars:
-                description: Kept for Fleet, which installs agents itself.
+                description: More environment variables for a managed agent.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               agentNamespace:
-                description: The namespace on the cluster that holds the accounts that bundles name.
+                description: The agent's namespace, which holds the accounts that bundles name. Its objects' set IDs end in it.
                 type: string
               agentPullSecrets:
-                description: Kept for Fleet, which installs agents itself.
+                description: Secrets in a managed agent's namespace to pull its image with.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               agentResources:
-                description: Kept for Fleet, which installs agents itself.
+                description: A managed agent's requests and limits.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               agentSchedulingCustomization:
-                description: Kept for Fleet, which installs agents itself.
+                description: A `priorityClass` and a `podDisruptionBudget` for a managed agent.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               agentTolerations:
-                description: Kept for Fleet, which installs agents itself.
+                description: More tolerations for a managed agent.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -72,7 +75,7 @@ spec:
                 description: The ID with which this cluster's agent registers.
                 type: string
               hostNetwork:
-                description: Kept for Fleet, which installs agents itself.
+                description: Puts a managed agent on its node's network.
                 type: boolean
               kubeConfigSecret:
                 description: A Secret whose key `value` is a kubeconfig with inline credentials. The controller then deploys directly.
@@ -84,10 +87,10 @@ spec:
                 description: Holds changes back from this cluster.
                 type: boolean
               privateRepoURL:
-                description: Kept for Fleet, which installs agents itself.
+                description: The registry to pull a managed agent from, in place of the one that its image names.
                 type: string
               redeployAgentGeneration:
-                description: Change this number to restart the built-in deployer for this cluster.
+                description: Change this number to restart the built-in deployer for this cluster, or to deploy its managed agent again.
                 format: int64
                 type: integer
               templateValues:
@@ -113,6 +116,9 @@ spec:
                     type: string
                   namespace:
                     description: The namespace in which the agent runs.
+                    type: string
+                  version:
+                    description: Plimsoll's version. Fleet's agent leaves it unset.
                     type: string
                 type: object
               agentAffinityHash:

@@ -28,6 +28,7 @@ pub(crate) const AGENT: Files = files!("plimsoll-agent":
     "Chart.yaml",
     "templates/_workload.tpl",
     "templates/agent.yaml",
+    "templates/managed.yaml",
     "templates/registration.yaml",
     "values.schema.json",
     "values.yaml",

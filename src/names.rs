@@ -59,6 +59,11 @@ pub fn concat(parts: &[&str]) -> String {
     format!("{joined:.kept$}-{:.digits$}", sha256_hex(&joined))
 }
 
+pub(crate) fn is_dns_label(name: &str) -> bool {
+    let is_word = |word: &str| word.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit());
+    (1..=MAX_LABEL).contains(&name.len()) && name.trim_matches('-') == name && name.split('-').all(is_word)
+}
+
 /// Twelve hex digits that stand for the first 100 bytes of `key`.
 pub fn key_hash(key: &str) -> String {
     format!("{:.12}", sha256_hex(key.as_bytes().get(..100).unwrap_or(key.as_bytes())))

@@ -14,9 +14,14 @@ agentTLSMode: strict
 clientID: ""
 # For the Cluster that registration creates.
 labels: {}
+# Its name. If empty, one is made from the client ID.
+clusterName: ""
+
+# Scale Fleet's agent in this namespace to 0, once this one has reached the management cluster.
+replaceFleetAgent: false
 
 image:
-  # Required: where you pushed the image that the Dockerfile builds.
+  # Required: where you pushed the image of `make image` or the Dockerfile.
   repository: ""
   # The chart's appVersion if empty.
   tag: ""
@@ -50,4 +55,9 @@ podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+# If empty, nodes labelled fleet.cattle.io/agent=true are preferred.
 affinity: {}
+hostNetwork: false
+
+# The controller fills this in for an agent that it manages, mostly from the Cluster's agent fields.
+managed: {}

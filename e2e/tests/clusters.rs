@@ -50,16 +50,19 @@ impl Edge {
         values["apiServerURL"] = link.url().into();
 
         plane.api().create_namespace(&namespace).await?;
-        let config = json!({"config": json!({"clientID": namespace, "labels": labels}).to_string()});
+        let config =
+            json!({"config": json!({"clientID": namespace, "labels": labels}).to_string(), "clusterName": namespace});
         let metadata = json!({"name": "fleet-agent", "namespace": namespace});
         plane.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": config})).await?;
         let launch = electing(Launch::agent())
             .flag("--namespace", &namespace)
             .flag("--heartbeat-interval", format!("{seconds}s"));
-        let process = launch.start(&plane).await?;
+        let process = launch.spawn(&plane).await?;
+        process.becomes_unready("there is no Secret").await?;
         let mut edge = Self { plane, namespace, process, link, cluster: token, values };
         edge.invite().await?;
-        edge.cluster = world.in_workspace("Cluster", &decoded(&edge.credentials().await?, "clusterName")?);
+        edge.cluster = world.in_workspace("Cluster", &edge.namespace);
+        edge.process.becomes_ready().await?;
         edge.cluster.has("/status/agent/heartbeatSeconds", seconds).await?;
         Ok(edge)
     }

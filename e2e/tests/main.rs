@@ -8,6 +8,7 @@
 #[macro_use]
 mod story;
 
+mod agents;
 mod applying;
 mod charts;
 mod clusters;
@@ -17,6 +18,7 @@ mod deletions;
 mod drift;
 mod every_reason;
 mod explained_failures;
+mod fleets_agent;
 mod generated;
 mod git_access;
 mod harness;

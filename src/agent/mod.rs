@@ -1,6 +1,7 @@
 //! The agent of one downstream cluster: it gets credentials for the management cluster, and shows that it is alive.
 
 mod credentials;
+mod predecessor;
 mod register;
 
 use std::time::{Duration, Instant};
@@ -12,11 +13,13 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 pub use self::credentials::Upstream;
-use self::register::BOOTSTRAP_SECRET;
+use crate::api::keys::label;
 use crate::api::{AgentStatus, Cluster, Reason, Time};
 use crate::controllers::deployment::STUCK_REMOVALS;
+use crate::controllers::registration::protocol::BOOTSTRAP_SECRET;
+use crate::deploy::AgentScope;
 use crate::error_handling::{Failure, Result, backoff, retry_delay};
-use crate::k8s::{FIELD_MANAGER, call, found};
+use crate::k8s::{FIELD_MANAGER, Key, Meta, call, found};
 use crate::status::removals;
 
 pub struct Agent {
@@ -39,19 +42,40 @@ impl Agent {
         }
     }
 
+    /// Whether the management cluster takes the credentials that are kept.
+    pub(crate) async fn check_credentials(&self) -> Result<()> {
+        let kept = self.secret(credentials::SECRET).await?.ok_or_else(|| self.uninvited())?;
+        Upstream::from_secret(&kept).await?.check_access().await
+    }
+
+    /// Whether there is a token to register with.
+    pub(crate) async fn is_invited(&self) -> bool {
+        self.secret(BOOTSTRAP_SECRET).await.is_ok_and(|found| found.is_some())
+    }
+
+    fn uninvited(&self) -> Failure {
+        let message = format!("there is no Secret {}/{BOOTSTRAP_SECRET}", self.namespace);
+        Failure::new(Reason::SecretNotFound, format!("{message}; create it from a ClusterRegistrationToken's values"))
+    }
+
     /// Returns only when the credentials no longer work and there is a token to get new ones with.
     pub async fn send_heartbeats(&self, upstream: &Upstream) {
+        self.check_in(upstream, |_| {}).await;
+    }
+
+    /// The same. A heartbeat's answer is the only way in which an agent may read its Cluster, and so its scope.
+    pub(crate) async fn check_in(&self, upstream: &Upstream, on_answer: impl Fn(AgentScope)) {
         let news = Notify::new();
         tokio::select! {
-            () = self.keep_beating(upstream, &news) => {}
+            () = self.keep_beating(upstream, &news, on_answer) => {}
             () = STUCK_REMOVALS.on_change(|| news.notify_one()) => {}
         }
     }
 
-    async fn keep_beating(&self, upstream: &Upstream, news: &Notify) {
+    async fn keep_beating(&self, upstream: &Upstream, news: &Notify, on_answer: impl Fn(AgentScope)) {
         let mut retries = 0;
         loop {
-            let Err(failure) = self.beat(upstream).await else {
+            let Err(failure) = self.beat(upstream, &on_answer).await else {
                 retries = 0;
                 let _ = tokio::time::timeout(self.heartbeat_interval, news.notified()).await;
                 continue;
@@ -59,9 +83,7 @@ impl Agent {
             log(&failure);
             tokio::time::sleep(self.heartbeat_interval.min(retry_delay(retries))).await;
             retries = retries.saturating_add(1);
-            if failure.reason == Reason::Forbidden
-                && self.secret(BOOTSTRAP_SECRET).await.is_ok_and(|found| found.is_some())
-            {
+            if failure.reason == Reason::Forbidden && self.is_invited().await {
                 return;
             }
         }
@@ -70,17 +92,10 @@ impl Agent {
     async fn try_connect(&self) -> Result<Upstream> {
         let kept = self.secret(credentials::SECRET).await?;
         let Some(bootstrap) = self.secret(BOOTSTRAP_SECRET).await? else {
-            let missing = || {
-                let message = format!("there is no Secret {}/{BOOTSTRAP_SECRET}", self.namespace);
-                Failure::new(
-                    Reason::SecretNotFound,
-                    format!("{message}; create it from a ClusterRegistrationToken's values"),
-                )
-            };
-            return Upstream::from_secret(&kept.ok_or_else(missing)?).await;
+            return Upstream::from_secret(&kept.ok_or_else(|| self.uninvited())?).await;
         };
         let secret = match kept {
-            Some(kept) if still_works(&kept).await => kept,
+            Some(kept) if still_works(&kept, &bootstrap).await => kept,
             _ => self.keep(register::register(&self.local, &bootstrap).await?).await?,
         };
         // The token could register any cluster, so it does not stay.
@@ -96,16 +111,18 @@ impl Agent {
     }
 
     /// It also tells of the uninstalls that fail after their BundleDeployments have gone.
-    async fn beat(&self, upstream: &Upstream) -> Result<()> {
+    async fn beat(&self, upstream: &Upstream, on_answer: impl Fn(AgentScope)) -> Result<()> {
         let agent = AgentStatus {
             last_seen: Some(Time::now()),
             namespace: self.namespace.clone(),
             heartbeat_seconds: self.heartbeat_interval.as_secs_f64().ceil() as u32,
+            version: env!("CARGO_PKG_VERSION").into(),
         };
         let clusters = Api::<Cluster>::namespaced(upstream.client.clone(), &upstream.cluster.namespace);
         let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"status": {"agent": agent}})));
         let action = format!("send a heartbeat to Cluster {}", upstream.cluster);
         let cluster = call(&action, clusters.patch_status(&upstream.cluster.name, &params, &patch)).await?;
+        on_answer(AgentScope::of(&cluster));
 
         let stored = &cluster.status.report.conditions;
         let conditions = removals::conditions(stored, STUCK_REMOVALS.shown(|_| true));
@@ -127,11 +144,17 @@ impl Agent {
 }
 
 /// An unreachable server counts as failure too: a new token may lead to a new address.
-async fn still_works(kept: &Secret) -> bool {
-    let checked = async { Upstream::from_secret(kept).await?.check_access().await };
-    checked.await.inspect_err(log).is_ok()
+async fn still_works(kept: &Secret, bootstrap: &Secret) -> bool {
+    // The controller names the Cluster when it imports one, which may have belonged to another.
+    let meant = bootstrap.annotation(label::CLUSTER_NAMESPACE).zip(bootstrap.annotation(label::CLUSTER));
+    let checked = async {
+        let upstream = Upstream::from_secret(kept).await?;
+        upstream.check_access().await?;
+        Ok(meant.is_none_or(|(namespace, name)| upstream.cluster == Key::new(namespace, name)))
+    };
+    checked.await.inspect_err(log).unwrap_or(false)
 }
 
-fn log(failure: &Failure) {
+pub(crate) fn log(failure: &Failure) {
     tracing::warn!(reason = %failure.reason, "{failure}");
 }

@@ -14,15 +14,18 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::credentials::{self, Upstream};
+use crate::api::keys::annotation;
 use crate::api::{ClusterRegistration, ClusterRegistrationSpec, Reason};
-use crate::controllers::registration::protocol::{FleetConfig, Invitation, TOKEN_LABEL, VALUES_KEY, answer_name, key};
+use crate::controllers::registration::protocol::{
+    AGENT_CONFIG_MAP, FleetConfig, Invitation, TOKEN_LABEL, VALUES_KEY, answer_name, key,
+};
 use crate::error_handling::{Failure, Result, hide, retry_delay};
 use crate::k8s::{Meta, call, client_for, config_of, found, single_context};
 use crate::source::secret::SecretFields;
 use crate::yaml;
 
-pub const BOOTSTRAP_SECRET: &str = "fleet-agent-bootstrap";
-const CONFIG_MAP: &str = "fleet-agent";
+/// A key of its own, since `config` is in Fleet's format.
+const CLUSTER_NAME_KEY: &str = "clusterName";
 /// After this long without an answer, the agent asks anew.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(600);
 
@@ -30,7 +33,9 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(600);
 pub async fn register(local: &Client, bootstrap: &Secret) -> Result<Secret> {
     let invitation = read_invitation(bootstrap)?;
     let config_maps = Api::<ConfigMap>::namespaced(local.clone(), bootstrap.namespace_str());
-    let config = found(call(format!("read ConfigMap {CONFIG_MAP}"), config_maps.get(CONFIG_MAP)).await)?;
+    let config = found(call(format!("read ConfigMap {AGENT_CONFIG_MAP}"), config_maps.get(AGENT_CONFIG_MAP)).await)?;
+    let name =
+        config.as_ref().and_then(|it| it.data.as_ref()?.get(CLUSTER_NAME_KEY)).filter(|it| !it.is_empty()).cloned();
     let config = FleetConfig::read(config.as_ref())?;
     let server = server(&invitation, &config).await;
     let management = connect(&server, &invitation.token).await?;
@@ -40,7 +45,7 @@ pub async fn register(local: &Client, bootstrap: &Secret) -> Result<Secret> {
         client_random: random_text()?,
         cluster_labels: config.labels.unwrap_or_default(),
     };
-    ask(&management, &invitation, &spec).await?;
+    ask(&management, &invitation, &spec, name).await?;
     let answers = Api::<Secret>::namespaced(management, &invitation.system_registration_namespace);
     let name = answer_name(&spec);
     // Until it is granted the answer is forbidden, not missing; and the new rights may lag behind it.
@@ -117,10 +122,16 @@ fn random_text() -> Result<String> {
     Ok(hex::encode(bytes))
 }
 
-async fn ask(management: &Client, invitation: &Invitation, spec: &ClusterRegistrationSpec) -> Result<()> {
+async fn ask(
+    management: &Client,
+    invitation: &Invitation,
+    spec: &ClusterRegistrationSpec,
+    cluster_name: Option<String>,
+) -> Result<()> {
     let metadata = ObjectMeta {
         generate_name: Some("request-".into()),
         labels: Some([(TOKEN_LABEL.into(), invitation.token_name.clone())].into()),
+        annotations: cluster_name.map(|name| [(annotation::CLUSTER_NAME.into(), name)].into()),
         ..ObjectMeta::default()
     };
     let request = ClusterRegistration { metadata, spec: spec.clone(), ..ClusterRegistration::default() };

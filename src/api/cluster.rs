@@ -29,28 +29,28 @@ structs! {
         pub kube_config_secret: String,
         /// That Secret's namespace. The Cluster's if unset.
         pub kube_config_secret_namespace: String,
-        /// Change this number to restart the built-in deployer for this cluster.
+        /// Change this number to restart the built-in deployer for this cluster, or to deploy its managed agent again.
         pub redeploy_agent_generation: i64,
-        /// The namespace on the cluster that holds the accounts that bundles name.
+        /// The agent's namespace, which holds the accounts that bundles name. Its objects' set IDs end in it.
         pub agent_namespace: String,
         /// What `${ }` templates see as `.ClusterValues`.
         pub template_values: Option<Values>,
-        /// Kept for Fleet, which installs agents itself.
+        /// More environment variables for a managed agent.
         pub agent_env_vars: Vec<Values>,
-        /// Kept for Fleet, which installs agents itself.
+        /// The registry to pull a managed agent from, in place of the one that its image names.
         #[serde(rename = "privateRepoURL")]
         pub private_repo_url: String,
-        /// Kept for Fleet, which installs agents itself.
+        /// More tolerations for a managed agent.
         pub agent_tolerations: Vec<Values>,
-        /// Kept for Fleet, which installs agents itself.
+        /// A managed agent's affinity.
         pub agent_affinity: Option<Values>,
-        /// Kept for Fleet, which installs agents itself.
+        /// A managed agent's requests and limits.
         pub agent_resources: Option<Values>,
-        /// Kept for Fleet, which installs agents itself.
+        /// Puts a managed agent on its node's network.
         pub host_network: Option<bool>,
-        /// Kept for Fleet, which installs agents itself.
+        /// A `priorityClass` and a `podDisruptionBudget` for a managed agent.
         pub agent_scheduling_customization: Option<Values>,
-        /// Kept for Fleet, which installs agents itself.
+        /// Secrets in a managed agent's namespace to pull its image with.
         pub agent_pull_secrets: Option<Vec<Values>>,
     }
 
@@ -114,6 +114,8 @@ structs! {
         pub namespace: String,
         /// The time between heartbeats. Fleet's agent leaves it unset, and beats every 15 minutes.
         pub heartbeat_seconds: u32,
+        /// Plimsoll's version. Fleet's agent leaves it unset.
+        pub version: String,
     }
 
     pub struct ClusterGroupSpec {

@@ -33,7 +33,12 @@ pub fn definitions() -> Vec<Value> {
         Definition::of::<ClusterRegistration>()
             .columns(&[("Cluster-Name", ".status.clusterName"), ("Labels", ".spec.clusterLabels")]),
         Definition::of::<ClusterRegistrationToken>().columns(&[("Secret-Name", ".status.secretName")]),
-        Definition::of::<Cluster>().columns(&[BUNDLES_COLUMN, ("Last-Seen", ".status.agent.lastSeen"), STATUS_COLUMN]),
+        Definition::of::<Cluster>().columns(&[
+            BUNDLES_COLUMN,
+            ("Last-Seen", ".status.agent.lastSeen"),
+            STATUS_COLUMN,
+            ("Agent", ".status.agent.version"),
+        ]),
         Definition::of::<Content>().cluster_scoped(),
         Definition::of::<GitRepoRestriction>().columns(&[
             ("Default-ServiceAccount", ".defaultServiceAccount"),

@@ -25,8 +25,14 @@ pub mod label {
     pub const KEPT_AT: &str = "plimsoll.dev/kept-at";
     /// On a Secret or ConfigMap in a cluster's namespace: the namespace of the original.
     pub const COPY_OF: &str = "plimsoll.dev/copy-of";
-    /// On a Cluster, with the value `direct`: deploy to it although an agent once registered.
+    /// On a Cluster: `direct` deploys to it although an agent once registered, and `agent` installs one.
     pub const DEPLOY: &str = "plimsoll.dev/deploy";
+    /// On the Bundle of the agent.
+    pub(crate) const AGENT: &str = "plimsoll.dev/agent";
+    /// On a Cluster, with the value `true`: it gets a new agent before the others.
+    pub(crate) const CANARY: &str = "plimsoll.dev/canary";
+    /// On a Cluster or a registration that another controller looks after.
+    pub(crate) const MANAGED_ELSEWHERE: &str = "fleet.cattle.io/cluster-management";
 }
 
 pub mod annotation {
@@ -61,6 +67,8 @@ pub mod annotation {
     pub(crate) const BROKEN: &str = "plimsoll.dev/broken";
     /// On a Cluster: what its objects' set IDs end in, if that is not `spec.agentNamespace`.
     pub(crate) const AGENT_SCOPE: &str = "plimsoll.dev/agent-scope";
+    /// On a ClusterRegistration: what its Cluster is to be called, if that has to be created.
+    pub(crate) const CLUSTER_NAME: &str = "plimsoll.dev/cluster-name";
     /// On a GitRepo: any change to it prompts a fetch.
     pub(crate) const FETCH: &str = "plimsoll.dev/fetch";
 }

@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::core::PartialObjectMeta;
 use tokio::task::JoinSet;
 
+use super::agents::ManagedAgent;
 use super::bundle_writer::BundleWriter;
 use super::report::Reporter;
 use crate::api::keys::{label, secret_type};
@@ -35,7 +36,9 @@ pub struct Settings {
 
 /// What the controller does beside deploying, or leaves undone.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Duties {}
+pub(crate) struct Duties {
+    pub agent: Option<ManagedAgent>,
+}
 
 pub struct Context {
     pub settings: Settings,

@@ -1,5 +1,6 @@
 //! One controller for each kind: observe, plan, act, report.
 
+pub(crate) mod agents;
 mod bundle;
 pub mod bundle_writer;
 mod cluster;
@@ -45,6 +46,7 @@ pub async fn run(context: &Arc<Context>, prompts: &Prompts) {
     start(&mut controllers, context, "ClusterGroup", cluster_group::run);
     start(&mut controllers, context, "Schedule", schedule::run);
     start(&mut controllers, context, "ImageScan", image_scan::run);
+    start(&mut controllers, context, "Agents", agents::run);
     start(&mut controllers, context, "Registration", registration::run);
     controllers.join_next().await;
 }

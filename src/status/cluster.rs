@@ -40,15 +40,35 @@ pub enum Agent {
     Silent { last_seen: Time, since: Time },
 }
 
+/// What a Cluster's label asks for, where that can be done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DeployLabel {
+    Direct,
+    /// The built-in deployer installs one, and stands in for it while it is silent.
+    Agent,
+}
+
+impl DeployLabel {
+    pub fn of(cluster: &Cluster) -> Option<Self> {
+        match cluster.label(label::DEPLOY)? {
+            "direct" => Some(Self::Direct),
+            "agent" if built_in(cluster) == Some(Reach::Direct) => Some(Self::Agent),
+            _ => None,
+        }
+    }
+}
+
+fn built_in(cluster: &Cluster) -> Option<Reach> {
+    if (cluster.namespace_str(), cluster.name_str()) == (LOCAL_NAMESPACE, LOCAL_CLUSTER) {
+        return Some(Reach::Local);
+    }
+    (!cluster.spec.kube_config_secret.is_empty()).then_some(Reach::Direct)
+}
+
 pub fn reach(cluster: &Cluster, now: Timestamp) -> Reach {
-    let built_in = if (cluster.namespace_str(), cluster.name_str()) == (LOCAL_NAMESPACE, LOCAL_CLUSTER) {
-        Some(Reach::Local)
-    } else {
-        (!cluster.spec.kube_config_secret.is_empty()).then_some(Reach::Direct)
-    };
-    match (agent(cluster, now), built_in) {
+    match (agent(cluster, now), built_in(cluster)) {
         (Agent::NeverSeen, Some(built_in)) => built_in,
-        (Agent::Silent { .. }, Some(built_in)) if cluster.label(label::DEPLOY) == Some("direct") => built_in,
+        (Agent::Silent { .. }, Some(built_in)) if DeployLabel::of(cluster).is_some() => built_in,
         (agent, _) => Reach::Agent(agent),
     }
 }

@@ -10,6 +10,7 @@ mod resources;
 mod roll_up;
 mod source;
 
+pub(crate) use cluster::DeployLabel;
 pub use cluster::{Agent, Reach, cluster_roll_up, cluster_status, group_roll_up, group_status, has_stock_agent, reach};
 pub use dependencies::dependencies_of;
 pub use deployment::{deployment_display, deployment_standing, deployment_state};

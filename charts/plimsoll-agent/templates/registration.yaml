@@ -18,6 +18,10 @@ metadata:
   name: fleet-agent
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "plimsoll.labels" . | nindent 4 }}
+  annotations:
+    # The controller's Bundle takes this release over, and holds none.
+    helm.sh/resource-policy: keep
 data:
+  clusterName: {{ .Values.clusterName | quote }}
   config: {{ pick .Values "agentTLSMode" "clientID" "labels" | toJson | quote }}
 {{- end }}

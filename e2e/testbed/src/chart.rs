@@ -32,8 +32,12 @@ impl ChartPod {
         let install = install.args(["--namespace", SYSTEM_NAMESPACE, "--create-namespace", "--values=-"]);
         install.stdin(values.to_string()).stdout().await?;
         let deployment = plane.object("Deployment", SYSTEM_NAMESPACE, chart).get().await?;
-        let pod = &deployment["spec"]["template"]["spec"];
-        let token = plane.api().token_for(SYSTEM_NAMESPACE, text(&pod["serviceAccountName"])).await?;
+        Self::of(plane, SYSTEM_NAMESPACE, &deployment["spec"]["template"]["spec"]).await
+    }
+
+    /// From a pod's spec.
+    pub async fn of(plane: &ControlPlane, namespace: &str, pod: &Value) -> Result<Self> {
+        let token = plane.api().token_for(namespace, text(&pod["serviceAccountName"])).await?;
         Ok(Self { container: pod["containers"][0].clone(), token })
     }
 

@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::chart::ChartPod;
 use crate::command::plimsoll;
 use crate::host::{free_address, in_background, scratch_dir};
-use crate::kube::{ControlPlane, kubeconfig};
+use crate::kube::{ControlPlane, kubeconfig, text};
 use crate::process::{Daemon, read_log};
 use crate::server::Server;
 use crate::tls::http;
@@ -81,7 +82,16 @@ impl Launch {
 
     /// Starts the process without waiting for it.
     pub async fn spawn(self, plane: &ControlPlane) -> Result<Controller> {
-        let pod = plane.install(self.chart, self.values).await?;
+        let pod = plane.install(self.chart, self.values.clone()).await?;
+        self.spawn_as(plane, &pod)
+    }
+
+    /// Starts the process of a pod that something else has installed.
+    pub async fn spawn_for(self, plane: &ControlPlane, pod: &Value) -> Result<Controller> {
+        self.spawn_as(plane, &ChartPod::of(plane, text(&pod["metadata"]["namespace"]), &pod["spec"]).await?)
+    }
+
+    fn spawn_as(self, plane: &ControlPlane, pod: &ChartPod) -> Result<Controller> {
         let dir = scratch_dir("plimsoll")?;
         let kubeconfig_path = dir.join("kubeconfig");
         std::fs::write(&kubeconfig_path, kubeconfig(self.api_url.as_deref().unwrap_or(plane.api().url()), &pod.token))?;
@@ -157,7 +167,8 @@ impl Controller {
         let refusal = || {
             let request = http().get(format!("http://{}/readyz", self.0.metrics));
             in_background(async {
-                let answer = request.send().await?;
+                // It may not be listening yet.
+                let Ok(answer) = request.send().await else { return Ok(None) };
                 Ok(if answer.status().is_success() { None } else { Some(answer.text().await?) })
             })
         };

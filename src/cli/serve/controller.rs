@@ -7,8 +7,10 @@ use std::sync::atomic::Ordering;
 use clap::Args;
 
 use super::{Process, Vitals, keep_leading, listen, serve, start_check};
+use crate::api::{RolloutStrategy, Values};
 use crate::cli::Exit;
-use crate::controllers::context::{Context, Settings};
+use crate::controllers::agents::{Image, ManagedAgent, parse_rollout};
+use crate::controllers::context::{Context, Duties, Settings};
 use crate::controllers::{self, Prompts};
 use crate::error_handling::Result;
 use crate::k8s::{Shard, client_for};
@@ -32,6 +34,15 @@ pub struct Controller {
     /// Trust any SSH host, so that whoever is on the route can pose as the git server
     #[arg(long)]
     insecure_skip_host_key_checks: bool,
+    /// Give every cluster that has an agent this one, as REPOSITORY:TAG
+    #[arg(long, value_name = "IMAGE")]
+    agent_image: Option<Image>,
+    /// Values of the plimsoll-agent chart for those agents
+    #[arg(long, value_name = "JSON", requires = "agent_image", value_parser = |text: &str| serde_json::from_str::<Values>(text))]
+    agent_values: Option<Values>,
+    /// Their rolloutStrategy [default: first the Clusters labelled plimsoll.dev/canary=true, behind a gate]
+    #[arg(long, value_name = "JSON", requires = "agent_image", value_parser = parse_rollout)]
+    agent_rollout: Option<RolloutStrategy>,
     #[command(flatten)]
     budget: Budget,
     #[command(flatten)]
@@ -51,7 +62,7 @@ impl Controller {
         let work = async {
             let hooks = listen("--webhook-addr", self.webhook_addr).await?;
             start_check::definitions(&client).await?;
-            let (context, mut watches) = Context::start(config, self.settings())?;
+            let (context, mut watches) = Context::start_with(config, self.settings(), self.duties())?;
             let prompts = Prompts::default();
             let lead = async || {
                 let term = Arc::new(context.clone());
@@ -71,6 +82,11 @@ impl Controller {
         let exit = process.run(&vitals, election.as_ref(), work).await;
         render::cleaned_up().await;
         exit
+    }
+
+    fn duties(&self) -> Duties {
+        let (values, rollout) = (self.agent_values.clone().unwrap_or_default(), self.agent_rollout.clone());
+        Duties { agent: self.agent_image.clone().map(|image| ManagedAgent { image, values, rollout }) }
     }
 
     fn settings(&self) -> Settings {

@@ -66,6 +66,8 @@ struct Process {
 #[derive(Default)]
 struct Vitals {
     is_ready: AtomicBool,
+    /// What it last waited for, before it was ready.
+    awaited: Mutex<Option<String>>,
     /// Only a leader exports the objects' gauges, or sums over the replicas would count each object twice.
     leading: Mutex<std::sync::Weak<Arc<Context>>>,
 }
@@ -150,7 +152,8 @@ fn routes(vitals: &Arc<Vitals>) -> Router {
 impl Vitals {
     fn why_not_ready(&self) -> Option<String> {
         let failing = WATCH_HEALTH.failure().map(|failure| format!("{}: {failure}", failure.reason));
-        failing.or_else(|| (!self.is_ready.load(Ordering::Relaxed)).then(|| "still reading the cluster".into()))
+        let awaited = || self.awaited.lock().clone().unwrap_or_else(|| "still reading the cluster".into());
+        failing.or_else(|| (!self.is_ready.load(Ordering::Relaxed)).then(awaited))
     }
 
     fn scrape(&self) -> String {

@@ -14,10 +14,11 @@ use std::sync::Arc;
 use self::prepare::Preparer;
 use self::scope::Scope;
 pub(super) use self::scope::is_in_scope;
-use super::context::Context;
+use super::agents::audience::is_withheld;
+use super::context::{Context, cluster_of};
 use super::driver::{self, Reconciler, StatusOf};
 use super::metrics::METRICS;
-use crate::api::deletion::Annotation;
+use crate::api::deletion::{Annotation, Departure};
 use crate::api::keys::finalizer;
 use crate::api::{Bundle, BundleDeployment, BundleStatus, ConditionType};
 use crate::bundle::sync;
@@ -102,7 +103,14 @@ impl Reconciler for Controller {
         let stamp = leaving::fanned_out(bundle, &groups).text();
         let written = fan_out::write(context, bundle, &prepared, &stamp, &targets, &current, &planned.actions).await?;
         let unwanted = if scope.is_complete { removal::unwanted(context, bundle, &targets) } else { Vec::new() };
-        let why = |it: &BundleDeployment| leaving::departure(&bundle.spec, it, &candidates, &groups);
+        let why = |it: &BundleDeployment| {
+            let cluster = cluster_of(it).and_then(|key| context.clusters.get(&key));
+            match cluster.is_some_and(|cluster| is_withheld(bundle, &cluster, &context.settings.namespace)) {
+                // Nothing is uninstalled, so there is nothing to hold.
+                true => (Departure::Deleted, String::new()),
+                false => leaving::departure(&bundle.spec, it, &candidates, &groups),
+            }
+        };
         let removed =
             removal::mark_all(context, unwanted, why).await.and(removal::let_deleted_go(context, &current).await);
         if planned.more_to_create && written.changed_any {

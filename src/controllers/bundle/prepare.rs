@@ -14,6 +14,7 @@ use crate::api::keys::label;
 use crate::api::{Bundle, BundleSpec, Cluster, Reason};
 use crate::bundle::content::Manifest;
 use crate::bundle::values;
+use crate::controllers::agents::{audience, tailored};
 use crate::controllers::context::Context;
 use crate::controllers::policy::{Imposed, Rules};
 use crate::controllers::secrets;
@@ -79,7 +80,9 @@ impl Preparer {
         check_version_is_exact(&bundle.spec)?;
         let values = self.values(context, bundle).await?;
         let access = access_secret(context, bundle).await?;
-        let stamp = (stamp(bundle, access.as_deref(), scope), imposed);
+        let home = &context.settings.namespace;
+        let is_the_agents = audience::is_ours(bundle, home);
+        let stamp = (stamp(bundle, access.as_deref(), scope, is_the_agents), imposed);
         if let Some(prepared) = self.prepared.lock().get(&key).filter(|prepared| prepared.stamp == stamp) {
             return Ok(prepared.clone());
         }
@@ -96,7 +99,11 @@ impl Preparer {
         stamp.1.apply(&mut effective.spec);
         values::restore(&mut effective.spec, &values)?;
         let mut positions = candidates.iter().enumerate();
-        let targeted = target::resolve(&effective, &content_id, candidates)?.into_iter().filter_map(|target| {
+        let targets = match is_the_agents {
+            true => resolve_each(effective, &content_id, candidates, home)?,
+            false => target::resolve(&effective, &content_id, candidates)?,
+        };
+        let targeted = targets.into_iter().filter_map(|target| {
             let (position, _) =
                 positions.find(|(_, candidate)| std::ptr::eq(candidate.cluster, target.candidate.cluster))?;
             Some((position, target.namespace, target.desired))
@@ -147,6 +154,21 @@ impl Preparer {
     }
 }
 
+/// The agent's Bundle has other options for every cluster, which would be too many to store in it.
+fn resolve_each<'a>(
+    mut bundle: Bundle,
+    content_id: &str,
+    all: &'a [Candidate<'a>],
+    home: &str,
+) -> Result<Vec<Target<'a>>> {
+    let (shared, mut targets) = (bundle.spec.options.clone(), Vec::new());
+    for candidate in all {
+        bundle.spec.options = tailored(&shared, candidate.cluster, home);
+        targets.extend(target::resolve(&bundle, content_id, std::slice::from_ref(candidate))?);
+    }
+    Ok(targets)
+}
+
 async fn access_secret(context: &Context, bundle: &Bundle) -> Result<Option<Arc<Secret>>> {
     let (name, field) = match &bundle.spec.helm_op_options {
         Some(options) => (&options.secret_name, "spec.helmOpOptions.helmOpSecretName"),
@@ -179,12 +201,15 @@ fn check_deployable(context: &Context, cluster: &Cluster, desired: &Desired) -> 
     Ok(())
 }
 
-fn stamp(bundle: &Bundle, access: Option<&Secret>, scope: &Scope) -> u64 {
+fn stamp(bundle: &Bundle, access: Option<&Secret>, scope: &Scope, is_the_agents: bool) -> u64 {
     let mut hasher = DefaultHasher::new();
     (&bundle.metadata.uid, bundle.generation(), access.map(Meta::revision)).hash(&mut hasher);
     let clusters = scope.clusters.iter().map(|cluster| (&cluster.metadata, cluster.status.namespace.as_str()));
     for (meta, namespace) in clusters.chain(scope.groups.iter().map(|group| (&group.metadata, ""))) {
         (&meta.uid, meta.generation, &meta.labels, &meta.annotations, namespace).hash(&mut hasher);
+    }
+    if is_the_agents {
+        scope.clusters.iter().for_each(|cluster| cluster.status.agent.namespace.hash(&mut hasher));
     }
     hasher.finish()
 }

@@ -1,4 +1,5 @@
 //! The clusters that a Bundle may target: those of its namespace, and of the namespaces that a mapping adds.
+//! That of our agent may target any cluster that is to run it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,6 +7,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use crate::api::{Bundle, BundleNamespaceMapping, Cluster, ClusterGroup};
+use crate::controllers::agents::audience::{is_ours, is_withheld};
 use crate::controllers::context::Context;
 use crate::error_handling::Result;
 use crate::k8s::{Key, Meta};
@@ -21,8 +23,11 @@ pub struct Scope {
 
 impl Scope {
     pub fn of(context: &Context, bundle: &Bundle) -> Self {
-        let mut warnings = Vec::new();
+        let (mut warnings, home) = (Vec::new(), &context.settings.namespace);
         let mut namespaces = BTreeSet::from([bundle.namespace_str().to_owned()]);
+        if is_ours(bundle, home) {
+            namespaces.extend(context.clusters.list().iter().map(|cluster| cluster.namespace_str().to_owned()));
+        }
         for mapping in context.mappings.in_namespace(bundle.namespace_str()) {
             match mapped_namespaces(context, &mapping, bundle) {
                 Ok(mapped) => namespaces.extend(mapped),
@@ -33,21 +38,24 @@ impl Scope {
         let groups: Vec<_> = namespaces.iter().flat_map(|namespace| context.groups.in_namespace(namespace)).collect();
         let unreadable = groups.iter().filter_map(|group| context.groups.check_decoded(&Key::of(&**group)).err());
         warnings.extend(unreadable.map(|failure| failure.to_string()));
-        Self {
-            clusters: clusters.filter(|cluster| !cluster.is_deleting()).collect(),
-            groups,
-            is_complete: warnings.is_empty(),
-            warnings,
+        let (withheld, clusters): (Vec<_>, _) =
+            clusters.filter(|cluster| !cluster.is_deleting()).partition(|cluster| is_withheld(bundle, cluster, home));
+        let is_complete = warnings.is_empty();
+        if let Some(cluster) = withheld.first().filter(|_| !is_ours(bundle, home)) {
+            warnings.push(format!("Fleet's agent is not deployed, since Plimsoll deploys to {}", Key::of(&**cluster)));
         }
+        Self { clusters, groups, warnings, is_complete }
     }
 }
 
-/// Whether a Bundle may target the clusters of a namespace. Under a mapping that cannot be read, it may.
-pub fn is_in_scope(context: &Context, bundle: &Bundle, namespace: &str) -> bool {
+/// Whether a Bundle may target a cluster. Under a mapping that cannot be read, it may.
+pub fn is_in_scope(context: &Context, bundle: &Bundle, cluster: &Cluster) -> bool {
+    let (namespace, home) = (cluster.namespace_str(), &context.settings.namespace);
     let maps_it = |mapping: &Arc<BundleNamespaceMapping>| {
         mapped_namespaces(context, mapping, bundle).map_or(true, |mapped| mapped.iter().any(|it| it == namespace))
     };
-    bundle.namespace_str() == namespace || context.mappings.in_namespace(bundle.namespace_str()).iter().any(maps_it)
+    let is_mapped = || context.mappings.in_namespace(bundle.namespace_str()).iter().any(maps_it);
+    !is_withheld(bundle, cluster, home) && (bundle.namespace_str() == namespace || is_ours(bundle, home) || is_mapped())
 }
 
 fn mapped_namespaces(context: &Context, mapping: &BundleNamespaceMapping, bundle: &Bundle) -> Result<Vec<String>> {

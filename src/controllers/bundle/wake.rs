@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use crate::api::deletion::Leaving;
 use crate::api::keys::label;
 use crate::api::{Bundle, Cluster, FailureEntry};
+use crate::controllers::agents::audience;
 use crate::controllers::context::{Context, bundle_of, coalescing_delay};
 use crate::controllers::deployment::STUCK_REMOVALS;
 use crate::controllers::policy;
@@ -77,7 +78,7 @@ pub async fn after_stuck_removals(context: &Context, queue: &Queue) {
 fn facts(cluster: &Cluster) -> impl PartialEq {
     let status = &cluster.status;
     let trouble: Vec<&FailureEntry> = status.report.failures.iter().filter(|it| it.place.bundle.is_none()).collect();
-    let agent = (status.agent.last_seen.is_some(), status.agent.heartbeat_seconds);
+    let agent = (status.agent.last_seen.is_some(), status.agent.heartbeat_seconds, &status.agent.namespace);
     (&status.namespace, status.scheduled, status.active_schedule, agent, trouble)
 }
 
@@ -99,6 +100,8 @@ impl Waker {
     fn that_may_target(&self, cluster_namespace: &str) {
         self.all_in(cluster_namespace);
         self.all_mapped();
+        let home = &self.context.settings.namespace;
+        self.those_in(home, |bundle| audience::is_ours(bundle, home));
     }
 
     fn after_namespace<N: kube::Resource>(&self, old: Option<&N>, new: Option<&N>) {

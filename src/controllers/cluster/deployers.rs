@@ -97,8 +97,7 @@ impl Deployers {
         if reach == Reach::Local {
             return Ok((context.config.clone(), None));
         }
-        let namespace = Some(cluster.spec.kube_config_secret_namespace.as_str()).filter(|name| !name.is_empty());
-        let key = Key::new(namespace.unwrap_or(cluster.namespace_str()), &cluster.spec.kube_config_secret);
+        let key = kubeconfig_secret(cluster);
         self.secrets.lock().insert(Key::of(cluster), key.clone());
         let secret = secrets::required(&context.secrets, &key, "spec.kubeConfigSecret").await?;
         Ok((config_of(inline_kubeconfig(&secret)?).await?, Some(fingerprint(crate::go_json::to_vec(&secret.data)))))
@@ -136,6 +135,11 @@ impl Deployers {
         tasks.spawn(supervise(format!("deployer of {key}"), move || site.clone().deploy()));
         Ok(Running { inputs, probe, _tasks: tasks })
     }
+}
+
+pub fn kubeconfig_secret(cluster: &Cluster) -> Key {
+    let namespace = Some(cluster.spec.kube_config_secret_namespace.as_str()).filter(|name| !name.is_empty());
+    Key::new(namespace.unwrap_or(cluster.namespace_str()), &cluster.spec.kube_config_secret)
 }
 
 /// All that one cluster's deployer is started with.

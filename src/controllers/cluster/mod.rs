@@ -15,6 +15,8 @@ use kube::core::ObjectMeta;
 
 pub use self::bootstrap::local_cluster;
 use self::deployers::Deployers;
+pub(super) use self::deployers::kubeconfig_secret;
+use super::agents::{Importer, fields_without_effect};
 use super::context::{Context, cluster_of, coalescing_delay};
 use super::deployment::STUCK_REMOVALS;
 use super::metrics::METRICS;
@@ -24,7 +26,7 @@ use crate::api::{Cluster, ClusterStatus, ConditionType, Reason, StringMap};
 use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, Queue, Subscription, call, input_differs, unless_exists};
 use crate::names::cluster_namespace;
-use crate::status::{Agent, Reach, cluster_roll_up, cluster_status, reach, removals};
+use crate::status::{Agent, DeployLabel, Reach, cluster_roll_up, cluster_status, reach, removals};
 
 const WORKERS: usize = 8;
 /// Nothing waits for a Cluster's sums, and a push would otherwise write them several times.
@@ -34,11 +36,13 @@ struct Controller {
     context: Arc<Context>,
     queue: Queue,
     deployers: Deployers,
+    importer: Importer,
 }
 
 pub async fn run(context: Arc<Context>) {
     let queue = METRICS.queue("Cluster");
-    let controller = Arc::new(Controller { deployers: Deployers::new(queue.clone()), context, queue });
+    let (deployers, importer) = (Deployers::new(queue.clone()), Importer::default());
+    let controller = Arc::new(Controller { context, queue, deployers, importer });
     let _subscriptions = subscribe(&controller);
     let wake_all = || controller.context.clusters.list().iter().for_each(|it| controller.queue.add(Key::of(&**it)));
     tokio::join!(
@@ -72,7 +76,8 @@ fn subscribe(controller: &Arc<Controller>) -> [Subscription; 6] {
             home.into_iter().for_each(|(namespace, name)| namespaces.queue.add(Key::new(namespace, name)));
         }),
         context.secrets.on_change(move |key| {
-            secrets.deployers.that_read(key).into_iter().for_each(|cluster| secrets.queue.add(cluster))
+            let readers = [secrets.deployers.that_read(key), Importer::that_read(&secrets.context, key)];
+            readers.into_iter().flatten().for_each(|cluster| secrets.queue.add(cluster));
         }),
         context.schedules.on_change(move |old, new| schedules.wake_namespace_of(old, new)),
         context.groups.on_change(move |old, new| groups.wake_namespace_of(old, new)),
@@ -96,6 +101,7 @@ impl Controller {
         let (context, now) = (&self.context, Timestamp::now());
         let Some(mut cluster) = context.clusters.get(&key) else {
             self.deployers.forget(&key);
+            self.importer.forget(&key);
             return context.reporter.retry::<Cluster>(&key, Ok(()));
         };
         let (reach, namespace) = (reach(&cluster, now), cluster_namespace(&key.namespace, &key.name));
@@ -118,11 +124,14 @@ impl Controller {
         let has_namespace = outcome.check(ConditionType::Processed, prepared).is_some();
         outcome.check(ConditionType::Processed, check_not_contested(&cluster, reach));
         let is_reached = outcome.check(ConditionType::Processed, deployer.map_err(|failure| failure.on_cluster(&key)));
+        if is_reached == Some(true) {
+            outcome.check(ConditionType::Processed, self.importer.reconcile(context, &cluster, reach).await);
+        }
         let is_open = schedule::is_open_for(context, &cluster, now, &mut outcome);
         let roll_up = cluster_roll_up(&cluster, reach, context.deployments.in_namespace(&namespace), &mut outcome);
         let is_gone = |it: &Key| *it.namespace == *namespace && context.deployments.get(it).is_none();
         outcome.inherited.extend(STUCK_REMOVALS.shown(is_gone));
-        outcome.warnings = Some(Vec::new());
+        outcome.warnings = Some(fields_without_effect(&cluster, context.duties.agent.is_some()));
         if is_reached != Some(true) || !has_namespace {
             super::source::limit_progress(&mut outcome, Progress::Unknown);
         }
@@ -182,7 +191,7 @@ impl Controller {
 }
 
 fn check_not_contested(cluster: &Cluster, reach: Reach) -> Result<()> {
-    if cluster.label(label::DEPLOY) == Some("direct") && matches!(reach, Reach::Agent(Agent::Alive { .. })) {
+    if DeployLabel::of(cluster) == Some(DeployLabel::Direct) && matches!(reach, Reach::Agent(Agent::Alive { .. })) {
         let message = format!(
             "direct mode is refused while the agent is alive; remove the agent, or the label {}",
             label::DEPLOY

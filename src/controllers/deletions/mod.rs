@@ -166,7 +166,7 @@ impl Controller {
             }
             let groups = context.groups.in_namespace(cluster.namespace_str());
             let unreadable = groups.iter().find_map(|group| context.groups.check_decoded(&Key::of(&**group)).err());
-            let is_in_scope = |bundle: &Bundle| is_in_scope(context, bundle, cluster.namespace_str());
+            let is_in_scope = |bundle: &Bundle| is_in_scope(context, bundle, &cluster);
             for candidate in &target::candidates([&*cluster], groups.iter().map(|group| &**group)) {
                 let site = Site {
                     candidate,

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::stuck_removals::STUCK_REMOVALS;
-use super::context::Context;
+use super::agents::audience;
+use super::context::{Context, cluster_of};
 use super::driver::guarded;
 use super::metrics::METRICS;
 use super::report::Reporter;
@@ -155,6 +156,9 @@ impl Controller {
             return None;
         }
         let Some(deployment) = deployment else { return self.uninstall_gone(&key).await };
+        if Leaving::of(&deployment).is_none() && self.is_stray(&deployment) {
+            return None;
+        }
         let result = match (cache.check_decoded(&key), Leaving::of(&deployment)) {
             (_, Some(_)) => deployer.pass(deployment.clone(), Goal::Uninstall).await,
             (Ok(()), None) => {
@@ -184,6 +188,11 @@ impl Controller {
         outcome.record(BESIDE_THE_STAGES, self.context.is_none().then(|| WATCH_HEALTH.failure()).flatten());
         let status = |report| status::status(deployment, &result, report);
         self.reporter.report(cache, deployment, outcome, status).await.soonest()
+    }
+
+    fn is_stray(&self, deployment: &BundleDeployment) -> bool {
+        let cluster = self.context.as_ref().and_then(|it| Some((it.clusters.get(&cluster_of(deployment)?)?, it)));
+        audience::is_stray(deployment, cluster.as_ref().map(|(cluster, it)| (&**cluster, &*it.settings.namespace)))
     }
 
     /// There is no status to write.

@@ -16,10 +16,11 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::Value;
 
 use self::protocol::FleetConfig;
+use super::agents::client_id;
 use super::context::Context;
 use crate::api::{Cluster, ClusterRegistration, ClusterRegistrationToken, ConditionType};
 use crate::error_handling::{Outcome, Progress, Result};
-use crate::k8s::{Cache, FIELD_MANAGER, Index, Key, Meta, Selection, call};
+use crate::k8s::{Cache, FIELD_MANAGER, Index, Key, Meta, Selection, call, segment};
 use crate::source::secret::SecretFields;
 use crate::status::patience;
 
@@ -80,24 +81,28 @@ impl Registrar {
     }
 
     async fn apply(&self, object: &Value) -> Result<DynamicObject> {
-        let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let (group, version) = text("/apiVersion").split_once('/').unwrap_or(("", "v1"));
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("/kind")));
-        let (client, key) =
-            (self.context.client.clone(), Key::new(text("/metadata/namespace"), text("/metadata/name")));
-        let api = match &*key.namespace {
-            "" => Api::all_with(client, &resource),
-            namespace => Api::namespaced_with(client, namespace, &resource),
-        };
-        let (params, patch) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(object));
-        Ok(call(format!("write {} {key}", resource.kind), api.patch(&key.name, &params, &patch)).await?)
+        write_object(&self.context.client, object).await
     }
 
     /// The first by name, if several have the ID.
     fn cluster_of(&self, request: &ClusterRegistration) -> Option<Arc<Cluster>> {
         let clusters = self.context.clusters.in_namespace(request.namespace_str());
-        clusters.into_iter().find(|cluster| cluster.spec.client_id == request.spec.client_id)
+        clusters.into_iter().find(|cluster| client_id(cluster) == request.spec.client_id)
     }
+}
+
+/// Applies an object of a built-in kind.
+pub(super) async fn write_object(client: &kube::Client, object: &Value) -> Result<DynamicObject> {
+    let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    let (group, version) = text("/apiVersion").split_once('/').unwrap_or(("", "v1"));
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("/kind")));
+    let key = Key::new(text("/metadata/namespace"), text("/metadata/name"));
+    let api = match &*key.namespace {
+        "" => Api::all_with(client.clone(), &resource),
+        namespace => Api::namespaced_with(client.clone(), &segment(namespace), &resource),
+    };
+    let (params, patch) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(object));
+    Ok(call(format!("write {} {key}", resource.kind), api.patch(&segment(&key.name), &params, &patch)).await?)
 }
 
 /// When an object will be this old.

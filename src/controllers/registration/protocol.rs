@@ -14,6 +14,9 @@ use crate::yaml;
 /// On a ClusterRegistration: the token that made it.
 pub const TOKEN_LABEL: &str = "fleet.cattle.io/registration-token";
 pub const VALUES_KEY: &str = "values";
+/// In the agent's namespace: the values that it registers with, and its settings.
+pub(crate) const BOOTSTRAP_SECRET: &str = "fleet-agent-bootstrap";
+pub(crate) const AGENT_CONFIG_MAP: &str = "fleet-agent";
 const MAX_NAME_LENGTH: usize = 63;
 
 /// What a token's Secret holds, and what an agent starts from. It has no `Debug`, because of the token.

@@ -12,18 +12,17 @@ use serde_json::{Map, json};
 
 use super::protocol::{TOKEN_LABEL, answer_name, key};
 use super::{REGISTRATION_LABEL, Registrar, namespace_of, rights, sweep, token};
-use crate::api::keys::label;
+use crate::api::keys::{LOCAL_CLUSTER, annotation, label};
 use crate::api::{
     Cluster, ClusterRegistration, ClusterRegistrationStatus, ClusterSpec, ConditionType, Reason, StringMap,
 };
+use crate::controllers::agents::client_id;
 use crate::controllers::driver::guarded;
 use crate::error_handling::{Failure, Progress, Result};
 use crate::k8s::{Key, Meta, Queue};
-use crate::names::{concat, key_hash};
+use crate::names::{self, concat, key_hash};
 
 const ANSWER_TYPE: &str = "fleet.cattle.io/agent-credential";
-/// Marks a request that another controller answers.
-const MANAGED_ELSEWHERE: &str = "fleet.cattle.io/cluster-management";
 /// With these, an agent could choose its shard, or pass for a cluster that Rancher knows.
 const RESERVED_PREFIXES: [&str; 3] = ["fleet.cattle.io/", "management.cattle.io/", "plimsoll.dev/"];
 const AGENT_POD_LABEL: &str = "fleet.cattle.io/created-by-agent-pod";
@@ -33,7 +32,7 @@ pub(super) async fn run(registrar: &Arc<Registrar>) {
     let _own = registrar.requests.wake_on_input(&queue);
     let (shared, woken) = (registrar.clone(), queue.clone());
     let _clusters = context.clusters.on_change(move |old, new| {
-        let client = new.or(old).map(|cluster| Key::of(cluster).sibling(&cluster.spec.client_id));
+        let client = new.or(old).map(|cluster| Key::of(cluster).sibling(&client_id(cluster)));
         wake_waiting(client.iter().flat_map(|client| shared.requests_of_client.get(client)), &woken);
     });
     let (shared, woken) = (registrar.clone(), queue.clone());
@@ -57,7 +56,7 @@ async fn guarded_pass(registrar: Arc<Registrar>, key: Key) -> Option<Duration> {
 async fn reconcile(registrar: Arc<Registrar>, key: Key) -> Option<Duration> {
     let reporter = &registrar.context.reporter;
     let is_open = |request: &Arc<ClusterRegistration>| {
-        !request.status.granted && !request.is_deleting() && request.label(MANAGED_ELSEWHERE).is_none()
+        !request.status.granted && !request.is_deleting() && request.label(label::MANAGED_ELSEWHERE).is_none()
     };
     let Some(request) = registrar.requests.get(&key).filter(is_open) else {
         return reporter.retry::<ClusterRegistration>(&key, Ok(()));
@@ -104,12 +103,13 @@ async fn grant(registrar: &Registrar, request: &ClusterRegistration) -> Result<P
 }
 
 async fn create_cluster(registrar: &Registrar, request: &ClusterRegistration) -> Result<Arc<Cluster>> {
-    let key = Key::of(request).sibling(&concat(&["cluster", &key_hash(&request.spec.client_id)]));
+    let takes_labels = registrar.config().await?.ignore_cluster_registration_labels != Some(true);
+    // A name attracts bundles as a label does.
+    let key = Key::of(request).sibling(&cluster_name(request, takes_labels)?);
     if registrar.context.clusters.get(&key).is_some() {
-        let message = format!("Cluster {key} exists with another clientID; give this agent a different one");
+        let message = format!("Cluster {key} exists with another clientID; give this agent that one, or another name");
         return Err(Failure::new(Reason::SpecInvalid, message));
     }
-    let takes_labels = registrar.config().await?.ignore_cluster_registration_labels != Some(true);
     let mut labels = if takes_labels { permitted(&request.spec.cluster_labels) } else { StringMap::new() };
     labels.insert(label::CLUSTER.into(), key.name.to_string());
     let metadata = ObjectMeta {
@@ -120,6 +120,17 @@ async fn create_cluster(registrar: &Registrar, request: &ClusterRegistration) ->
     };
     let spec = ClusterSpec { client_id: request.spec.client_id.clone(), ..ClusterSpec::default() };
     Ok(registrar.context.clusters.create(Cluster { metadata, spec, ..Cluster::default() }).await?)
+}
+
+fn cluster_name(request: &ClusterRegistration, may_choose: bool) -> Result<String> {
+    match request.annotation(annotation::CLUSTER_NAME).filter(|_| may_choose) {
+        None => Ok(concat(&["cluster", &key_hash(&request.spec.client_id)])),
+        Some(name) if names::is_dns_label(name) && name != LOCAL_CLUSTER => Ok(name.into()),
+        Some(name) => Err(Failure::new(
+            Reason::SpecInvalid,
+            format!("a Cluster cannot be called {name:?}; set clusterName to a DNS label other than {LOCAL_CLUSTER}"),
+        )),
+    }
 }
 
 fn permitted(labels: &StringMap) -> StringMap {
@@ -181,6 +192,20 @@ async fn revoke_earlier(registrar: &Registrar, request: &ClusterRegistration, ac
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[rstest::rstest]
+    #[case(Some("shop-7"), true, Some("shop-7"))]
+    #[case(Some("shop-7"), false, Some("cluster-ca978112ca1b"))]
+    #[case(None, true, Some("cluster-ca978112ca1b"))]
+    #[case(Some("local"), true, None)]
+    #[case(Some("Shop/7"), true, None)]
+    #[case(Some("shop-"), true, None)]
+    fn an_agent_may_name_its_cluster(#[case] asked: Option<&str>, #[case] may: bool, #[case] name: Option<&str>) {
+        let mut request = ClusterRegistration::default();
+        request.spec.client_id = "a".into();
+        request.annotations_mut().extend(asked.map(|name| (annotation::CLUSTER_NAME.into(), name.into())));
+        assert_eq!(cluster_name(&request, may).ok().as_deref(), name);
+    }
 
     #[test]
     fn an_agent_cannot_set_reserved_labels() {

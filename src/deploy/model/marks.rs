@@ -91,7 +91,12 @@ pub struct Owner {
 
 impl Owner {
     pub fn new(bundle: &str, scope: &AgentScope, release: Key) -> Self {
-        Self { bundle: bundle.to_owned(), scope: scope.clone(), set_id: names::scoped_set_id(bundle, &scope.0), release }
+        Self {
+            bundle: bundle.to_owned(),
+            scope: scope.clone(),
+            set_id: names::scoped_set_id(bundle, &scope.0),
+            release,
+        }
     }
 
     /// What its field managers are named after, which must not change with the scope.

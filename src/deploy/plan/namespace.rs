@@ -60,7 +60,8 @@ pub fn decorate(cx: &Planning, release: &Release) -> Planned<()> {
     let mut wanted =
         Decoration { labels: options.namespace_labels.clone(), annotations: options.namespace_annotations.clone() };
     wanted.labels.retain(|key, _| !key.starts_with(POD_SECURITY) && key != NAME_LABEL);
-    let present = || state.decorations.get(&Decoration::manager(&cx.owner().unscoped_set_id())).cloned().unwrap_or_default();
+    let present =
+        || state.decorations.get(&Decoration::manager(&cx.owner().unscoped_set_id())).cloned().unwrap_or_default();
     let has_nothing_to_do = state.decorations.is_empty() && wanted == Decoration::default();
     if has_nothing_to_do
         || is_held(cx.deployment())

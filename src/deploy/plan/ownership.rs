@@ -42,7 +42,9 @@ pub fn ownership(cx: &mut Planning, release: &Release, item: &Item, live: &LiveO
     let was_ours = || cx.facts.memory.known.get(id).is_some_and(|known| known.uid == live.uid);
     let conflict = match live.marks.bundle_set() {
         Some(set) => {
-            let Some(holder) = cx.facts.peers()?.with_set(set, &cx.owner().scope) else { return Ok(Ownership::Inherited) };
+            let Some(holder) = cx.facts.peers()?.with_set(set, &cx.owner().scope) else {
+                return Ok(Ownership::Inherited);
+            };
             match has_let_go(cx, holder, id)? {
                 Some(true) => return Ok(Ownership::Inherited),
                 // It may be deleting it at this moment.

@@ -26,17 +26,17 @@ fn electing(launch: Launch) -> Launch {
 }
 
 /// An agent that was installed as a user installs one, and that reaches the management cluster through `link`.
-struct Edge {
-    plane: ControlPlane,
+pub struct Edge {
+    pub plane: ControlPlane,
     namespace: String,
     process: Controller,
     link: Server,
-    cluster: Object,
+    pub cluster: Object,
     values: Value,
 }
 
 impl Edge {
-    async fn join(world: &World, plane: ControlPlane, labels: Value) -> Result<Self> {
+    pub async fn join(world: &World, plane: ControlPlane, labels: Value) -> Result<Self> {
         // Seldom enough that a busy machine does not make it look silent.
         Self::beating_every(10, world, plane, labels).await
     }

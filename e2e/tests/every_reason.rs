@@ -235,6 +235,10 @@ impl Scene {
                 self.files(files, "/db").await
             }
             Reason::Drifted => self.drift().await,
+            Reason::FieldsLost => {
+                let metadata = json!({"annotations": {"plimsoll.dev/safeguards": r#"{"fields":["gate"]}"#}});
+                Ok((self.world.create("Bundle", &here, json!({"metadata": metadata, "spec": {}})).await?, here))
+            }
             Reason::AgentReported => self.stock_agent(jiff::Timestamp::now()).await,
             Reason::AgentSilent => self.stock_agent(jiff::Timestamp::UNIX_EPOCH).await,
             Reason::StorageUnavailable => {

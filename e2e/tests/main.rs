@@ -10,6 +10,7 @@ mod story;
 
 mod agents;
 mod applying;
+mod beside_fleet;
 mod charts;
 mod clusters;
 mod command_line;

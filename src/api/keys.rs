@@ -63,6 +63,10 @@ pub mod annotation {
     pub(crate) const CLEARANCE: &str = "plimsoll.dev/clearance";
     /// On a GitRepo, HelmOp or Bundle, until the controller has passed it on: the version that was approved.
     pub(crate) const APPROVAL: &str = "plimsoll.dev/approve-deletions";
+    /// On a GitRepo, HelmOp, Bundle or BundleDeployment: the protective fields that its spec has.
+    pub(crate) const SAFEGUARDS: &str = "plimsoll.dev/safeguards";
+    /// On a Service or ConfigMap that is shared with Fleet, with the value `true`: do not create it again.
+    pub(crate) const LET_GO: &str = "plimsoll.dev/let-go";
     /// On a GitRepo: since when its failing folders have been as they are.
     pub(crate) const BROKEN: &str = "plimsoll.dev/broken";
     /// On a Cluster: what its objects' set IDs end in, if that is not `spec.agentNamespace`.

@@ -103,6 +103,7 @@ pub enum Reason {
     InternalError,
     Drifted,
     RequestRefused,
+    FieldsLost,
 }
 
 /// An agent newer than this program may know more reasons; its report must still be read.

@@ -17,6 +17,7 @@ use crate::bundle::values;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Cache, Key, Locks, Lookup, Meta};
 use crate::source::oci::{self, Storage};
+use crate::target::safeguards;
 
 /// What is stored beside a Bundle instead of in it.
 pub struct Attachments {
@@ -78,7 +79,8 @@ impl BundleWriter {
     }
 
     /// Writes only what differs.
-    pub async fn write(&self, bundle: Bundle, attachments: Attachments) -> Result<Arc<Bundle>> {
+    pub async fn write(&self, mut bundle: Bundle, attachments: Attachments) -> Result<Arc<Bundle>> {
+        safeguards::annotate_bundle(&mut bundle);
         let key = Key::of(&bundle);
         let mut stored = self.bundles.get(&key);
         let is_back =

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::core::PartialObjectMeta;
 use tokio::task::JoinSet;
 
 use super::agents::ManagedAgent;
+use super::beside_fleet::rivals;
 use super::bundle_writer::BundleWriter;
 use super::report::Reporter;
 use crate::api::keys::{label, secret_type};
@@ -38,6 +40,7 @@ pub struct Settings {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Duties {
     pub agent: Option<ManagedAgent>,
+    pub leaves_local_cluster: bool,
 }
 
 pub struct Context {
@@ -61,6 +64,8 @@ pub struct Context {
     pub namespaces: Cache<PartialObjectMeta<Namespace>>,
     pub secrets: Lookup<Secret>,
     pub config_maps: Lookup<ConfigMap>,
+    /// For each namespace in which Fleet's controllers may run.
+    pub(crate) workloads_nearby: Vec<Cache<Deployment>>,
 
     pub bundles_of_git_repo: Index<Bundle>,
     /// By the name of a Secret or ConfigMap that they copy to clusters. The key has no namespace.
@@ -87,7 +92,11 @@ impl Watches {
     }
 
     fn cache<K: Cached>(&mut self, client: &kube::Client) -> Cache<K> {
-        let cache = Cache::new(client.clone(), Selection::default());
+        self.cache_of(client, Selection::default())
+    }
+
+    fn cache_of<K: Cached>(&mut self, client: &kube::Client, selection: Selection) -> Cache<K> {
+        let cache = Cache::new(client.clone(), selection);
         let watched = cache.clone();
         self.start(move || watched.clone().run(), cache.clone());
         cache
@@ -125,7 +134,10 @@ impl Context {
         let fields = Some(format!("type!={}", secret_type::HELM_RELEASE));
         let secrets = watches.lookup(&client, Selection { fields, ..Selection::default() });
         let git = GitCache::new(settings.cache_dir.join("git"));
+        let within = |namespace: &str| Selection { namespace: Some(namespace.into()), ..Selection::default() };
+        let nearby = rivals::namespaces(&settings.namespace).into_iter().map(within);
         let context = Self {
+            workloads_nearby: nearby.map(|selection| watches.cache_of(&client, selection)).collect(),
             reporter: Arc::new(Reporter::new(settings.retry_budget)),
             git_repos: watches.cache(&client),
             helm_ops: watches.cache(&client),

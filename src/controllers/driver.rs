@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 
 use super::context::Context;
 use super::report::{Next, Reported, Reporter};
+use crate::api::keys::annotation;
 use crate::api::{ConditionType, HasStatus, Report};
-use crate::error_handling::{Outcome, Result};
+use crate::error_handling::{Failure, Outcome, Result};
 use crate::k8s::{Cache, Cached, Key, Meta, Queue};
+use crate::target::safeguards::{self, Safeguarded};
 use crate::work::caught;
 
 /// The part of a controller that is its own.
@@ -24,6 +26,11 @@ pub trait Reconciler: Sync {
     const FINALIZER: Option<&str> = None;
 
     fn cache(&self) -> &Cache<Self::Object>;
+
+    /// What readies an object for a pass, beyond `driver::admit`.
+    fn admit(&self, _: &mut Arc<Self::Object>) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 
     fn converge(
         &self,
@@ -63,6 +70,19 @@ pub async fn admit<K: Cached>(cache: &Cache<K>, object: &mut Arc<K>, finalizer: 
         *object = cache.add_finalizer(object.clone(), finalizer).await?;
     }
     cache.check_decoded(&Key::of(&**object))
+}
+
+/// Refuses an object that has lost a safeguard, and notes on any other those that it has.
+pub(super) async fn admit_safeguarded<K: Cached + Safeguarded>(cache: &Cache<K>, object: &mut Arc<K>) -> Result<()> {
+    safeguards::check(&**object)?;
+    let note = safeguards::note_for(&**object);
+    if note.as_deref() != object.annotation(annotation::SAFEGUARDS) {
+        let version = &object.meta().resource_version;
+        let patch = json!({"metadata": {"resourceVersion": version, "annotations": {annotation::SAFEGUARDS: note}}});
+        let patched = cache.merge_patch(&Key::of(&**object), &patch).await;
+        *object = patched.map_err(|error| Failure::from(error).housekeeping())?;
+    }
+    Ok(())
 }
 
 /// Makes a pass for each key of `queue`, until dropped.
@@ -131,7 +151,11 @@ async fn pass<R: Reconciler>(context: &Context, reconciler: &R, key: &Key) -> Op
             (None, None) => return reporter.retry::<R::Object>(key, Ok(())),
         }
     } else {
-        match admit(cache, &mut object, R::FINALIZER).await {
+        let admitted = async {
+            admit(cache, &mut object, R::FINALIZER).await?;
+            reconciler.admit(&mut object).await
+        };
+        match admitted.await {
             Ok(()) => reconciler.converge(&object, &mut outcome).await,
             Err(failure) => Err(failure),
         }

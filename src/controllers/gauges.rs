@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use strum::IntoEnumIterator;
 
+use super::beside_fleet::rivals;
 use super::context::Context;
 use super::report::Reported;
 use crate::api::keys::label;
@@ -46,6 +47,8 @@ pub fn of(context: &Context) -> String {
         write_condition(&mut text, &name, condition, &served(context, &context.clusters));
         write_condition(&mut text, &name, condition, &served(context, &context.schedules));
     }
+    let running = rivals::running(context).len();
+    let _ = writeln!(text, "# TYPE plimsoll_fleet_controllers gauge\nplimsoll_fleet_controllers {running}");
     text
 }
 

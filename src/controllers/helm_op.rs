@@ -82,6 +82,10 @@ impl Reconciler for Controller {
         &self.context.helm_ops
     }
 
+    async fn admit(&self, op: &mut Arc<HelmOp>) -> Result<()> {
+        driver::admit_safeguarded(self.cache(), op).await
+    }
+
     async fn converge(&self, op: &HelmOp, outcome: &mut Outcome) -> Result<Self::Found> {
         let context = &*self.context;
         let Accepted { spec, options, location, access, interval, inputs } = accept(context, op).await?;

@@ -25,6 +25,8 @@ pub struct Metrics {
     not_fetched: Family<Labels, Counter>,
     fetch_time: Family<Labels, Histogram>,
     push_to_applied: Histogram,
+    pub(super) lacking_definitions: Gauge,
+    pub(super) restored_definitions: Counter,
     queues: Mutex<Vec<(&'static str, Queue)>>,
 }
 
@@ -39,6 +41,8 @@ impl Default for Metrics {
             not_fetched: Family::default(),
             fetch_time: Family::new_with_constructor(seconds),
             push_to_applied: Histogram::new(exponential_buckets(0.05, 2.0, 15)),
+            lacking_definitions: Gauge::default(),
+            restored_definitions: Counter::default(),
             queues: Mutex::default(),
         }
     }
@@ -96,6 +100,10 @@ impl Metrics {
         registry.register("plimsoll_queue_depth", "Objects that wait for a worker", queues);
         let help = "From the fetch that finds a commit until its GitRepo is Ready";
         registry.register("plimsoll_push_to_applied_seconds", help, self.push_to_applied.clone());
+        let help = "CRDs that lack fields of Plimsoll's, which does nothing meanwhile";
+        registry.register("plimsoll_definitions_lacking", help, self.lacking_definitions.clone());
+        let help = "CRDs whose fields were put back";
+        registry.register("plimsoll_definitions_restored", help, self.restored_definitions.clone());
         let fetches = registry.sub_registry_with_prefix("fleet_gitrepo_fetch_latest_commit");
         fetches.register("success", "Fetches that succeeded", self.fetched.clone());
         fetches.register("failure", "Fetches that failed", self.not_fetched.clone());

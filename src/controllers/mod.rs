@@ -1,12 +1,15 @@
 //! One controller for each kind: observe, plan, act, report.
 
 pub(crate) mod agents;
+mod beside_fleet;
 mod bundle;
 pub mod bundle_writer;
 mod cluster;
 mod cluster_group;
+pub(crate) mod config;
 mod content;
 pub mod context;
+pub(crate) mod definitions;
 pub(crate) mod deletions;
 pub mod deployment;
 mod driver;
@@ -34,11 +37,14 @@ pub use self::git_repo::{Prompts, polling_interval, settings_of};
 pub async fn run(context: &Arc<Context>, prompts: &Prompts) {
     // First, or on a new installation a GitRepo would for a moment be Ready on no cluster.
     cluster::bootstrap::attempt(context).await;
+    // Before any pass judges an agent. The Clusters report a failure.
+    let _ = config::adopt_ground(context).await;
     let mut controllers = JoinSet::new();
     let board = Arc::new(deletions::board::Board::new(metrics::METRICS.queue("Deletions")));
     let (prompts, posts) = (prompts.clone(), board.clone());
     start(&mut controllers, context, "GitRepo", move |context| git_repo::run(context, prompts.clone(), posts.clone()));
     start(&mut controllers, context, "Deletions", move |context| deletions::run(context, board.clone()));
+    start(&mut controllers, context, "BesideFleet", beside_fleet::run);
     start(&mut controllers, context, "HelmOp", helm_op::run);
     start(&mut controllers, context, "Bundle", bundle::run);
     start(&mut controllers, context, "Content", content::run);

@@ -267,15 +267,25 @@ impl Reporter {
         }
     }
 
-    /// Events are a courtesy: the status already says it all, so a failure here is only logged.
     async fn announce<K: Cached>(&self, cache: &Cache<K>, object: &K, type_: &str, events: Vec<Event>) {
-        let api = Api::<core::Event>::namespaced(cache.client().clone(), object.namespace_str());
         for event in events.into_iter().filter(|_| self.writes_events) {
-            let event = stored_event(object, type_, event);
-            if let Err(error) = call("record an event", api.create(&PostParams::default(), &event)).await {
-                tracing::debug!(kind = %K::kind(&()), object = %Key::of(object), "{error}");
-            }
+            record(cache.client(), object.object_ref(&()), type_, event).await;
         }
+    }
+}
+
+pub(super) async fn warn(client: &kube::Client, about: core::ObjectReference, event: Event) {
+    record(client, about, "Warning", event).await;
+}
+
+/// Events are a courtesy: a status or the log already says it all, so a failure here is only logged.
+async fn record(client: &kube::Client, about: core::ObjectReference, type_: &str, event: Event) {
+    let (kind, namespace) = (about.kind.clone().unwrap_or_default(), about.namespace.as_deref());
+    let object = Key::new(namespace.unwrap_or_default(), about.name.as_deref().unwrap_or_default());
+    let api = Api::<core::Event>::namespaced(client.clone(), namespace.unwrap_or("default"));
+    let event = stored_event(&object.name, about, type_, event);
+    if let Err(error) = call("record an event", api.create(&PostParams::default(), &event)).await {
+        tracing::debug!(%kind, %object, "{error}");
     }
 }
 
@@ -293,11 +303,11 @@ fn is_mere_progress<K: Reported>(object: &K, new: &Report) -> bool {
         && (&new.failures, &new.warnings) == (&old.failures, &old.warnings)
 }
 
-fn stored_event<K: Cached>(object: &K, type_: &str, event: Event) -> core::Event {
+fn stored_event(name: &str, about: core::ObjectReference, type_: &str, event: Event) -> core::Event {
     let now = Time(Timestamp::now());
     core::Event {
-        metadata: ObjectMeta { generate_name: Some(format!("{}-", object.name_str())), ..ObjectMeta::default() },
-        involved_object: object.object_ref(&()),
+        metadata: ObjectMeta { generate_name: Some(format!("{name}-")), ..ObjectMeta::default() },
+        involved_object: about,
         type_: Some(type_.into()),
         reason: Some(event.reason),
         message: Some(event.message),

@@ -76,6 +76,10 @@ impl ApiError {
 
     /// For a request to another cluster, where no answer at all is that cluster's fault.
     pub fn on_remote_cluster(self) -> Failure {
+        if self.status().is_some_and(|status| status.code >= 500 && status.message.contains(RANCHER_HAS_NO_TUNNEL)) {
+            let advice = "Rancher cannot reach the cluster; check that it is up, and its cattle-cluster-agent";
+            return Failure::new(Reason::ClusterUnreachable, format_args!("{self}; {advice}"));
+        }
         let reason = self.status().map_or(Reason::ClusterUnreachable, |status| classify(&self.action, status));
         self.into_failure(reason)
     }
@@ -160,6 +164,9 @@ fn is_about(action: &str, missing: &StatusDetails) -> bool {
     words.clone().any(is_the_kind) && words.any(|word| word == missing.name)
 }
 
+/// Rancher's proxy says so as plain text with a 500, or within a Status.
+const RANCHER_HAS_NO_TUNNEL: &str = "cluster agent disconnected";
+
 /// These come before `CONTROL_PLANE_TROUBLE`, as a webhook too may refuse a connection or miss a deadline.
 const ABOUT_ONE_OBJECT: &[&str] = &["webhook", "managedFields", "managed fields"];
 
@@ -218,6 +225,16 @@ mod tests {
     fn what_is_not_found_decides(#[case] action: &str, #[case] kind: &str, #[case] name: &str, #[case] reason: Reason) {
         let status = serde_json::json!({"code": 404, "reason": "NotFound", "details": {"kind": kind, "name": name}});
         assert_eq!(ApiError::new(action, kube::Error::Api(serde_json::from_value(status).unwrap())).reason(), reason);
+    }
+
+    #[rstest::rstest]
+    #[case(500, "cluster agent disconnected", Reason::ClusterUnreachable)]
+    #[case(503, "error trying to reach service: cluster agent disconnected", Reason::ClusterUnreachable)]
+    #[case(422, "data.note: Invalid value: cluster agent disconnected", Reason::ApplyRejected)]
+    #[case(503, "", Reason::ApiUnavailable)]
+    fn ranchers_proxy_answers_for_a_cluster(#[case] code: u16, #[case] message: &str, #[case] reason: Reason) {
+        let error = ApiError::new("read", kube::Error::Api(Status::failure(message, "").with_code(code).boxed()));
+        assert_eq!(error.on_remote_cluster().reason, reason);
     }
 
     #[test]

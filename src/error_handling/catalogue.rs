@@ -225,5 +225,8 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
         Drifted => (OnChange,
             "An object has differed from what was deployed for longer than the time-out. It turns nothing red.",
             "Undo the change, put it into git, or turn on `correctDrift`."),
+        FieldsLost => (OnChange,
+            "An object was written while Fleet's CRDs were installed, and lost its assertions, gate or `confirmDeletion`.",
+            "Apply the object again, if it is yours. What Plimsoll wrote heals once the CRDs are restored."),
     }
 }

@@ -1,5 +1,6 @@
 //! Leader election on a Lease. Each replica trusts only its own clock, so clocks need not agree.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,11 +10,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
 use kube::core::ObjectMeta;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Key, call, found};
 use crate::api::Reason;
-use crate::error_handling::ApiError;
+use crate::error_handling::{ApiError, redact};
 
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
@@ -22,7 +24,11 @@ pub struct Election {
     key: Key,
     identity: String,
     duration: Duration,
+    obstacle: Obstacle,
 }
+
+/// Why no replica can lead, while the Lease has no namespace to be in.
+pub(crate) type Obstacle = Arc<Mutex<Option<String>>>;
 
 /// Another's Lease as it was first seen. It has run out once it has stayed the same for its whole duration.
 struct Sighting {
@@ -35,7 +41,12 @@ impl Election {
     pub fn new(client: Client, lease: Key, duration: Duration) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "plimsoll".into());
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
-        Self { leases: Api::namespaced(client, &lease.namespace), key: lease, identity, duration }
+        let leases = Api::namespaced(client, &lease.namespace);
+        Self { leases, key: lease, identity, duration, obstacle: Obstacle::default() }
+    }
+
+    pub(crate) fn obstacle(&self) -> Obstacle {
+        self.obstacle.clone()
     }
 
     /// Waits to become the leader, then runs `work`. If the Lease is lost, drops `work` and returns `None`.
@@ -89,7 +100,8 @@ impl Election {
     }
 
     async fn try_acquire(&self, sighting: &mut Option<Sighting>) -> Result<Option<Lease>, ApiError> {
-        let Some(lease) = self.read().await? else { return self.create().await.map(Some) };
+        let Some(lease) = self.read().await? else { return self.create().await };
+        self.obstacle.lock().take();
         let spec = lease.spec.clone().unwrap_or_default();
         if self.is_ours(&lease) || is_free(spec, sighting, Instant::now()) {
             return self.write(&self.claimed(lease)).await.map(Some);
@@ -98,21 +110,40 @@ impl Election {
     }
 
     /// On a new cluster, without the chart, nothing else has made the Lease's namespace.
-    async fn create(&self) -> Result<Lease, ApiError> {
+    async fn create(&self) -> Result<Option<Lease>, ApiError> {
         let named = |name: &str| ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
         let (lease, params) =
             (self.claimed(Lease { metadata: named(&self.key.name), spec: None }), PostParams::default());
         let create = || call(format!("create Lease {}", self.key), self.leases.create(&params, &lease));
         match create().await {
             Err(error) if error.reason() == Reason::NamespaceNotFound => {}
-            answer => return answer,
+            Err(error) if error.reason() == Reason::NamespaceTerminating => return Ok(self.lack_namespace(&error)),
+            answer => return answer.map(|lease| self.created(lease)),
         }
         let namespace = Namespace { metadata: named(&self.key.namespace), ..Namespace::default() };
         let namespaces = Api::all(self.leases.clone().into_client());
         match call(format!("create Namespace {}", self.key.namespace), namespaces.create(&params, &namespace)).await {
-            Err(error) if !error.is_already_exists() => Err(error),
-            Ok(_) | Err(_) => create().await,
+            Err(error) if !error.is_already_exists() => return Ok(self.lack_namespace(&error)),
+            Ok(_) => tracing::info!(lease = %self.key, "created the namespace of the Lease, which did not exist"),
+            Err(_) => {}
         }
+        create().await.map(|lease| self.created(lease))
+    }
+
+    fn created(&self, lease: Lease) -> Option<Lease> {
+        self.obstacle.lock().take();
+        Some(lease)
+    }
+
+    fn lack_namespace(&self, cause: &ApiError) -> Option<Lease> {
+        let message = redact(&format!(
+            "there is no namespace {} for the Lease, so nothing is deployed; create it, or change --namespace ({cause})",
+            self.key.namespace
+        ));
+        if self.obstacle.lock().replace(message.clone()).is_none() {
+            tracing::error!(lease = %self.key, reason = %Reason::NamespaceNotFound, "{message}");
+        }
+        None
     }
 
     /// Returns when the Lease can no longer be counted on.

@@ -24,6 +24,7 @@ pub use cache::{Cache, Cached, Index, Selection, Subscription};
 pub use client::{FIELD_MANAGER, call, client_for, found, load_config, segment, unless_exists};
 pub(crate) use credentials::self_contained;
 pub use election::Election;
+pub(crate) use election::Obstacle;
 pub(crate) use health::WATCH_HEALTH;
 pub use key::Key;
 pub use kubeconfig::{authorities_pem, config_of, inline_kubeconfig, inline_kubeconfig_at, single_context};

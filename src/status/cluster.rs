@@ -10,16 +10,16 @@ use super::deployment::cause_or_progress;
 use super::display::{ready_of, state};
 use super::resources::{add_counts, add_deployment_counts};
 use super::roll_up::worst_state;
-use super::{ChildKind, RollUp, Standing, deployment_standing};
+use super::{ChildKind, Ground, RollUp, Standing, deployment_standing};
 use crate::api::keys::{LOCAL_CLUSTER, LOCAL_NAMESPACE, label};
 use crate::api::{
     BundleDeployment, BundleState, Class, Cluster, ClusterDisplay, ClusterGroupDisplay, ClusterGroupStatus,
-    ClusterStatus, ConditionType, FailureEntry, Place, Reason, Report, ResourceCounts, Time, WaitReason,
+    ClusterStatus, Condition, ConditionType, FailureEntry, Place, Reason, Report, ResourceCounts, Time, Truth,
+    WaitReason,
 };
 use crate::error_handling::{DEFAULT_TIME_OUT, Failure, Outcome, Progress};
 use crate::k8s::{Key, Meta};
 
-const STOCK_HEARTBEAT: Duration = Duration::from_secs(15 * 60);
 const MISSED_HEARTBEATS: u32 = 3;
 const MAX_LISTED_CLUSTERS: usize = 10;
 
@@ -66,7 +66,12 @@ fn built_in(cluster: &Cluster) -> Option<Reach> {
 }
 
 pub fn reach(cluster: &Cluster, now: Timestamp) -> Reach {
-    match (agent(cluster, now), built_in(cluster)) {
+    reach_on(Ground::adopted(), cluster, now)
+}
+
+pub(super) fn reach_on(ground: Ground, cluster: &Cluster, now: Timestamp) -> Reach {
+    let built_in = built_in(cluster).filter(|it| *it != Reach::Local || !ground.leaves_local_cluster);
+    match (agent(cluster, ground.stock_heartbeat, now), built_in) {
         (Agent::NeverSeen, Some(built_in)) => built_in,
         (Agent::Silent { .. }, Some(built_in)) if DeployLabel::of(cluster).is_some() => built_in,
         (agent, _) => Reach::Agent(agent),
@@ -81,10 +86,10 @@ pub fn has_stock_agent(cluster: &Cluster) -> bool {
         && matches!(reach(cluster, Timestamp::now()), Reach::Agent(_))
 }
 
-fn agent(cluster: &Cluster, now: Timestamp) -> Agent {
+fn agent(cluster: &Cluster, stock_heartbeat: Duration, now: Timestamp) -> Agent {
     let Some(last_seen) = cluster.status.agent.last_seen else { return Agent::NeverSeen };
     let interval = match cluster.status.agent.heartbeat_seconds {
-        0 => STOCK_HEARTBEAT,
+        0 => stock_heartbeat,
         seconds => Duration::from_secs(seconds.into()),
     };
     // One more second, because `lastSeen` is rounded down.
@@ -177,6 +182,11 @@ pub fn cluster_status(old: &ClusterStatus, roll_up: &ClusterRollUp, report: Repo
         report,
         ..old.clone()
     }
+}
+
+/// A complaint by a part of Fleet that we do not have. Nothing would end it, and Rancher shows it as an error.
+pub(crate) fn is_left_by_fleet(condition: &Condition) -> bool {
+    matches!(condition.kind.as_str(), "Imported" | "Reconciled") && condition.status != Truth::True
 }
 
 /// How many of the sources that this label names have all their deployments here ready, and how many there are.

@@ -171,3 +171,24 @@ fn a_cluster_is_reached(
     let reach = format!("{:?}", reach(&cluster, at(0)));
     assert!(reach.starts_with(expected), "{reach}");
 }
+
+#[rstest]
+#[case::a_slow_agent_lives(120, false, Some(5 * 3600), "Agent(Alive")]
+#[case::until_it_has_missed_three(120, false, Some(7 * 3600), "Local")]
+#[case::left_alone(15, true, None, "Agent(NeverSeen")]
+#[case::left_alone_whatever_its_label(15, true, Some(3600), "Agent(Silent")]
+fn the_settings_decide_who_deploys(
+    #[case] minutes: u64,
+    #[case] leaves_local_cluster: bool,
+    #[case] seen_seconds_ago: Option<i64>,
+    #[case] expected: &str,
+) {
+    let at = |seconds_ago: i64| Timestamp::from_second(1_800_000_000 - seconds_ago).unwrap();
+    let metadata =
+        json!({ "namespace": "fleet-local", "name": "local", "labels": { "plimsoll.dev/deploy": "direct" } });
+    let status = json!({ "agent": { "lastSeen": seen_seconds_ago.map(at) } });
+    let cluster: Cluster = patched(json!({ "metadata": metadata }), json!({ "status": status }));
+    let ground = Ground { stock_heartbeat: std::time::Duration::from_secs(minutes * 60), leaves_local_cluster };
+    let reach = format!("{:?}", super::cluster::reach_on(ground, &cluster, at(0)));
+    assert!(reach.starts_with(expected), "{reach}");
+}

@@ -64,6 +64,7 @@ pub fn annotate_as_targeted(
         None => annotations.remove(OlderCommits::KEY),
     };
     wanted.metadata.annotations = Some(annotations);
+    super::safeguards::annotate_deployment(wanted);
 }
 
 /// For a deployment on a cluster that `spec` no longer targets. A slip comes with the words that name it.

@@ -7,6 +7,7 @@ mod matching;
 mod merge;
 pub mod options_secret;
 pub mod rollout;
+pub(crate) mod safeguards;
 mod selector;
 mod template;
 mod window;

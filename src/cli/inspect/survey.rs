@@ -14,6 +14,7 @@ use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, BundleDeployment, BundleSummary, Cluster, ConditionType, GitRepo, HelmOp, Reason, Report};
 use crate::cli::connection::watch;
 use crate::cli::output;
+use crate::controllers::config;
 use crate::controllers::context::{bundle_of, cluster_of, git_repo_of, helm_op_of};
 use crate::controllers::polling_interval;
 use crate::error_handling::{Failure, Result};
@@ -185,6 +186,10 @@ impl Survey {
             Err(_) => watches.cache(client, here(), is_needed(Kind::Cluster)).await?,
             Ok(clusters) => clusters,
         };
+        // Only there does an agent's silence decide who deploys.
+        if clusters.list().iter().any(|it| it.label(label::DEPLOY).is_some() && it.status.agent.last_seen.is_some()) {
+            config::adopt_ground_if_readable(client).await;
+        }
         let owner = if is_needed(Kind::Cluster) { label::CLUSTER_NAMESPACE } else { label::BUNDLE_NAMESPACE };
         let labels = scope.namespace.as_ref().map(|namespace| format!("{owner}={namespace}"));
         let deployments = watches.cache(client, Selection { labels, ..Selection::default() }, false).await?;

@@ -4,18 +4,20 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use clap::Args;
+use clap::{ArgAction, Args};
 
-use super::{Process, Vitals, keep_leading, listen, serve, start_check};
+use super::hooks::Hooks;
+use super::{Process, Vitals, keep_leading, listen, serve};
 use crate::api::{RolloutStrategy, Values};
 use crate::cli::Exit;
 use crate::controllers::agents::{Image, ManagedAgent, parse_rollout};
 use crate::controllers::context::{Context, Duties, Settings};
+use crate::controllers::definitions::Guard;
 use crate::controllers::{self, Prompts};
 use crate::error_handling::Result;
 use crate::k8s::{Shard, client_for};
+use crate::render;
 use crate::work::Budget;
-use crate::{render, webhook};
 
 const LEASE: &str = "plimsoll-controller";
 
@@ -43,6 +45,12 @@ pub struct Controller {
     /// Their rolloutStrategy [default: first the Clusters labelled plimsoll.dev/canary=true, behind a gate]
     #[arg(long, value_name = "JSON", requires = "agent_image", value_parser = parse_rollout)]
     agent_rollout: Option<RolloutStrategy>,
+    /// Create the Cluster fleet-local/local and deploy to it; if false, only an agent there does
+    #[arg(long, value_name = "BOOL", default_value_t = true, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    local_cluster: bool,
+    /// Put Plimsoll's fields back when the CRDs lose them; if false, stop until somebody does
+    #[arg(long, value_name = "BOOL", default_value_t = true, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    restore_crds: bool,
     #[command(flatten)]
     budget: Budget,
     #[command(flatten)]
@@ -59,24 +67,26 @@ impl Controller {
         let client = client_for(config.clone())?;
         let lease = if self.shard_id.is_empty() { LEASE.into() } else { format!("{LEASE}-{}", self.shard_id) };
         let (election, vitals) = (process.election(&client, &lease), Arc::new(Vitals::default()));
-        let work = async {
-            let hooks = listen("--webhook-addr", self.webhook_addr).await?;
-            start_check::definitions(&client).await?;
-            let (context, mut watches) = Context::start_with(config, self.settings(), self.duties())?;
+        let (guard, hooks) = (Guard::new(client, &self.settings(), self.restore_crds), Hooks::default());
+        let control = async || {
+            vitals.is_ready.store(false, Ordering::Relaxed);
+            let (context, mut watches) = Context::start_with(config.clone(), self.settings(), self.duties())?;
             let prompts = Prompts::default();
+            let _open = hooks.open(&context, prompts.clone());
             let lead = async || {
                 let term = Arc::new(context.clone());
                 *vitals.leading.lock() = Arc::downgrade(&term);
                 controllers::run(&term, &prompts).await;
             };
-            let control = async {
-                watches.synced().await;
-                vitals.is_ready.store(true, Ordering::Relaxed);
-                keep_leading(election.as_ref(), lead).await
-            };
+            watches.synced().await;
+            vitals.is_ready.store(true, Ordering::Relaxed);
+            keep_leading(election.as_ref(), lead).await
+        };
+        let work = async {
+            let listener = listen("--webhook-addr", self.webhook_addr).await?;
             tokio::select! {
-                result = control => result,
-                () = serve(hooks, webhook_routes(&context, prompts.clone())) => Ok(()),
+                result = guard.run(|why| *vitals.stopped.lock() = why, control) => result,
+                () = serve(listener, hooks.routes()) => Ok(()),
             }
         };
         let exit = process.run(&vitals, election.as_ref(), work).await;
@@ -86,7 +96,8 @@ impl Controller {
 
     fn duties(&self) -> Duties {
         let (values, rollout) = (self.agent_values.clone().unwrap_or_default(), self.agent_rollout.clone());
-        Duties { agent: self.agent_image.clone().map(|image| ManagedAgent { image, values, rollout }) }
+        let agent = self.agent_image.clone().map(|image| ManagedAgent { image, values, rollout });
+        Duties { agent, leaves_local_cluster: !self.local_cluster }
     }
 
     fn settings(&self) -> Settings {
@@ -98,9 +109,4 @@ impl Controller {
             skip_host_key_checks: self.insecure_skip_host_key_checks,
         }
     }
-}
-
-fn webhook_routes(context: &Context, prompts: Prompts) -> axum::Router {
-    let prompt: webhook::Prompt = Arc::new(move |key, notice| prompts.prompt(key, notice));
-    webhook::router(context.git_repos.clone(), context.secrets.clone(), &context.settings.namespace, prompt)
 }

@@ -2,12 +2,12 @@
 
 mod agent;
 mod controller;
-mod start_check;
+mod hooks;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -30,7 +30,7 @@ use crate::controllers::context::Context;
 use crate::controllers::gauges;
 use crate::controllers::metrics::METRICS;
 use crate::error_handling::{Failure, Result, retry_delay};
-use crate::k8s::{Election, Key, WATCH_HEALTH};
+use crate::k8s::{Election, Key, Obstacle, WATCH_HEALTH};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// After a term of this length, the next starts as soon as the first.
@@ -68,6 +68,9 @@ struct Vitals {
     is_ready: AtomicBool,
     /// What it last waited for, before it was ready.
     awaited: Mutex<Option<String>>,
+    /// Why the controller does not work although it could.
+    stopped: Mutex<Option<String>>,
+    election: OnceLock<Obstacle>,
     /// Only a leader exports the objects' gauges, or sums over the replicas would count each object twice.
     leading: Mutex<std::sync::Weak<Arc<Context>>>,
 }
@@ -93,6 +96,7 @@ impl Process {
         let unheard = |error| Failure::new(Reason::StorageUnavailable, format!("cannot listen for signals: {error}"));
         let mut terminate = signal(SignalKind::terminate()).map_err(unheard)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(unheard)?;
+        vitals.election.get_or_init(|| election.map(Election::obstacle).unwrap_or_default());
         let probes = listen("--metrics-addr", self.metrics_addr).await?;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
         let result = tokio::select! {
@@ -152,6 +156,7 @@ fn routes(vitals: &Arc<Vitals>) -> Router {
 impl Vitals {
     fn why_not_ready(&self) -> Option<String> {
         let failing = WATCH_HEALTH.failure().map(|failure| format!("{}: {failure}", failure.reason));
+        let failing = self.stopped.lock().clone().or(failing).or_else(|| self.election.get()?.lock().clone());
         let awaited = || self.awaited.lock().clone().unwrap_or_else(|| "still reading the cluster".into());
         failing.or_else(|| (!self.is_ready.load(Ordering::Relaxed)).then(awaited))
     }

@@ -57,6 +57,11 @@ impl Reconciler for Controller {
         &self.context.bundles
     }
 
+    async fn admit(&self, bundle: &mut Arc<Bundle>) -> Result<()> {
+        // Nothing would mend one that its source no longer has.
+        if sync::removal(bundle).is_some() { Ok(()) } else { driver::admit_safeguarded(self.cache(), bundle).await }
+    }
+
     async fn finalize(&self, bundle: &Bundle, outcome: &mut Outcome) -> Result<Option<BundleStatus>> {
         removal::retire(&self.context, bundle, outcome).await
     }

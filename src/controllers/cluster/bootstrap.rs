@@ -24,6 +24,9 @@ pub async fn attempt(context: &Context) -> Option<Duration> {
 }
 
 async fn create_all(context: &Context) -> Result<()> {
+    if context.duties.leaves_local_cluster {
+        return Ok(());
+    }
     if context.namespaces.get(&Key::new("", LOCAL_NAMESPACE)).is_none() {
         create_namespace(context, LOCAL_NAMESPACE, StringMap::new()).await?;
     }

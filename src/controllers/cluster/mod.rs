@@ -17,16 +17,18 @@ pub use self::bootstrap::local_cluster;
 use self::deployers::Deployers;
 pub(super) use self::deployers::kubeconfig_secret;
 use super::agents::{Importer, fields_without_effect};
+use super::beside_fleet::rivals;
+use super::config::{self, CONFIG};
 use super::context::{Context, cluster_of, coalescing_delay};
 use super::deployment::STUCK_REMOVALS;
 use super::metrics::METRICS;
 use super::{driver, schedule};
 use crate::api::keys::{finalizer, label};
-use crate::api::{Cluster, ClusterStatus, ConditionType, Reason, StringMap};
+use crate::api::{Cluster, ClusterStatus, ConditionType, Reason, Report, StringMap};
 use crate::error_handling::{Failure, Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, Queue, Subscription, call, input_differs, unless_exists};
 use crate::names::cluster_namespace;
-use crate::status::{Agent, DeployLabel, Reach, cluster_roll_up, cluster_status, reach, removals};
+use crate::status::{Agent, DeployLabel, Reach, cluster_roll_up, cluster_status, is_left_by_fleet, reach, removals};
 
 const WORKERS: usize = 8;
 /// Nothing waits for a Cluster's sums, and a push would otherwise write them several times.
@@ -44,7 +46,15 @@ pub async fn run(context: Arc<Context>) {
     let (deployers, importer) = (Deployers::new(queue.clone()), Importer::default());
     let controller = Arc::new(Controller { context, queue, deployers, importer });
     let _subscriptions = subscribe(&controller);
-    let wake_all = || controller.context.clusters.list().iter().for_each(|it| controller.queue.add(Key::of(&**it)));
+    let (woken, shared) = (controller.clone(), controller.context.clone());
+    let wake_all = move || woken.context.clusters.list().iter().for_each(|it| woken.queue.add(Key::of(&**it)));
+    let _rivals = rivals::on_change(&controller.context, wake_all.clone());
+    let after_config = wake_all.clone();
+    let _config = controller.context.config_maps.on_change(move |key| {
+        if CONFIG.has(&shared, key) {
+            after_config();
+        }
+    });
     tokio::join!(
         STUCK_REMOVALS.on_change(wake_all),
         bootstrap::run(&controller.context),
@@ -58,7 +68,9 @@ fn subscribe(controller: &Arc<Controller>) -> [Subscription; 6] {
     [
         context.clusters.on_change(move |old, new| {
             let facts = |Cluster { status, .. }: &Cluster| {
-                (status.agent.clone(), status.namespace.clone(), removals::failures(&status.report.conditions))
+                let conditions = &status.report.conditions;
+                let has_stale = conditions.iter().any(is_left_by_fleet);
+                (status.agent.clone(), status.namespace.clone(), removals::failures(conditions), has_stale)
             };
             if let Some(cluster) = new.or(old).filter(|_| input_differs(old, new) || old.map(facts) != new.map(facts)) {
                 clusters.queue.add(Key::of(cluster));
@@ -98,6 +110,7 @@ impl Controller {
 
     /// Every shard deploys its own bundles to a cluster; one of them writes the Cluster's status.
     async fn pass(self: Arc<Self>, key: Key) -> Option<Duration> {
+        let ground = config::adopt_ground(&self.context).await;
         let (context, now) = (&self.context, Timestamp::now());
         let Some(mut cluster) = context.clusters.get(&key) else {
             self.deployers.forget(&key);
@@ -122,6 +135,9 @@ impl Controller {
         let mut outcome = Outcome::default();
         let prepared = self.prepare(&mut cluster, &namespace).await;
         let has_namespace = outcome.check(ConditionType::Processed, prepared).is_some();
+        if cluster.status.agent.last_seen.is_some() && cluster.status.agent.heartbeat_seconds == 0 {
+            outcome.check(ConditionType::Processed, ground);
+        }
         outcome.check(ConditionType::Processed, check_not_contested(&cluster, reach));
         let is_reached = outcome.check(ConditionType::Processed, deployer.map_err(|failure| failure.on_cluster(&key)));
         if is_reached == Some(true) {
@@ -131,7 +147,10 @@ impl Controller {
         let roll_up = cluster_roll_up(&cluster, reach, context.deployments.in_namespace(&namespace), &mut outcome);
         let is_gone = |it: &Key| *it.namespace == *namespace && context.deployments.get(it).is_none();
         outcome.inherited.extend(STUCK_REMOVALS.shown(is_gone));
-        outcome.warnings = Some(fields_without_effect(&cluster, context.duties.agent.is_some()));
+        let mut warnings = fields_without_effect(&cluster, context.duties.agent.is_some());
+        let rivals = rivals::running(context);
+        warnings.extend(rivals::warning(&rivals));
+        outcome.warnings = Some(warnings);
         if is_reached != Some(true) || !has_namespace {
             super::source::limit_progress(&mut outcome, Progress::Unknown);
         }
@@ -140,11 +159,10 @@ impl Controller {
         // Bundles wait for these, so they are no mere progress.
         outcome.input_changed = (&namespace, scheduled, active_schedule)
             != (&cluster.status.namespace, cluster.status.scheduled, cluster.status.active_schedule);
-        let status = |report| ClusterStatus {
-            namespace,
-            scheduled,
-            active_schedule,
-            ..cluster_status(&cluster.status, &roll_up, report)
+        let status = |mut report: Report| {
+            // While Fleet runs, it would only write them again.
+            report.conditions.retain(|it| !rivals.is_empty() || !is_left_by_fleet(it));
+            ClusterStatus { namespace, scheduled, active_schedule, ..cluster_status(&cluster.status, &roll_up, report) }
         };
         context.reporter.report(&context.clusters, &cluster, outcome, status).await.soonest()
     }

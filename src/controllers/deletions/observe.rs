@@ -13,6 +13,7 @@ use crate::controllers::git_repo::unbuilt;
 use crate::fingerprint::stable_hash;
 use crate::k8s::{Key, Meta};
 use crate::source::git::Address;
+use crate::target::safeguards::kinds_to_confirm;
 
 /// The same for every GitRepo of a branch that asks, and another once any of them has moved. So two that ask do not
 /// prompt each other for ever.
@@ -42,7 +43,7 @@ pub fn source(context: &Context, board: &Board, of: SourceRef) -> Observed {
                 is_deleting: op.is_deleting(),
                 is_paused: op.spec.bundle.paused,
                 keep_resources: op.spec.bundle.options.keep_resources,
-                confirm: op.spec.confirm_deletion.clone(),
+                confirm: kinds_to_confirm(&*op),
                 hold: context.helm_ops.check_decoded(&key).err().map(|failure| Hold::Unknown(failure.to_string())),
                 bundles: one_bundle(&|bundle| helm_op_of(bundle).as_ref() == Some(&key)),
                 approval: op.annotation(annotation::APPROVAL).map(Into::into),
@@ -102,7 +103,7 @@ fn of_git_repo(context: &Context, board: &Board, repo: &Arc<GitRepo>, to_prompt:
         is_deleting: repo.is_deleting(),
         is_paused: repo.spec.paused,
         keep_resources: repo.spec.keep_resources,
-        confirm: repo.spec.confirm_deletion.clone(),
+        confirm: kinds_to_confirm(&**repo),
         hold: hold.max(unbuilt.map(|(hold, _)| hold)),
         approval: repo.annotation(annotation::APPROVAL).map(Into::into),
         version,

@@ -22,6 +22,7 @@ use crate::deploy::plan::facts::Goal;
 use crate::deploy::{AgentScope, Deployer, Destination, Upstream};
 use crate::error_handling::{BESIDE_THE_STAGES, Progress, RECHECK_INTERVAL};
 use crate::k8s::{Key, Meta, Queue, Subscription, WATCH_HEALTH};
+use crate::target::safeguards;
 
 const WORKERS: usize = 16;
 
@@ -102,6 +103,11 @@ fn has_failed(deployment: &BundleDeployment) -> bool {
     !deployment.status.report.failures.is_empty()
 }
 
+/// Its status was written while the CRD lacked our fields, which an agent has no other way to notice.
+fn has_pruned_status(deployment: &BundleDeployment) -> bool {
+    deployment.status.report.observed_generation == 0 && !deployment.status.report.conditions.is_empty()
+}
+
 impl Controller {
     /// A new commit label alone is no work.
     fn after_change(&self, old: Option<&BundleDeployment>, new: Option<&BundleDeployment>) {
@@ -116,7 +122,8 @@ impl Controller {
         }
         let work = |it: &BundleDeployment| {
             let orders = [annotation::LEAVING, annotation::CLEARANCE].map(|key| it.annotation(key).map(str::to_owned));
-            (it.metadata.uid.clone(), it.generation(), it.is_deleting(), upstream.serves(it), orders)
+            let losses = (safeguards::check(it).is_err(), has_pruned_status(it));
+            (it.metadata.uid.clone(), it.generation(), it.is_deleting(), upstream.serves(it), orders, losses)
         };
         let is_waiting = !deployment.status.report.is(crate::api::ConditionType::Ready)
             && old.map(|it| &it.metadata.labels) != new.map(|it| &it.metadata.labels);
@@ -159,7 +166,8 @@ impl Controller {
         if Leaving::of(&deployment).is_none() && self.is_stray(&deployment) {
             return None;
         }
-        let result = match (cache.check_decoded(&key), Leaving::of(&deployment)) {
+        let is_whole = cache.check_decoded(&key).and_then(|()| safeguards::check(&*deployment));
+        let result = match (is_whole, Leaving::of(&deployment)) {
             (_, Some(_)) => deployer.pass(deployment.clone(), Goal::Uninstall).await,
             (Ok(()), None) => {
                 let dependencies = dependencies::check(deployer, &deployment, &self.queue);
@@ -187,7 +195,10 @@ impl Controller {
         // An agent has no other status in which to tell of its watches.
         outcome.record(BESIDE_THE_STAGES, self.context.is_none().then(|| WATCH_HEALTH.failure()).flatten());
         let status = |report| status::status(deployment, &result, report);
-        self.reporter.report(cache, deployment, outcome, status).await.soonest()
+        let next = self.reporter.report(cache, deployment, outcome, status).await.soonest();
+        // No event tells of a restored CRD.
+        let recheck = cache.get(&key).is_some_and(|it| has_pruned_status(&it)).then_some(RECHECK_INTERVAL);
+        next.into_iter().chain(recheck).min()
     }
 
     fn is_stray(&self, deployment: &BundleDeployment) -> bool {

@@ -10,7 +10,7 @@ use crate::api::{GitRepo, GitRepoSpec};
 use crate::bundle::{Settings, default_target};
 use crate::controllers::context::Context;
 use crate::controllers::policy::Rules;
-use crate::controllers::{secrets, source};
+use crate::controllers::{config, secrets, source};
 use crate::error_handling::Result;
 use crate::k8s::{Key, Meta};
 use crate::source::chart::{Access, AccessByPath, Scope};
@@ -18,8 +18,6 @@ use crate::source::git::{Address, Credentials, KnownHosts, Remote, Wanted};
 use crate::source::http::Tls;
 
 pub const DEFAULT_CREDENTIALS: &str = "gitcredential";
-/// A ConfigMap in the controller's namespace.
-pub const KNOWN_HOSTS: &str = "known-hosts";
 const DEFAULT_POLLING_INTERVAL: Duration = Duration::from_secs(15);
 
 pub struct Accepted {
@@ -122,7 +120,5 @@ async fn shared_known_hosts(context: &Context) -> Result<KnownHosts> {
     if context.settings.skip_host_key_checks {
         return Ok(KnownHosts::accept_any());
     }
-    let config = context.config_maps.get_if_present(&Key::new(&context.settings.namespace, KNOWN_HOSTS)).await?;
-    let text = config.as_ref().and_then(|config| config.data.as_ref()?.get("known_hosts"));
-    Ok(text.map(|text| KnownHosts::parse(text)).unwrap_or_default())
+    config::known_hosts(context).await
 }

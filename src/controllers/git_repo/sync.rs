@@ -70,6 +70,7 @@ impl Controller {
         outcome.poll_every = polling_interval(&repo.spec);
         let accepted = async {
             driver::admit(&self.context.git_repos, &mut repo, Some(finalizer::GIT_REPO)).await?;
+            driver::admit_safeguarded(&self.context.git_repos, &mut repo).await?;
             accept(&self.context, &repo).await
         };
         let Some(accepted) = outcome.check(ConditionType::Accepted, accepted.await) else {

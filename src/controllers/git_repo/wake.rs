@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Controller;
-use super::accept::{DEFAULT_CREDENTIALS, KNOWN_HOSTS};
+use super::accept::DEFAULT_CREDENTIALS;
 use crate::api::{Bundle, BundleDeployment, GitRepo, Reason};
+use crate::controllers::config::KNOWN_HOSTS;
 use crate::controllers::context::{bundle_of, coalescing_delay, git_repo_of};
 use crate::controllers::policy;
 use crate::controllers::source::{RANCHER_AUTHORITIES, RANCHER_NAMESPACE};
@@ -41,7 +42,7 @@ pub fn subscribe(controller: &Arc<Controller>) -> Vec<Subscription> {
         }),
         context.secrets.on_change(move |key| secrets.after_secret(key)),
         context.config_maps.on_change(move |key| {
-            if *key == Key::new(&config_maps.context.settings.namespace, KNOWN_HOSTS) {
+            if KNOWN_HOSTS.has(&config_maps.context, key) {
                 config_maps.sync_all();
             }
         }),

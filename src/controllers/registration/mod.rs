@@ -24,7 +24,6 @@ use crate::k8s::{Cache, FIELD_MANAGER, Index, Key, Meta, Selection, call, segmen
 use crate::source::secret::SecretFields;
 use crate::status::patience;
 
-const CONFIG_MAP: &str = "fleet-controller";
 /// On the Secret of an agent's account: the UID of the registration that it was made for.
 const REGISTRATION_LABEL: &str = "plimsoll.dev/registration";
 
@@ -62,8 +61,7 @@ pub async fn run(context: Arc<Context>) {
 
 impl Registrar {
     async fn config(&self) -> Result<FleetConfig> {
-        let key = Key::new(&self.context.settings.namespace, CONFIG_MAP);
-        FleetConfig::read(self.context.config_maps.get_if_present(&key).await?.as_deref())
+        super::config::registration(&self.context).await
     }
 
     /// An account's token, once Kubernetes has issued it.

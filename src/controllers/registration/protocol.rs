@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Bytes, ClusterRegistrationSpec, Reason};
@@ -61,16 +62,20 @@ pub struct FleetConfig {
 
 impl FleetConfig {
     pub fn read(config_map: Option<&ConfigMap>) -> Result<Self> {
-        let Some(config_map) = config_map else { return Ok(Self::default()) };
-        let invalid = |problem: String| {
-            Failure::new(Reason::SpecInvalid, format!("ConfigMap {}, key config: {problem}", Key::of(config_map)))
-        };
-        let text = config_map.data.as_ref().and_then(|data| data.get("config")).map_or("", String::as_str);
-        let value = yaml::first_document(text.as_bytes()).map_err(|error| invalid(error.message))?;
-        let config: Option<Self> =
-            serde_path_to_error::deserialize(value).map_err(|error| invalid(error.to_string()))?;
-        Ok(config.unwrap_or_default())
+        read_config(config_map)
     }
+}
+
+/// Any part of that key.
+pub(crate) fn read_config<T: Default + DeserializeOwned>(config_map: Option<&ConfigMap>) -> Result<T> {
+    let Some(config_map) = config_map else { return Ok(T::default()) };
+    let invalid = |problem: String| {
+        Failure::new(Reason::SpecInvalid, format!("ConfigMap {}, key config: {problem}", Key::of(config_map)))
+    };
+    let text = config_map.data.as_ref().and_then(|data| data.get("config")).map_or("", String::as_str);
+    let value = yaml::first_document(text.as_bytes()).map_err(|error| invalid(error.message))?;
+    let config: Option<T> = serde_path_to_error::deserialize(value).map_err(|error| invalid(error.to_string()))?;
+    Ok(config.unwrap_or_default())
 }
 
 /// Only the agent that chose the random part can know it.

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::protocol::{Invitation, VALUES_KEY};
-use super::{CONFIG_MAP, Registrar, outcome_of, reaches_age, rights, time_until};
+use super::{Registrar, outcome_of, reaches_age, rights, time_until};
 use crate::api::{ClusterRegistrationToken, ClusterRegistrationTokenStatus, ConditionType, Reason};
+use crate::controllers::config::CONFIG;
 use crate::controllers::driver::guarded;
 use crate::error_handling::{Failure, Progress, Result};
 use crate::k8s::{Key, Meta, Queue, authorities_pem};
@@ -31,10 +32,9 @@ pub(super) async fn run(registrar: &Arc<Registrar>) {
             }
         }
     });
-    let (tokens, woken, config) =
-        (registrar.tokens.clone(), queue.clone(), Key::new(&context.settings.namespace, CONFIG_MAP));
+    let (tokens, woken, shared) = (registrar.tokens.clone(), queue.clone(), context.clone());
     let _config = context.config_maps.on_change(move |changed| {
-        if *changed == config {
+        if CONFIG.has(&shared, changed) {
             tokens.list().iter().for_each(|token| woken.add(Key::of(&**token)));
         }
     });

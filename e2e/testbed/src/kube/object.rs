@@ -76,7 +76,9 @@ impl Object {
 
     pub async fn events(&self) -> Result<Vec<Value>> {
         let uid = self.uid().await?;
-        let mut events = self.plane.api().list("Event", &self.namespace, "").await?;
+        // Those of a cluster-scoped object are in `default`.
+        let namespace = if self.namespace.is_empty() { "default" } else { &self.namespace };
+        let mut events = self.plane.api().list("Event", namespace, "").await?;
         events.retain(|event| event["involvedObject"]["uid"] == uid);
         Ok(events)
     }

@@ -30,6 +30,7 @@ use crate::k8s::{Key, Meta, found};
 use crate::source::git::Snapshot;
 use crate::source::path::below;
 use crate::source::tree::FileTree;
+use crate::target::safeguards;
 use crate::together::together;
 use crate::work::{Job, job};
 
@@ -73,7 +74,8 @@ enum Stored {
 pub fn input_hash(context: &Context, bundle: &Bundle) -> u64 {
     let key = Key::of(bundle);
     let values = (!bundle.spec.values_hash.is_empty()).then(|| context.secrets.version_of(&key));
-    fingerprint((&bundle.metadata.uid, bundle.generation(), bundle.label(label::COMMIT), values))
+    let is_whole = safeguards::check(bundle).is_ok();
+    fingerprint((&bundle.metadata.uid, bundle.generation(), bundle.label(label::COMMIT), values, is_whole))
 }
 
 impl<'a> Store<'a> {

@@ -28,6 +28,7 @@ mod isolation;
 mod jobs;
 mod like_fleet;
 mod limits;
+mod migrate;
 mod oci_storage;
 mod outages;
 mod pruning;

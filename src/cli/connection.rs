@@ -28,6 +28,10 @@ impl Connection {
         self.kubeconfig.as_deref()
     }
 
+    pub(crate) fn context(&self) -> Option<&str> {
+        self.context.as_deref()
+    }
+
     pub async fn config(&self) -> Result<Config> {
         load_config(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }

@@ -4,6 +4,7 @@ mod checkout;
 mod connection;
 mod inspect;
 mod logging;
+mod migrate;
 mod output;
 mod reference;
 mod serve;
@@ -37,6 +38,7 @@ enum Command {
     Render(checkout::Render),
     Diff(checkout::Diff),
     Apply(checkout::Apply),
+    Migrate(migrate::Migrate),
     Controller(serve::Controller),
     Agent(serve::Agent),
     Errors(reference::Errors),
@@ -77,6 +79,7 @@ pub async fn run(cli: Cli) -> ExitCode {
         Command::Render(command) => command.run().await,
         Command::Diff(command) => command.run().await,
         Command::Apply(command) => command.run().await,
+        Command::Migrate(command) => command.run().await,
         Command::Controller(command) => command.run().await,
         Command::Agent(command) => command.run().await,
         Command::Errors(command) => command.run(),
@@ -104,7 +107,8 @@ mod tests {
     #[test]
     fn every_command_has_help_with_examples_that_parse() {
         Cli::command().debug_assert();
-        for command in Cli::command().get_subcommands() {
+        let cli = Cli::command();
+        for command in cli.get_subcommands().flat_map(|it| std::iter::once(it).chain(it.get_subcommands())) {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  plimsoll ")).collect();
             assert!(!examples.is_empty(), "{} has no example", command.get_name());

@@ -19,6 +19,7 @@ mod preview;
 mod released;
 
 pub use self::client::api::Api;
+pub(crate) use self::client::api::{Mode, Scope};
 pub(crate) use self::client::identities::Destination;
 pub use self::client::identities::Identities;
 pub use self::deployer::Deployer;

@@ -1,5 +1,5 @@
 image:
-  # Required: where you pushed the image that the Dockerfile builds.
+  # Required: where you pushed the image of `make image` or the Dockerfile.
   repository: ""
   # The chart's appVersion if empty.
   tag: ""

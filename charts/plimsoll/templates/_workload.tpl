@@ -45,7 +45,7 @@ cannot change), ports, metricsPort, nodeSelector, hostNetwork and strategy.
 {{- $labels := merge (include "plimsoll.labels" .root | fromYaml) (.labels | default dict) }}
 {{- $metricsPort := .metricsPort | default 8080 | int }}
 {{- $tolerations := concat (include "plimsoll.tolerations" . | fromYaml).tolerations ($values.tolerations | default list) }}
-{{- $repository := required "set image.repository to the image that you built from the Dockerfile" $values.image.repository -}}
+{{- $repository := required "set image.repository to where you pushed the image; see docs/image.md" $values.image.repository -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -182,7 +182,7 @@ impl Survey {
         let helm_ops = watches.cache(client, here(), is_needed(Kind::HelmOp)).await?;
         let bundles = watches.cache(client, here(), is_needed(Kind::Bundle)).await?;
         // A Bundle can be mapped to the clusters of another namespace.
-        let clusters = match watches.cache(client, Selection::default(), true).await {
+        let clusters: Cache<Cluster> = match watches.cache(client, Selection::default(), true).await {
             Err(_) => watches.cache(client, here(), is_needed(Kind::Cluster)).await?,
             Ok(clusters) => clusters,
         };

@@ -37,12 +37,7 @@ impl Display for Gap {
     }
 }
 
-/// The names of the CRDs that are missing, or lack a field of ours.
-pub(crate) async fn lacking(client: &kube::Client) -> Result<Vec<String>> {
-    Ok(gaps(client).await?.into_iter().map(|gap| gap.name).collect())
-}
-
-/// Creates or extends those CRDs, and gives their names. The API servers take a moment to obey them.
+/// Creates or extends the CRDs that need it, and gives their names. The API servers take a moment to obey them.
 pub(crate) async fn restore(client: &kube::Client) -> Result<Vec<String>> {
     let mut changed = Vec::new();
     for ours in api::definitions() {

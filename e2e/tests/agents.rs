@@ -69,7 +69,7 @@ async fn agents_are_installed_and_upgraded_and_a_bad_image_stops_at_the_canary()
         "agentSchedulingCustomization": {"priorityClass": {"value": 1000}, "podDisruptionBudget": {"minAvailable": "1"}},
     });
     let canary = Site::add(&world, &downstream, "canary", merged(asks.clone(), is_canary), fields).await?;
-    let rest = Site::add(&world, &world.plane, "rest", asks, json!({})).await?;
+    let rest = Site::add(&world, &world.plane, "rest", asks.clone(), json!({})).await?;
     downstream.api().create_namespace("canary").await?;
     let fleets = merged(deployment("fleet-agent", "ok"), json!({"metadata": {"namespace": "canary"}}));
     let fleets = downstream.apply(fleets).await?;
@@ -90,6 +90,8 @@ async fn agents_are_installed_and_upgraded_and_a_bad_image_stops_at_the_canary()
     assert_eq!(pod["spec"]["priority"], 1000);
     canary.object("PodDisruptionBudget", "plimsoll-agent").has("/spec/minAvailable", 1).await?;
     assert_eq!((fleets.get().await?["spec"]["replicas"].take(), rest.pods().await?.len()), (json!(1), 0));
+    rest.cluster.until("say why", |it| it["status"]["warnings"].to_string().contains("no agent is installed")).await?;
+    assert!(!rest.object("Secret", "fleet-agent-bootstrap").exists().await?);
     let on_canary = canary.run("hold:1", None).await?;
     let on_rest = rest.run("hold:1", None).await?;
     bundle.becomes_ready().await?;
@@ -106,14 +108,62 @@ async fn agents_are_installed_and_upgraded_and_a_bad_image_stops_at_the_canary()
     assert_eq!(rest.images().await?, ["hold:1"]);
 
     set_image(&mut world, "hold", "3").await?;
-    let _running = (canary.run("hold:3", Some(on_canary)).await?, rest.run("hold:3", Some(on_rest)).await?);
+    let running = (canary.run("hold:3", Some(on_canary)).await?, rest.run("hold:3", Some(on_rest)).await?);
     bundle.becomes_ready().await?;
     app.becomes_ready_at(&repo.push([("app.yaml", greeting("three"))]).await?).await?;
     assert_eq!(greeted.uid().await?, uid);
+
+    // A silent agent is put back, and nothing else is deployed meanwhile, since it might still be at work.
+    running.0.kill();
+    canary.object("Deployment", "plimsoll-agent").delete().await?;
+    eventually("no pod", || async { Ok(canary.pods().await?.is_empty().then_some(())) }).await?;
+    canary.cluster.patch_status(json!({"agent": {"lastSeen": "2020-01-01T00:00:00Z"}})).await?;
+    let commit = repo.push([("app.yaml", greeting("four"))]).await?;
+    app.has("/status/commit", commit.as_str()).await?;
+    canary.cluster.fails_with("AgentSilent").await?;
+    canary.cluster.patch_spec(json!({"redeployAgentGeneration": 1})).await?;
+    canary.pod_with("hold:3").await?;
+    canary.object("Secret", "fleet-agent-bootstrap").appears().await?;
+    assert_eq!(greeted.get().await?["data"]["value"], "three");
+    // The Lease of the one that was killed would have to run out.
+    canary.object("Lease", "plimsoll-agent").delete().await?;
+    let _mended = canary.run("hold:3", None).await?;
+    app.becomes_ready_at(&commit).await?;
+
+    // A cluster that cannot be reached does not keep the Bundle.
+    let unreachable = json!({"metadata": {"labels": asks}, "spec": {"kubeConfigSecret": "absent"}});
+    world.create("Cluster", "away", unreachable).await?;
+    bundle.has("/status/summary/desiredReady", 3).await?;
 
     // Without an image the agents stay as they are.
     set_image(&mut world, "", "").await?;
     bundle.disappears().await?;
     assert_eq!([canary.images().await?, rest.images().await?], [["hold:3"]; 2]);
+    Ok(())
+}
+
+/// The ConfigMap of an earlier chart lacks the annotation that keeps it.
+#[rstest::rstest]
+#[case("plimsoll-agent")]
+#[case("mine")]
+#[tokio::test]
+async fn the_chart_takes_over_an_agent_that_was_installed_by_hand(#[case] release: &str) -> Result<()> {
+    let (plane, namespace) = (ControlPlane::shared().await?, testbed::unique("agent"));
+    let install = |release: &str, values: Value| {
+        let helm = plane.helm(["upgrade", "--install", release, "--namespace", &namespace, "--create-namespace"]);
+        let helm = helm.args(["--take-ownership", "--force-conflicts", "--set=image.repository=hold", "--values=-"]);
+        helm.arg(testbed::chart_path("plimsoll-agent")).stdin(values.to_string())
+    };
+    let token =
+        json!({"token": "t", "apiServerURL": "https://a.example.com", "clusterNamespace": "a", "clientID": "me"});
+    install(release, token).stdout().await?;
+    let config = plane.object("ConfigMap", &namespace, "fleet-agent");
+    config.patch(json!({"metadata": {"annotations": {"helm.sh/resource-policy": null}}})).await?;
+    for tag in ["2", "3"] {
+        install("plimsoll-agent", json!({"image": {"tag": tag}})).stdout().await?;
+        assert!(testbed::text(&config.get().await?["data"]["config"]).contains(r#""clientID":"me""#));
+    }
+    let agent = plane.object("Deployment", &namespace, "plimsoll-agent").get().await?;
+    assert_eq!(agent["spec"]["template"]["spec"]["containers"][0]["image"], "hold:3");
     Ok(())
 }

@@ -167,7 +167,8 @@ async fn a_silent_agent_is_shown_as_silent_keeps_its_workloads_and_catches_up() 
 
     edge.link.go_down().await;
     edge.process.terminate().await?;
-    edge.process.restart().await?;
+    edge.process.respawn()?;
+    edge.process.becomes_unready("ApiUnavailable").await?;
     let good = repo.push([("broken.yaml", String::new()), ("app.yaml", greeting("second"))]).await?;
     app.has("/status/commit", good.as_str()).await?;
     let silence = edge.cluster.fails_with("AgentSilent").await?;

@@ -71,7 +71,8 @@ async fn fleets_agent_stays_stopped() -> Result<()> {
 
     take_over(&cluster).await?;
     of_agent.disappears().await?;
-    Story::on(world, files! {"it.yaml" => map("it", "")}, json!({})).await?.app.becomes_ready().await?;
+    let story = Story::on(world, files! {"it.yaml" => map("it", "")}, json!({})).await?;
+    story.app.becomes_ready().await?;
     cluster.becomes_ready().await?;
     bundle
         .until("say why", |it| it["status"]["warnings"].to_string().contains("Fleet's agent is not deployed"))

@@ -56,7 +56,14 @@ async fn check_changes_nothing(fleet: &Fleet<'_>, app: &Object) -> Result<()> {
     assert_says(&fleet.migrate(&["check"]).output().await?, 1, "would deploy the revision v1");
     assert_says(&fleet.migrate(&START).output().await?, 1, "--force");
     app.patch_spec(json!({"revision": null})).await?;
-    assert_says(&fleet.migrate(&START).arg("--set=replica=2").output().await?, 1, "replica");
+    for (value, code, words) in [
+        ("replica=2", 1, "replica"),
+        ("priorityClassName=Bad_Name", 1, "Bad_Name"),
+        ("localCluster.enabled=false", 1, "nobody would deploy"),
+        ("extraEnv[0].name=MINE", 0, "your extraEnv replaces Fleet's"),
+    ] {
+        assert_says(&fleet.migrate(&START).args(["--dry-run", "--set", value]).output().await?, code, words);
+    }
     assert_says(
         &fleet.migrate(&START).arg("--dry-run").output().await?,
         0,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, Client};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 pub use self::credentials::Upstream;
@@ -20,7 +20,7 @@ use crate::controllers::registration::protocol::BOOTSTRAP_SECRET;
 use crate::deploy::AgentScope;
 use crate::error_handling::{Failure, Result, backoff, retry_delay};
 use crate::k8s::{FIELD_MANAGER, Key, Meta, call, found};
-use crate::status::removals;
+use crate::status::{MISSED_HEARTBEATS, removals};
 
 pub struct Agent {
     /// The cluster that the agent runs in and deploys to.
@@ -42,10 +42,16 @@ impl Agent {
         }
     }
 
-    /// Whether the management cluster takes the credentials that are kept.
+    /// Whether the management cluster lets an agent work with the credentials that are kept.
     pub(crate) async fn check_credentials(&self) -> Result<()> {
         let kept = self.secret(credentials::SECRET).await?.ok_or_else(|| self.uninvited())?;
-        Upstream::from_secret(&kept).await?.check_access().await
+        self.check_rights(&Upstream::from_secret(&kept).await?).await
+    }
+
+    /// Nothing is deployed before a heartbeat has been answered, so that is tried too.
+    pub(crate) async fn check_rights(&self, upstream: &Upstream) -> Result<()> {
+        upstream.check_access().await?;
+        self.say_alive(upstream, &PatchParams::default().dry_run()).await.map(drop)
     }
 
     /// Whether there is a token to register with.
@@ -73,23 +79,25 @@ impl Agent {
     }
 
     async fn keep_beating(&self, upstream: &Upstream, news: &Notify, on_answer: impl Fn(AgentScope)) {
-        let mut retries = 0;
+        let (mut retries, mut answered) = (0, Instant::now());
         loop {
             let Err(failure) = self.beat(upstream, &on_answer).await else {
-                retries = 0;
+                (retries, answered) = (0, Instant::now());
                 let _ = tokio::time::timeout(self.heartbeat_interval, news.notified()).await;
                 continue;
             };
             log(&failure);
             tokio::time::sleep(self.heartbeat_interval.min(retry_delay(retries))).await;
             retries = retries.saturating_add(1);
-            if failure.reason == Reason::Forbidden && self.is_invited().await {
+            // A new token may lead to a new address.
+            let is_silent = answered.elapsed() >= self.heartbeat_interval.saturating_mul(MISSED_HEARTBEATS);
+            if (failure.reason == Reason::Forbidden || is_silent) && self.is_invited().await {
                 return;
             }
         }
     }
 
-    async fn try_connect(&self) -> Result<Upstream> {
+    pub(crate) async fn try_connect(&self) -> Result<Upstream> {
         let kept = self.secret(credentials::SECRET).await?;
         let Some(bootstrap) = self.secret(BOOTSTRAP_SECRET).await? else {
             return Upstream::from_secret(&kept.ok_or_else(|| self.uninvited())?).await;
@@ -110,26 +118,28 @@ impl Agent {
         Ok(call("store the agent's credentials", secrets.patch(credentials::SECRET, &params, &patch)).await?)
     }
 
-    /// It also tells of the uninstalls that fail after their BundleDeployments have gone.
-    async fn beat(&self, upstream: &Upstream, on_answer: impl Fn(AgentScope)) -> Result<()> {
+    async fn say_alive(&self, upstream: &Upstream, params: &PatchParams) -> Result<Cluster> {
         let agent = AgentStatus {
             last_seen: Some(Time::now()),
             namespace: self.namespace.clone(),
             heartbeat_seconds: self.heartbeat_interval.as_secs_f64().ceil() as u32,
             version: env!("CARGO_PKG_VERSION").into(),
         };
-        let clusters = Api::<Cluster>::namespaced(upstream.client.clone(), &upstream.cluster.namespace);
-        let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"status": {"agent": agent}})));
-        let action = format!("send a heartbeat to Cluster {}", upstream.cluster);
-        let cluster = call(&action, clusters.patch_status(&upstream.cluster.name, &params, &patch)).await?;
+        patch_status(upstream, params, json!({"status": {"agent": agent}})).await
+    }
+
+    /// It also tells of the uninstalls that fail after their BundleDeployments have gone.
+    async fn beat(&self, upstream: &Upstream, on_answer: impl Fn(AgentScope)) -> Result<()> {
+        let params = PatchParams::default();
+        let cluster = self.say_alive(upstream, &params).await?;
         on_answer(AgentScope::of(&cluster));
 
         let stored = &cluster.status.report.conditions;
         let conditions = removals::conditions(stored, STUCK_REMOVALS.shown(|_| true));
         if removals::failures(&conditions) != removals::failures(stored) {
             let metadata = json!({"resourceVersion": cluster.metadata.resource_version});
-            let patch = Patch::Merge(json!({"metadata": metadata, "status": {"conditions": conditions}}));
-            call(action, clusters.patch_status(&upstream.cluster.name, &params, &patch)).await?;
+            let patch = json!({"metadata": metadata, "status": {"conditions": conditions}});
+            patch_status(upstream, &params, patch).await?;
         }
         Ok(())
     }
@@ -141,6 +151,12 @@ impl Agent {
     fn secrets(&self) -> Api<Secret> {
         Api::namespaced(self.local.clone(), &self.namespace)
     }
+}
+
+async fn patch_status(upstream: &Upstream, params: &PatchParams, patch: Value) -> Result<Cluster> {
+    let clusters = Api::<Cluster>::namespaced(upstream.client.clone(), &upstream.cluster.namespace);
+    let action = format!("send a heartbeat to Cluster {}", upstream.cluster);
+    Ok(call(action, clusters.patch_status(&upstream.cluster.name, params, &Patch::Merge(patch))).await?)
 }
 
 /// An unreachable server counts as failure too: a new token may lead to a new address.

@@ -72,9 +72,8 @@ pub async fn admit<K: Cached>(cache: &Cache<K>, object: &mut Arc<K>, finalizer: 
     cache.check_decoded(&Key::of(&**object))
 }
 
-/// Refuses an object that has lost a safeguard, and notes on any other those that it has.
+/// Notes on an object the safeguards that it has, and refuses it if it has lost one.
 pub(super) async fn admit_safeguarded<K: Cached + Safeguarded>(cache: &Cache<K>, object: &mut Arc<K>) -> Result<()> {
-    safeguards::check(&**object)?;
     let note = safeguards::note_for(&**object);
     if note.as_deref() != object.annotation(annotation::SAFEGUARDS) {
         let version = &object.meta().resource_version;
@@ -82,7 +81,7 @@ pub(super) async fn admit_safeguarded<K: Cached + Safeguarded>(cache: &Cache<K>,
         let patched = cache.merge_patch(&Key::of(&**object), &patch).await;
         *object = patched.map_err(|error| Failure::from(error).housekeeping())?;
     }
-    Ok(())
+    safeguards::check(&**object)
 }
 
 /// Makes a pass for each key of `queue`, until dropped.

@@ -76,6 +76,12 @@ impl Election {
         }
     }
 
+    /// The same, and then waits until every other replica has had a chance.
+    pub(crate) async fn step_aside(&self) {
+        self.release().await;
+        sleep(self.retry_period()).await;
+    }
+
     /// A leader gives up a third of the duration before anybody else may start.
     fn renew_deadline(&self) -> Duration {
         self.duration * 2 / 3

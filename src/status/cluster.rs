@@ -20,7 +20,7 @@ use crate::api::{
 use crate::error_handling::{DEFAULT_TIME_OUT, Failure, Outcome, Progress};
 use crate::k8s::{Key, Meta};
 
-const MISSED_HEARTBEATS: u32 = 3;
+pub(crate) const MISSED_HEARTBEATS: u32 = 3;
 const MAX_LISTED_CLUSTERS: usize = 10;
 
 /// Who deploys to a cluster.
@@ -44,7 +44,7 @@ pub enum Agent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DeployLabel {
     Direct,
-    /// The built-in deployer installs one, and stands in for it while it is silent.
+    /// The built-in deployer installs one, and deploys nothing else once that has checked in.
     Agent,
 }
 
@@ -73,7 +73,7 @@ pub(super) fn reach_on(ground: Ground, cluster: &Cluster, now: Timestamp) -> Rea
     let built_in = built_in(cluster).filter(|it| *it != Reach::Local || !ground.leaves_local_cluster);
     match (agent(cluster, ground.stock_heartbeat, now), built_in) {
         (Agent::NeverSeen, Some(built_in)) => built_in,
-        (Agent::Silent { .. }, Some(built_in)) if DeployLabel::of(cluster).is_some() => built_in,
+        (Agent::Silent { .. }, Some(built_in)) if DeployLabel::of(cluster) == Some(DeployLabel::Direct) => built_in,
         (agent, _) => Reach::Agent(agent),
     }
 }

@@ -11,8 +11,8 @@ mod resources;
 mod roll_up;
 mod source;
 
-pub(crate) use cluster::{DeployLabel, is_left_by_fleet};
 pub use cluster::{Agent, Reach, cluster_roll_up, cluster_status, group_roll_up, group_status, has_stock_agent, reach};
+pub(crate) use cluster::{DeployLabel, MISSED_HEARTBEATS, is_left_by_fleet};
 pub use dependencies::dependencies_of;
 pub use deployment::{deployment_display, deployment_standing, deployment_state};
 pub use display::{bundle_display, ready_of};

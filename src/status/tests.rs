@@ -153,6 +153,7 @@ fn a_ready_bundle_may_have_something_left_to_prune(
 #[case::direct("edge", None, None, "Direct")]
 #[case::once_had_an_agent("edge", Some(3600), None, "Agent(Silent")]
 #[case::handed_over("edge", Some(3600), Some("direct"), "Direct")]
+#[case::a_silent_agent_may_still_be_deploying("edge", Some(3600), Some("agent"), "Agent(Silent")]
 #[case::refused_while_the_agent_lives("fleet-local", Some(2700), Some("direct"), "Agent(Alive")]
 fn a_cluster_is_reached(
     #[case] namespace: &str,

@@ -33,6 +33,9 @@ pub(crate) struct Safeguards {
     /// The version that had them. Without one it is any, because whoever writes the spec writes this with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<String>,
+    /// A loss has been seen. No later edit, such as a forced sync, makes it an intention.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_lost: bool,
 }
 
 impl Annotation for Safeguards {
@@ -52,7 +55,7 @@ impl Safeguards {
         Self {
             fields: fields.into_iter().flatten().collect(),
             confirm_deletion: confirm_deletion.into(),
-            version: None,
+            ..Self::default()
         }
     }
 
@@ -67,7 +70,9 @@ pub(crate) trait Safeguarded: Resource<DynamicType = ()> + Sized {
 
     /// It changes when a safeguard is taken out on purpose.
     fn version_of_spec(&self) -> String {
-        format!("{}/{}", self.uid().unwrap_or_default(), self.generation())
+        // Deleting an object raises its generation too.
+        let generation = self.generation() - i64::from(self.is_deleting());
+        format!("{}/{generation}", self.uid().unwrap_or_default())
     }
 
     fn remedy(&self) -> String {
@@ -131,17 +136,24 @@ pub(crate) fn kinds_to_confirm(source: &impl Safeguarded) -> Vec<String> {
     if present.is_empty() { noted(source).unwrap_or_default().confirm_deletion } else { present }
 }
 
-/// The annotation that an object should have. A note of a loss stays.
+/// The annotation that an object should have. A note of a loss stays until the fields are back.
 pub(crate) fn note_for(object: &impl Safeguarded) -> Option<String> {
-    let present = object.safeguards();
-    let note = noted(object).filter(|noted| noted.fields.is_superset(&present.fields));
-    let note = note.unwrap_or_else(|| Safeguards { version: Some(object.version_of_spec()), ..present });
-    note.unless_empty().map(|note| note.text())
+    let note = standing_note(object)?;
+    Some(if check(object).is_err() { Safeguards { version: None, is_lost: true, ..note } } else { note }.text())
 }
 
-/// For a deployment that is about to be written, with the annotations of the stored one.
+fn standing_note(object: &impl Safeguarded) -> Option<Safeguards> {
+    let present = object.safeguards();
+    let stands = |noted: &Safeguards| {
+        !noted.fields.is_subset(&present.fields) || (noted.fields == present.fields && !noted.is_lost)
+    };
+    let note = noted(object).filter(stands);
+    note.unwrap_or_else(|| Safeguards { version: Some(object.version_of_spec()), ..present }).unless_empty()
+}
+
+/// For a deployment that is about to be written, with the annotations of the stored one. Another ID ends its loss.
 pub(crate) fn annotate_deployment(deployment: &mut BundleDeployment) {
-    set(note_for(deployment), deployment);
+    set(standing_note(deployment).map(|note| note.text()), deployment);
 }
 
 /// For a Bundle that is about to be written whole, so that its generation is not yet known.
@@ -178,9 +190,20 @@ mod tests {
             [(3, &spec), (3, &json!({})), (4, &json!({}))].map(|(at, spec)| object::<HelmOp>(at, note.clone(), spec));
         assert_eq!((check(&whole), check(&edited)), (Ok(()), Ok(())));
         assert!(check(&pruned).unwrap_err().message().contains(words));
-        assert_eq!([&whole, &pruned, &edited].map(note_for), [note.clone(), note, None]);
+        assert_eq!([&whole, &edited].map(note_for), [note.clone(), None]);
         assert_eq!(kinds_to_confirm(&pruned), whole.spec.confirm_deletion);
         assert_eq!(kinds_to_confirm(&edited), [""; 0]);
+
+        let mut deleted = edited;
+        deleted.metadata.deletion_timestamp = serde_json::from_value(json!("2026-01-01T00:00:00Z")).unwrap();
+        assert_eq!(kinds_to_confirm(&deleted), whole.spec.confirm_deletion);
+
+        // Once it has been seen, the loss outlasts edits, and ends when the field is back.
+        let forced: HelmOp = object(4, note_for(&pruned), &json!({}));
+        assert_eq!((check(&forced), note_for(&forced)), (check(&pruned), note_for(&pruned)));
+        let mended: HelmOp = object(5, note_for(&forced), &spec);
+        let taken_out: HelmOp = object(6, note_for(&mended), &json!({}));
+        assert_eq!((check(&mended), check(&taken_out)), (Ok(()), Ok(())));
     }
 
     #[test]

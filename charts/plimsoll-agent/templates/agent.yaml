@@ -18,7 +18,8 @@
 {{- end }}
 {{- /* The old pod stays until the new one has reached the management cluster. */}}
 {{- $strategy := dict "type" "RollingUpdate" "rollingUpdate" (dict "maxUnavailable" 0 "maxSurge" 1) }}
-{{- $root := dict "Values" $values "Chart" .Chart "Release" .Release }}
+{{- $release := dict "Name" (include "plimsoll.agentInstance" .) "Namespace" .Release.Namespace }}
+{{- $root := dict "Values" $values "Chart" .Chart "Release" $release }}
 {{- $workload := dict "root" $root "name" "plimsoll-agent" "args" $args "strategy" $strategy "hostNetwork" .Values.hostNetwork }}
 {{- if .Values.hostNetwork }}
 {{- /* On a node's network, the two can run side by side only with different ports. */}}

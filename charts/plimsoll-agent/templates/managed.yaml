@@ -3,8 +3,14 @@
 plimsoll-agent-{{ toJson . | sha256sum | trunc 8 }}
 {{- end }}
 
+{{- /* A selector cannot change, so one that another release has written stays. */}}
+{{- define "plimsoll.agentInstance" -}}
+{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace "plimsoll-agent" }}
+{{- dig "spec" "selector" "matchLabels" "app.kubernetes.io/instance" .Release.Name $live }}
+{{- end }}
+
 {{- $managed := .Values.managed }}
-{{- $labels := include "plimsoll.labels" . }}
+{{- $labels := include "plimsoll.labels" (dict "Chart" .Chart "Release" (dict "Name" (include "plimsoll.agentInstance" .))) }}
 {{- if hasKey $managed "priorityClass" }}
 ---
 apiVersion: scheduling.k8s.io/v1

@@ -24,4 +24,18 @@ metadata:
 data:
   clusterName: {{ .Values.clusterName | quote }}
   config: {{ pick .Values "agentTLSMode" "clientID" "labels" | toJson | quote }}
+{{- else }}
+{{- /* One that was written without that annotation would be pruned, and with it the cluster's identity. */}}
+{{- $live := lookup "v1" "ConfigMap" .Release.Namespace "fleet-agent" }}
+{{- $annotations := dig "metadata" "annotations" dict $live }}
+{{- if and (eq (get $annotations "meta.helm.sh/release-name") .Release.Name) (not (hasKey $annotations "helm.sh/resource-policy")) }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: fleet-agent
+  namespace: {{ .Release.Namespace | quote }}
+  annotations:
+    helm.sh/resource-policy: keep
+data: {{ dig "data" dict $live | toJson }}
+{{- end }}
 {{- end }}

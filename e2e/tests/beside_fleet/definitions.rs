@@ -82,6 +82,9 @@ async fn fleets_crds_stop_the_controller_until_they_are_restored_and_a_false_ass
     deployment.fails_with("AssertionFailed").await?;
     story.app.fails_with("AssertionFailed").await?;
     is_described_with(&careful, "FieldsLost", "confirmDeletion").await?;
+    let generation = careful.patch_spec(json!({"forceSyncGeneration": 1})).await?["metadata"]["generation"].take();
+    careful.has("/status/observedGeneration", generation).await?;
+    careful.fails_with("FieldsLost").await?;
     careful.patch_spec(confirming).await?;
     careful.has_condition("Accepted", "True").await?;
 

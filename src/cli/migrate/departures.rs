@@ -23,6 +23,7 @@ pub(super) fn find(survey: &Survey) -> Vec<Finding> {
         return found;
     }
     found.extend(of_installation(survey));
+    found.extend(survey.plimsoll_elsewhere());
     found.extend(local.into_iter().flat_map(|local| of_local(survey, local)));
     found.extend(resources.clusters.iter().filter_map(|cluster| of_cluster(survey, cluster)));
     found.extend(resources.git_repos.iter().flat_map(|repo| of_git_repo(survey, repo)));

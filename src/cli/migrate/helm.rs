@@ -3,24 +3,24 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use clap::Args;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::values::Values;
 use crate::api::Reason;
-use crate::charts;
 use crate::cli::connection::Connection;
 use crate::error_handling::{Failure, Result, mask};
 use crate::k8s::Key;
 use crate::source::spool::no_storage;
+use crate::{charts, yaml};
 
 /// Helm only writes a few objects: the steps do the waiting.
 pub(super) const DEADLINE: Duration = Duration::from_secs(90);
-const MAX_MESSAGE_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Args)]
 pub(super) struct ChartFlags {
@@ -65,58 +65,68 @@ pub(super) struct Helm<'a> {
 }
 
 impl Helm<'_> {
-    /// Finds what is wrong with the values, or with Helm, while Fleet still runs.
-    pub(super) async fn rehearse(&self, release: &Key) -> Result<()> {
-        self.run(&["template", "--dry-run=server"], release).await
+    /// What `install` would apply. It may hold a proxy's password.
+    pub(super) async fn render(&self, release: &Key) -> Result<Vec<Value>> {
+        // An upgrade's own dry run would refuse the release that an interrupted move has left pending.
+        let installed = self.run(self.command(&["get", "values", "--output=json"], release), "").await;
+        let mut values = installed.ok().and_then(|it| serde_json::from_slice(&it).ok()).unwrap_or(Value::Null);
+        self.values.lay_over(&mut values);
+        let printed = self.on_chart(&["template", "--dry-run=server"], release, &values.to_string()).await?;
+        let documents = yaml::documents(&printed).map_err(|error| error.in_file(Reason::RenderFailed, "the chart"))?;
+        Ok(documents.into_iter().map(|document| document.value).collect())
     }
 
     /// The way back scales the Deployments, which Helm would take for a conflict.
     pub(super) async fn install(&self, release: &Key) -> Result<()> {
-        self.run(&["upgrade", "--install", "--reset-then-reuse-values"], release).await
+        let verb = ["upgrade", "--install", "--reset-then-reuse-values"];
+        self.on_chart(&verb, release, &self.values.with_passwords()).await.map(drop)
     }
 
-    async fn run(&self, verb: &[&str], release: &Key) -> Result<()> {
-        let chart = unpack().map_err(no_storage)?;
+    /// Words about the chart's objects, fit for a terminal.
+    pub(super) fn masked(&self, words: &str) -> String {
+        mask(words.trim(), self.values.logins().iter().map(String::as_str))
+    }
+
+    async fn on_chart(&self, verb: &[&str], release: &Key, values: &str) -> Result<Vec<u8>> {
+        let ChartFlags { image: Image { repository, tag }, values: files, set } = self.flags;
+        let (chart, mut command) = (unpack().map_err(no_storage)?, self.command(verb, release));
+        command.arg(chart.path()).args(["--server-side=true", "--force-conflicts", "--values=-"]);
+        command.arg("--set-string").arg(format!("image.repository={repository},image.tag={tag}"));
+        command.args(files.iter().flat_map(|file| ["--values".as_ref(), file.as_os_str()]));
+        command.args(set.iter().flat_map(|value| ["--set", value]));
+        self.run(command, values).await
+    }
+
+    fn command(&self, verb: &[&str], release: &Key) -> Command {
         let mut command = Command::new("helm");
-        command.args(verb).arg(&*release.name).arg(chart.path()).args(self.arguments(release));
+        command.args(verb).args([&*release.name, "--namespace", &*release.namespace]);
+        command.args(
+            self.connection.kubeconfig().into_iter().flat_map(|file| ["--kubeconfig".as_ref(), file.as_os_str()]),
+        );
+        command.args(self.connection.context().into_iter().flat_map(|name| ["--kube-context", name]));
         // These would aim Helm at another cluster, or other records, than ours.
         let is_misleading =
             |name: &OsString| ["HELM_KUBE", "HELM_DRIVER"].iter().any(|it| name.to_string_lossy().starts_with(it));
         for (name, _) in std::env::vars_os().filter(|(name, _)| is_misleading(name)) {
             command.env_remove(name);
         }
-        let input = self.values.with_passwords();
-        match tokio::time::timeout(DEADLINE, complaint_of(command, input.as_bytes())).await {
-            Ok(Ok(None)) => Ok(()),
-            Ok(Ok(Some(complaint))) => {
-                let complaint = mask(complaint.trim(), self.values.logins().iter().map(String::as_str));
-                Err(Failure::new(
-                    Reason::RenderFailed,
-                    format!("helm fails on Plimsoll's chart: {complaint}; mend that, and run this again"),
-                ))
-            }
-            Ok(Err(error)) => Err(Failure::new(
-                Reason::RenderFailed,
-                format!("cannot run helm: {}; put Helm 4 on PATH", error.kind()),
-            )),
-            Err(_) => {
-                let message = format!("helm did not finish in {} s; run this again", DEADLINE.as_secs());
-                Err(Failure::new(Reason::ApiUnavailable, message))
-            }
-        }
+        command
     }
 
-    fn arguments(&self, release: &Key) -> Vec<OsString> {
-        let ChartFlags { image: Image { repository, tag }, values, set } = self.flags;
-        let mut arguments = ["--server-side=true", "--force-conflicts", "--values=-"].map(OsString::from).to_vec();
-        let mut add = |flag: &str, value: OsString| arguments.extend([flag.into(), value]);
-        add("--namespace", (&*release.namespace).into());
-        add("--set-string", format!("image.repository={repository},image.tag={tag}").into());
-        values.iter().for_each(|file| add("--values", file.into()));
-        set.iter().for_each(|value| add("--set", value.into()));
-        self.connection.kubeconfig().into_iter().for_each(|file| add("--kubeconfig", file.into()));
-        self.connection.context().into_iter().for_each(|name| add("--kube-context", name.into()));
-        arguments
+    async fn run(&self, command: Command, input: &str) -> Result<Vec<u8>> {
+        let message = match tokio::time::timeout(DEADLINE, output_of(command, input.as_bytes())).await {
+            Ok(Ok(output)) if output.status.success() => return Ok(output.stdout),
+            Ok(Ok(output)) => {
+                let complaint = self.masked(&String::from_utf8_lossy(&output.stderr));
+                format!("helm fails on Plimsoll's chart: {complaint}; mend that, and run this again")
+            }
+            Ok(Err(error)) => format!("cannot run helm: {}; put Helm 4 on PATH", error.kind()),
+            Err(_) => {
+                let message = format!("helm did not finish in {} s; run this again", DEADLINE.as_secs());
+                return Err(Failure::new(Reason::ApiUnavailable, message));
+            }
+        };
+        Err(Failure::new(Reason::RenderFailed, message))
     }
 }
 
@@ -127,17 +137,11 @@ fn unpack() -> io::Result<tempfile::TempDir> {
     Ok(folder)
 }
 
-/// `None` if it succeeds. What it prints is dropped, since manifests hold the values.
-async fn complaint_of(mut command: Command, input: &[u8]) -> io::Result<Option<String>> {
+async fn output_of(mut command: Command, input: &[u8]) -> io::Result<Output> {
     let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let (Some(mut stdin), Some(stderr)) = (child.stdin.take(), child.stderr.take()) else {
-        return Err(io::ErrorKind::BrokenPipe.into());
-    };
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+    let mut stdin = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
     // A program that stops reading says why.
     let feed = async move { stdin.write_all(input).await.ok() };
-    let (mut message, mut stderr) = (Vec::new(), stderr.take(MAX_MESSAGE_BYTES));
-    tokio::join!(feed, stderr.read_to_end(&mut message)).1?;
-    tokio::io::copy(&mut stderr.into_inner(), &mut tokio::io::sink()).await?;
-    Ok((!child.wait().await?.success()).then(|| String::from_utf8_lossy(&message).into()))
+    tokio::join!(feed, child.wait_with_output()).1
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use strum::{EnumIter, IntoEnumIterator};
 
+use super::findings::{Finding, Subject};
 use super::server::{items, key_of, text};
 use super::survey::Survey;
 use crate::api::keys::{LOCAL_CLUSTER, LOCAL_NAMESPACE, label};
@@ -135,7 +136,16 @@ impl Survey {
     }
 
     pub(super) fn plimsoll(&self) -> impl Iterator<Item = &Program> {
-        self.programs.iter().filter(|it| it.release.is_some())
+        self.programs.iter().filter(|it| it.release.is_some() && *it.key.namespace == *self.namespace)
+    }
+
+    /// A move would leave these running beside whoever it starts.
+    pub(super) fn plimsoll_elsewhere(&self) -> impl Iterator<Item = Finding> {
+        let elsewhere = |it: &&Program| it.release.is_some() && it.replicas > 0 && *it.key.namespace != *self.namespace;
+        self.programs.iter().filter(elsewhere).map(|it| {
+            let message = format!("Plimsoll runs outside Fleet's namespace; first scale Deployment {} to 0", it.key);
+            Finding::blocking(Subject::Installation, message)
+        })
     }
 
     pub(super) fn release(&self) -> Key {

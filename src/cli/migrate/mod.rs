@@ -13,6 +13,7 @@ mod obstacles;
 mod plan;
 mod rancher;
 mod record;
+mod rehearsal;
 mod run;
 mod server;
 mod start;

@@ -3,14 +3,16 @@
 use super::findings::{About, Finding, Subject};
 use super::installation::{OUR_AGENT, has_our_agent, installs_an_agent};
 use super::survey::Survey;
+use crate::api::deletion::Leaving;
 use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, Cluster, Reason, Report};
+use crate::api::{Bundle, BundleDeployment, Cluster, Reason, Report};
 use crate::k8s::{Key, Meta};
 
 pub(super) fn find(survey: &Survey) -> Vec<Finding> {
     let resources = &survey.resources;
     let mut found = resources.malformed.clone();
     found.extend(survey.unread.iter().map(|failure| Finding::blocking(Subject::Installation, failure)));
+    found.extend(survey.plimsoll_elsewhere());
     found.extend(resources.clusters.iter().filter_map(|cluster| of_cluster(survey, cluster)));
     if resources.deployments.iter().any(|it| installs_an_agent(it) && it.name_str() == OUR_AGENT) {
         let message = "Plimsoll manages agents, and would replace Fleet's again; first upgrade its release with \
@@ -29,7 +31,19 @@ pub(super) fn find(survey: &Survey) -> Vec<Finding> {
         found.extend(of_source(Subject::HelmOp(Key::of(helm_op)), report, confirmed));
     }
     found.extend(resources.bundles.iter().filter(|it| !installs_an_agent(*it)).flat_map(of_bundle));
+    // A parent's list is capped, and holds come last in it.
+    for unlisted in resources.deployments.iter().filter(|it| !installs_an_agent(*it)).filter_map(of_deployment) {
+        if !found.iter().any(|it| it.blocks && it.subject == unlisted.subject) {
+            found.push(unlisted);
+        }
+    }
     found
+}
+
+fn of_deployment(deployment: &BundleDeployment) -> Option<Finding> {
+    let leaving = || format!("{} is not uninstalled yet, and Fleet knows no holds; let that end", Key::of(deployment));
+    let message = holds(&deployment.status.report).next().or_else(|| Leaving::of(deployment).map(|_| leaving()))?;
+    Some(Finding::blocking(Subject::above(deployment), message))
 }
 
 fn of_cluster(survey: &Survey, cluster: &Cluster) -> Option<Finding> {

@@ -25,6 +25,8 @@ pub(super) enum Step {
     AwaitOwnJobs,
     ReleaseOwnJobs,
     Stop(Vec<Key>),
+    /// A push during the waits may have brought a hold.
+    CheckAgain,
     StopPlimsoll,
     Resume(Vec<(Key, u64)>),
     ExtendDefinitions,
@@ -33,6 +35,8 @@ pub(super) enum Step {
         scope: Scope,
     },
     HandBack(Key),
+    /// Helm deletes what our release once had and no longer renders, even if Fleet's has taken it back.
+    KeepShared,
     Install(Key),
     AwaitPlimsoll,
     AwaitFleet,
@@ -68,12 +72,9 @@ pub(super) fn start(survey: &Survey, is_forced: bool) -> Vec<Step> {
         steps.extend([Step::Stop(vec![local.agent_key()]), Step::HandOver { cluster: Key::of(local.cluster), scope }]);
     }
     let release = survey.release();
-    steps.extend([
-        Step::ExtendDefinitions,
-        Step::SettleOwnRelease(release.clone()),
-        Step::Install(release),
-        Step::AwaitPlimsoll,
-    ]);
+    steps.extend([Step::ExtendDefinitions, Step::SettleOwnRelease(release.clone())]);
+    steps.extend(survey.plimsoll().next().map(|_| Step::KeepShared));
+    steps.extend([Step::Install(release), Step::AwaitPlimsoll]);
     steps.retain(|step| *step != Step::Stop(Vec::new()));
     steps
 }
@@ -85,7 +86,7 @@ pub(super) fn back(survey: &Survey, record: &Record, is_forced: bool) -> Vec<Ste
         |programs: Vec<&Program>| Step::Resume(programs.iter().map(|it| (it.key.clone(), former(&it.key))).collect());
     let mut steps = vec![Step::SettleOwnRelease(survey.release())];
     if !is_forced && survey.plimsoll().any(|it| it.available > 0) {
-        steps.extend([Step::AwaitOwnJobs, local_releases(survey)]);
+        steps.extend([Step::AwaitOwnJobs, local_releases(survey), Step::CheckAgain]);
     }
     steps.extend([Step::StopPlimsoll, Step::ReleaseOwnJobs]);
     steps.extend(survey.local().map(|local| Step::HandBack(Key::of(local.cluster))));
@@ -130,6 +131,8 @@ impl fmt::Display for Step {
             Self::AwaitOwnJobs => write!(out, "Let the Jobs end whose results Plimsoll waits for"),
             Self::ReleaseOwnJobs => write!(out, "Take Plimsoll's finalizer off this cluster's Jobs"),
             Self::Stop(keys) => write!(out, "Stop {}", joined(keys.iter().map(Key::to_string).collect())),
+            Self::CheckAgain => write!(out, "See that nothing has come in the way"),
+            Self::KeepShared => write!(out, "Mark the Service gitjob and Fleet's ConfigMaps to stay"),
             Self::StopPlimsoll => write!(out, "Stop Plimsoll"),
             Self::Resume(counts) => {
                 write!(out, "Scale {}", joined(counts.iter().map(|(key, count)| format!("{key} to {count}")).collect()))

@@ -13,8 +13,9 @@ use super::server::{Server, text};
 use super::survey::Survey;
 use super::workloads::Workloads;
 use crate::api::Reason;
+use crate::api::keys::label;
 use crate::error_handling::{Failure, Result};
-use crate::k8s::Key;
+use crate::k8s::{Key, Meta};
 
 const ENTRY: &str = "record";
 
@@ -47,7 +48,9 @@ impl Record {
         // Once Fleet is back in full, its Deployments are the truth again.
         let earlier = survey.record.as_ref().filter(|it| !(it.is_finished && it.direction == Direction::ToFleet));
         // A 0 is the user's wish only beside a Fleet that runs, and that no move has touched.
-        let is_untouched = earlier.is_none() && survey.is_fleet_running() && direction == Direction::ToPlimsoll;
+        let was_moved_by_hand = survey.local_cluster().is_some_and(|it| it.label(label::DEPLOY).is_some());
+        let is_untouched =
+            earlier.is_none() && !was_moved_by_hand && survey.is_fleet_running() && direction == Direction::ToPlimsoll;
         let is_meant = |count: &u64| *count > 0 || is_untouched;
         let live = survey.fleet().filter(|it| is_meant(&it.replicas)).map(|it| (it.key.to_string(), it.replicas));
         let in_rancher = |role: Role| {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, Service};
 use serde_json::{Value, json};
 
 use super::awaited::{self, Operation, UNFINISHED};
@@ -17,11 +17,12 @@ use super::record::{Direction, Record};
 use super::server::{Server, items, key_of};
 use super::survey::Survey;
 use super::workloads::Workloads;
-use super::{Manner, rancher};
+use super::{Manner, obstacles, rancher};
 use crate::api::keys::{annotation, label};
 use crate::api::{Cluster, Reason};
 use crate::cli::Exit;
 use crate::cli::output::{self, BAD, GOOD, counted, plain, styled};
+use crate::controllers::config::{CONFIG, KNOWN_HOSTS};
 use crate::controllers::definitions;
 use crate::deploy::model::marks::RESULT_FINALIZER;
 use crate::error_handling::{Failure, Result, and_more};
@@ -112,6 +113,11 @@ impl Run<'_> {
             Step::AwaitOwnJobs => self.wait(async || server.list::<Job, _>("", "", awaited::own_job).await).await,
             Step::ReleaseOwnJobs => self.wait(async || self.release_jobs().await.map(|()| Vec::new())).await,
             Step::Stop(keys) => self.stop(keys).await,
+            Step::CheckAgain => match obstacles::find(&self.survey_again().await?).into_iter().find(|it| it.blocks) {
+                Some(finding) => Err(Failure::new(Reason::SpecInvalid, finding.message)),
+                None => Ok(()),
+            },
+            Step::KeepShared => self.keep_shared().await,
             Step::StopPlimsoll => {
                 // Read anew, since an interrupted Helm may have made them after the survey.
                 let ours = |it: &Value| Some(Program::of(it)).filter(|it| it.release.is_some()).map(|it| it.key);
@@ -186,6 +192,14 @@ impl Run<'_> {
         self.server.patch::<Cluster>(cluster, &marks).await?;
         // The agent's namespace stays: without it, a Fleet that comes back would delete its agent and register anew.
         self.server.patch::<Cluster>(cluster, &json!({"status": {"agent": {"lastSeen": null}}})).await
+    }
+
+    async fn keep_shared(&self) -> Result<()> {
+        let keep = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+        let key = |name| Key::new(&self.survey.namespace, name);
+        self.server.patch::<Service>(&key("gitjob"), &keep).await?;
+        self.server.patch::<ConfigMap>(&key(CONFIG.fleets), &keep).await?;
+        self.server.patch::<ConfigMap>(&key(KNOWN_HOSTS.fleets), &keep).await
     }
 
     async fn release_jobs(&self) -> Result<()> {

@@ -73,6 +73,12 @@ impl Server {
         Ok(())
     }
 
+    /// Whether the API server would take the object from Helm.
+    pub(super) async fn try_out<K: Stored>(&self, object: &Value) -> Result<()> {
+        let (kind, key) = (kind_of::<K>(), key_of(object));
+        Ok(self.0.apply(&kind, &kind.id(&key.namespace, &key.name), object, "helm", Mode::DryRun).await.map(drop)?)
+    }
+
     /// A merge patch. An object that has gone is no error.
     pub(super) async fn patch<K: Stored>(&self, key: &Key, patch: &Value) -> Result<()> {
         let (api, action) = (self.api::<K>(key), format!("update {} {key}", K::kind(&())));

@@ -5,6 +5,7 @@ use clap::Args;
 use super::findings::Findings;
 use super::helm::{ChartFlags, Helm};
 use super::record::Direction;
+use super::rehearsal::rehearse;
 use super::run::{Run, may_go_on, next_record};
 use super::values::Values;
 use super::{Manner, Whereabouts, departures, plan};
@@ -38,7 +39,7 @@ impl Start {
             return Ok(Exit::Finding);
         }
         let helm = Helm { flags: &self.chart, connection: &self.whereabouts.connection, values: Values::of(&survey) };
-        helm.rehearse(&survey.release()).await?;
+        rehearse(&server, &survey, &helm).await?;
         let record = next_record(&server, &survey, Direction::ToPlimsoll).await?;
         let run = Run { server: &server, survey: &survey, manner: &self.manner, record, helm: Some(helm) };
         run.through(&plan::start(&survey, self.manner.force)).await

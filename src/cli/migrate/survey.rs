@@ -16,7 +16,7 @@ use crate::k8s::Key;
 #[derive(Debug, Default)]
 pub(super) struct Survey {
     pub namespace: String,
-    /// The Deployments of that namespace, and Fleet's agents in any.
+    /// The Deployments of that namespace, and Fleet's agents and Plimsoll's controllers in any.
     pub programs: Vec<Program>,
     /// From the ConfigMap `fleet-controller`.
     pub config: Value,
@@ -47,7 +47,8 @@ impl Survey {
     /// Fails only for what trying again may cure.
     pub(super) async fn read(server: &Server, namespace: &str) -> Result<Self> {
         let mut unread = Vec::new();
-        let is_relevant = |it: &Program| *it.key.namespace == *namespace || *it.key.name == *AGENT;
+        let is_relevant =
+            |it: &Program| *it.key.namespace == *namespace || *it.key.name == *AGENT || it.release.is_some();
         let programs = server.list::<Deployment, _>("", "", |it| Some(Program::of(it)).filter(is_relevant)).await;
         let config = entry(server, &Key::new(namespace, "fleet-controller"), "config").await;
         let known_hosts = entry(server, &Key::new(namespace, "known-hosts"), "known_hosts").await;

@@ -131,6 +131,7 @@ fn an_installation_blocks(#[case] change: fn(&mut Survey), #[case] words: &str) 
 
 #[rstest]
 #[case::held("GitRepo", json!({"status": {"failures": [{"reason": "DeletionHeld", "message": "a claim"}]}}), Some((true, "a claim")))]
+#[case::held_beyond_the_parents_list("there", json!({"status": {"failures": [{"reason": "DeletionHeld", "message": "a claim"}]}}), Some((true, "a claim")))]
 #[case::confirmed("HelmOp", json!({"spec": {"confirmDeletion": ["Secret"]}}), Some((false, "Secret")))]
 #[case::removed("Bundle", json!({"metadata": {"annotations": {"plimsoll.dev/removed": "a"}}}), Some((true, "uninstalled")))]
 #[case::asserting("Bundle", json!({"spec": {"assertions": [{"name": "a"}]}}), Some((true, "assertions")))]
@@ -141,6 +142,24 @@ fn an_installation_blocks(#[case] change: fn(&mut Survey), #[case] words: &str) 
 #[case::made_direct("Cluster", json!({"metadata": {"labels": {"plimsoll.dev/deploy": "direct"}}, "spec": {"kubeConfigSecret": "a"}}), Some((false, "edge plimsoll.dev/deploy-")))]
 fn an_object_is_in_the_way_back(#[case] kind: &str, #[case] fields: Value, #[case] expected: Option<(bool, &str)>) {
     assert_only(&obstacles::find(&with(kind, fields)), expected);
+}
+
+#[test]
+fn plimsoll_in_another_namespace_blocks_both_ways() {
+    let mut survey = fleet();
+    survey.programs.push(Program { release: Some("plimsoll".into()), ..program("other", "plimsoll", 1, json!({})) });
+    assert_only(&departures::find(&survey), Some((true, "other/plimsoll")));
+    assert_only(&obstacles::find(&survey), Some((true, "other/plimsoll")));
+}
+
+#[test]
+fn an_agent_that_a_move_by_hand_stopped_comes_back() {
+    let mut survey = fleet();
+    survey.programs[3].replicas = 0;
+    survey.resources.clusters[0].metadata.labels = Some([("plimsoll.dev/deploy".into(), "direct".into())].into());
+    let record = Record::next(&survey, Direction::ToPlimsoll, Workloads::default());
+    let resumed = Step::Resume(vec![(Key::new(LOCAL_SYSTEM, "fleet-agent"), 1)]);
+    assert!(plan::back(&survey, &record, false).contains(&resumed));
 }
 
 #[test]

@@ -61,6 +61,23 @@ impl Values {
         crate::yaml::to_string(&self.0)
     }
 
+    /// As Helm lays them over those of an installed release.
+    pub(super) fn lay_over(&self, installed: &mut Value) {
+        json_patch::merge(installed, &self.0);
+    }
+
+    /// The lists of which a rendered controller lacks an entry, since a list of the user's has replaced them.
+    pub(super) fn replaced_in(&self, controller: &Program) -> Vec<&'static str> {
+        let tolerates = |it: &Value| items(&controller.pod["tolerations"]).contains(it);
+        let all = |list, has: &dyn Fn(&Value) -> bool| (!items(&self.0[list]).iter().all(has)).then_some(list);
+        let lists = [
+            all("extraEnv", &|it| controller.variable(text(&it["name"])).is_some()),
+            all("extraArgs", &|it| controller.each("args").any(|argument| argument == it)),
+            all("tolerations", &tolerates),
+        ];
+        lists.into_iter().flatten().collect()
+    }
+
     /// For a terminal.
     pub(super) fn masked(&self) -> Value {
         let mut values = self.0.clone();

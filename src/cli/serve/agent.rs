@@ -69,10 +69,11 @@ impl Agent {
     }
 
     async fn serve(&self, agent: &agent::Agent, config: &kube::Config, vitals: &Vitals) -> Result<()> {
-        let upstream = agent.connect().await;
+        // A failure ends the term, so that a replica with other settings gets to try.
+        let upstream = agent.try_connect().await?;
         tracing::info!(cluster = %upstream.cluster, "registered");
         if self.replace_fleet_agent {
-            upstream.check_access().await?;
+            agent.check_rights(&upstream).await?;
             agent.stop_fleets_agent().await?;
         } else if agent.is_fleets_agent_running().await == Ok(true) {
             tracing::warn!("Fleet's agent is running beside this one; scale it to 0, or set replaceFleetAgent");
@@ -117,7 +118,7 @@ impl Agent {
             context: None,
             is_in_charge: Box::new(|| true),
         };
-        deployment::run_scoped(setup, scope).await;
+        deployment::run_scoped(setup, scope, None).await;
         Ok(())
     }
 }

@@ -120,7 +120,10 @@ async fn keep_leading(election: Option<&Election>, work: impl AsyncFn()) -> Resu
         let began = std::time::Instant::now();
         let term = WATCH_HEALTH.until_restored(work());
         match election {
-            Some(election) => drop(election.lead(term).await),
+            Some(election) => {
+                election.lead(term).await;
+                election.step_aside().await;
+            }
             None => term.await,
         }
         restarts = if began.elapsed() < STEADY_TERM { restarts + 1 } else { 1 };

@@ -7,7 +7,7 @@ use crate::api::keys::label;
 use crate::api::{Bundle, BundleDeployment, Cluster};
 use crate::k8s::Meta;
 use crate::names::concat;
-use crate::status::{DeployLabel, Reach, reach};
+use crate::status::{Agent, DeployLabel, Reach, reach};
 
 /// Fleet's labels for a Cluster whose agent somebody else looks after.
 const OPT_OUTS: [&str; 2] = ["fleet.cattle.io/non-managed-agent", label::MANAGED_ELSEWHERE];
@@ -17,7 +17,7 @@ pub fn is_ours(bundle: &Bundle, home: &str) -> bool {
     (bundle.namespace_str(), bundle.name_str()) == (home, BUNDLE) && bundle.label(label::AGENT).is_some()
 }
 
-fn is_of_ours(deployment: &BundleDeployment, home: &str) -> bool {
+pub fn is_of_ours(deployment: &BundleDeployment, home: &str) -> bool {
     (deployment.label(label::BUNDLE_NAMESPACE), deployment.name_str()) == (Some(home), BUNDLE)
         && deployment.label(label::AGENT).is_some()
 }
@@ -36,6 +36,18 @@ pub fn opt_out(cluster: &Cluster) -> Option<&'static str> {
 /// Whether an agent is to be installed with the Cluster's kubeconfig.
 pub fn is_to_be_imported(cluster: &Cluster) -> bool {
     DeployLabel::of(cluster) == Some(DeployLabel::Agent) && opt_out(cluster).is_none()
+}
+
+/// Whether the built-in deployer is to mend a silent agent. It touches nothing else, since that agent may be at work.
+pub fn needs_mending(cluster: &Cluster, reach: Reach) -> bool {
+    matches!(reach, Reach::Agent(Agent::Silent { .. })) && is_to_be_imported(cluster)
+}
+
+/// Whether a deployment of our agent can go without a word from its cluster, as nothing of it is uninstalled.
+pub fn leaves_at_once(deployment: &BundleDeployment) -> bool {
+    deployment.name_str() == BUNDLE
+        && deployment.label(label::AGENT).is_some()
+        && deployment.spec.staged_options.keep_resources
 }
 
 pub fn gets_ours(cluster: &Cluster) -> bool {

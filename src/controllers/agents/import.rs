@@ -1,7 +1,8 @@
 //! Gives a cluster that the controller can reach a token to register with. The built-in deployer installs the agent
-//! from its Bundle, and stays in charge until that agent has checked in.
+//! from its Bundle, and stays in charge until that agent has checked in. A silent one is invited again.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, PostParams};
@@ -10,9 +11,9 @@ use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{audience, values};
+use super::{BUNDLE, audience, values};
 use crate::api::keys::label;
-use crate::api::{Cluster, ClusterRegistrationToken, ClusterRegistrationTokenSpec, GoDuration};
+use crate::api::{BundleDeployment, Cluster, ClusterRegistrationToken, ClusterRegistrationTokenSpec, GoDuration};
 use crate::controllers::cluster::kubeconfig_secret;
 use crate::controllers::context::Context;
 use crate::controllers::registration::protocol::{AGENT_CONFIG_MAP, BOOTSTRAP_SECRET, VALUES_KEY};
@@ -31,12 +32,32 @@ const TOKEN_LIFETIME: &str = "12h";
 
 /// The ID with which a Cluster's agent registers. A controller never writes to a spec, so one that is missing is derived.
 pub(crate) fn client_id(cluster: &Cluster) -> String {
+    let may_have_one = audience::is_to_be_imported(cluster) || cluster.status.agent.last_seen.is_some();
     match &cluster.spec.client_id {
-        id if id.is_empty() && audience::is_to_be_imported(cluster) => {
-            format!("import-{}", cluster.uid().unwrap_or_default())
-        }
+        id if id.is_empty() && may_have_one => format!("import-{}", cluster.uid().unwrap_or_default()),
         id => id.clone(),
     }
+}
+
+fn awaits_an_agent(context: &Context, cluster: &Cluster, reach: Reach) -> bool {
+    context.duties.agent.is_some()
+        && (audience::needs_mending(cluster, reach) || (reach == Reach::Direct && audience::is_to_be_imported(cluster)))
+}
+
+/// The agent's deployment, unless a pause, a window or the rollout keeps it from the cluster.
+fn let_through(context: &Context, cluster: &Cluster) -> Option<Arc<BundleDeployment>> {
+    context.deployments.get(&Key::new(&cluster.status.namespace, BUNDLE)).filter(|it| {
+        let is_held = it.spec.deployment_id.is_empty() || it.spec.paused || it.spec.off_schedule || cluster.spec.paused;
+        audience::is_of_ours(it, &context.settings.namespace) && !is_held
+    })
+}
+
+/// A warning, since the cluster may be green without the agent that it asks for.
+pub(crate) fn held_back(context: &Context, cluster: &Cluster, reach: Reach) -> Option<String> {
+    (awaits_an_agent(context, cluster, reach) && let_through(context, cluster).is_none()).then(|| {
+        let bundle = Key::new(&context.settings.namespace, BUNDLE);
+        format!("no agent is installed while a pause, a window or its rollout holds Bundle {bundle} back")
+    })
 }
 
 fn token_of(cluster: &Cluster) -> Key {
@@ -66,7 +87,8 @@ impl Importer {
         let (key, token) = (Key::of(cluster), token_of(cluster));
         let tokens = Api::<ClusterRegistrationToken>::namespaced(context.client.clone(), &token.namespace);
         let issued = context.secrets.get_if_present(&token).await?;
-        if context.duties.agent.is_none() || reach != Reach::Direct || !audience::is_to_be_imported(cluster) {
+        let Some(deployment) = let_through(context, cluster).filter(|_| awaits_an_agent(context, cluster, reach))
+        else {
             self.forget(&key);
             // It could register any cluster, so it does not stay.
             if issued.is_some() {
@@ -74,7 +96,7 @@ impl Importer {
                 found(call(format!("delete token {token}"), tokens.delete(&token.name, &how)).await)?;
             }
             return Ok(());
-        }
+        };
         let Some(issued) = issued else {
             let (how, new) = (PostParams::default(), new_token(cluster));
             return unless_exists(call(format!("create token {token}"), tokens.create(&how, &new)).await);
@@ -84,7 +106,9 @@ impl Importer {
         let tls_mode = context.duties.agent.as_ref().and_then(|agent| agent.values.0.get("agentTLSMode"));
         let namespace = values::namespace(cluster, &context.settings.namespace);
         let objects = invitation(cluster, namespace, &issued, &login, tls_mode)?;
-        let given = fingerprint((go_json::to_vec(&objects), login.revision(), cluster.spec.redeploy_agent_generation));
+        // Again after an upgrade, which prunes the Secret of a release that was installed by hand.
+        let occasion = (cluster.spec.redeploy_agent_generation, &deployment.status.release);
+        let given = fingerprint((go_json::to_vec(&objects), login.revision(), occasion));
         if self.invited.lock().get(&key) != Some(&given) {
             let client = client_for(config_of(inline_kubeconfig(&login)?).await?)?;
             for object in &objects {

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use kube::core::ObjectMeta;
 use serde_json::json;
 
-pub(crate) use self::import::{Importer, client_id};
+pub(crate) use self::import::{Importer, client_id, held_back};
 pub(crate) use self::values::{Image, fields_without_effect, tailored};
 use super::bundle_writer::Attachments;
 use super::context::Context;
@@ -26,7 +26,7 @@ use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Queue, input_differs};
 
 /// Also the release's name, so that one which was installed by hand is upgraded in place.
-const BUNDLE: &str = "plimsoll-agent";
+pub(crate) const BUNDLE: &str = "plimsoll-agent";
 
 /// The agent that clusters are to run.
 #[derive(Clone, Debug)]

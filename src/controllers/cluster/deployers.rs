@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use crate::api::Cluster;
+use crate::controllers::agents::{self, audience};
 use crate::controllers::context::Context;
 use crate::controllers::deployment::{self, Setup};
 use crate::controllers::secrets;
@@ -66,7 +67,8 @@ impl Deployers {
         namespace: &str,
     ) -> Result<bool> {
         let key = Key::of(cluster);
-        if cluster.is_deleting() || matches!(reach, Reach::Agent(_)) {
+        let is_mending = context.duties.agent.is_some() && audience::needs_mending(cluster, reach);
+        if cluster.is_deleting() || (matches!(reach, Reach::Agent(_)) && !is_mending) {
             self.forget(&key);
             return Ok(true);
         }
@@ -82,7 +84,7 @@ impl Deployers {
         };
         let spec = &cluster.spec;
         let agent = (&spec.agent_namespace, AgentScope::of(cluster), spec.redeploy_agent_generation);
-        let inputs = fingerprint((home.uid(), secret_version, agent));
+        let inputs = fingerprint((home.uid(), secret_version, agent, is_mending));
         let mut running = self.running.lock();
         if running.get(&key).is_none_or(|deployer| deployer.inputs != inputs) {
             running.remove(&key);
@@ -112,7 +114,7 @@ impl Deployers {
         home: &PartialObjectMeta<Namespace>,
         inputs: u64,
     ) -> Result<Running> {
-        let (key, mut tasks, is_remote) = (Key::of(cluster), JoinSet::new(), reach == Reach::Direct);
+        let (key, mut tasks, is_remote) = (Key::of(cluster), JoinSet::new(), reach != Reach::Local);
         let api = Identities::new(config.clone(), is_remote)?.own().clone();
         let probe = Probe::new(Mutex::new((!is_remote).then_some(Ok(()))));
         if is_remote {
@@ -126,6 +128,7 @@ impl Deployers {
             context: context.clone(),
             account_namespace: agent_namespace.unwrap_or(&context.settings.namespace).clone(),
             scope: AgentScope::of(cluster),
+            only: matches!(reach, Reach::Agent(_)).then_some(agents::BUNDLE),
             cluster: key.clone(),
             home: Key::of(home),
             home_uid: home.uid().unwrap_or_default(),
@@ -152,6 +155,8 @@ struct Site {
     home_uid: String,
     account_namespace: String,
     scope: AgentScope,
+    /// The one deployment that is ours on an agent's cluster.
+    only: Option<&'static str>,
     config: kube::Config,
     is_remote: bool,
 }
@@ -175,9 +180,10 @@ impl Site {
             shard: Some(shard.clone()),
             charts: context.charts.clone(),
         };
-        let (reporter, scope) = (context.reporter.clone(), self.scope.clone());
+        let (reporter, scope, only) = (context.reporter.clone(), self.scope.clone(), self.only);
         let is_in_charge = Box::new(move || self.is_in_charge());
-        deployment::run_scoped(Setup { target, upstream, reporter, context: Some(context), is_in_charge }, scope).await;
+        let setup = Setup { target, upstream, reporter, context: Some(context), is_in_charge };
+        deployment::run_scoped(setup, scope, only).await;
     }
 
     fn is_in_charge(&self) -> bool {

@@ -16,7 +16,7 @@ use kube::core::ObjectMeta;
 pub use self::bootstrap::local_cluster;
 use self::deployers::Deployers;
 pub(super) use self::deployers::kubeconfig_secret;
-use super::agents::{Importer, fields_without_effect};
+use super::agents::{Importer, fields_without_effect, held_back};
 use super::beside_fleet::rivals;
 use super::config::{self, CONFIG};
 use super::context::{Context, cluster_of, coalescing_delay};
@@ -148,6 +148,7 @@ impl Controller {
         let is_gone = |it: &Key| *it.namespace == *namespace && context.deployments.get(it).is_none();
         outcome.inherited.extend(STUCK_REMOVALS.shown(is_gone));
         let mut warnings = fields_without_effect(&cluster, context.duties.agent.is_some());
+        warnings.extend(held_back(context, &cluster, reach));
         let rivals = rivals::running(context);
         warnings.extend(rivals::warning(&rivals));
         outcome.warnings = Some(warnings);

@@ -12,6 +12,7 @@ use crate::api::deletion::{Annotation, Changed, Clearance, Departure, Fetch, Hel
 use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, Cluster, Time, UninstallPhase};
 use crate::bundle::sync::removal;
+use crate::controllers::agents::audience;
 use crate::deploy::model::intent::{last_wanted, listed};
 use crate::deploy::model::peers::{has_a_say, hash_of_heard, uninstall_phase};
 use crate::deploy::plan::deletion::{PATIENCE, confirmation, held};
@@ -226,6 +227,10 @@ fn order(survey: &Survey, deployment: &BundleDeployment, now: Timestamp) -> Orde
     let keep_resources = source.keep_resources || bundle.is_some_and(|bundle| bundle.spec.options.keep_resources);
     if uninstall_phase(deployment) == Some(UninstallPhase::Done) {
         return Order::Remove { keep_resources: false };
+    }
+    // One cluster that is away would otherwise keep the next agent from all.
+    if leaving.is_some() && audience::leaves_at_once(deployment) {
+        return Order::Remove { keep_resources: true };
     }
     let earlier = Clearance::of(deployment).unwrap_or_default();
     let is_just_approved = source.approval.as_ref() == Some(&source.version)

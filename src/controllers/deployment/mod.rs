@@ -42,14 +42,16 @@ struct Controller {
     reporter: Arc<Reporter>,
     is_in_charge: Box<dyn Fn() -> bool + Send + Sync>,
     context: Option<Arc<Context>>,
+    only: Option<&'static str>,
 }
 
 /// The cache of deployments must be synced.
 pub async fn run(setup: Setup) {
-    run_scoped(setup, AgentScope::default()).await;
+    run_scoped(setup, AgentScope::default(), None).await;
 }
 
-pub(crate) async fn run_scoped(setup: Setup, scope: AgentScope) {
+/// With `only`, it leaves every other deployment to somebody else.
+pub(crate) async fn run_scoped(setup: Setup, scope: AgentScope, only: Option<&'static str>) {
     let Setup { target, upstream, reporter, context, is_in_charge } = setup;
     let queue = METRICS.queue("BundleDeployment");
     let controller = Arc::new(Controller {
@@ -58,6 +60,7 @@ pub(crate) async fn run_scoped(setup: Setup, scope: AgentScope) {
         reporter,
         is_in_charge,
         context: context.clone(),
+        only,
     });
     let (woken, all) = (controller.clone(), controller.clone());
     let wake_all =
@@ -157,6 +160,7 @@ impl Controller {
         let deployment = cache.get(&key);
         if key.name.is_empty()
             || !(self.is_in_charge)()
+            || self.only.is_some_and(|name| *key.name != *name)
             || deployment.as_ref().is_some_and(|it| !deployer.upstream.serves(it))
         {
             deployer.forget(&key.name);

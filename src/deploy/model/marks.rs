@@ -104,8 +104,10 @@ impl Owner {
         names::set_id(&self.bundle)
     }
 
+    /// Its set without the scope may be another bundle's with it, so then the release has to agree.
     pub fn has_set(&self, marks: &Marks) -> bool {
-        marks.set_id.as_ref().is_some_and(|set_id| *set_id == self.set_id || self.scope.is_set_of(&self.bundle, set_id))
+        let agrees = marks.release.as_ref().is_none_or(|release| *release == self.release);
+        marks.set_id.as_ref().is_some_and(|set| *set == self.set_id || (agrees && *set == self.unscoped_set_id()))
     }
 
     /// Helm alone marks an object with no set.
@@ -113,7 +115,10 @@ impl Owner {
         let in_release =
             marks.release.as_ref().is_some_and(|key| *key == self.release || lineage.releases.contains(key));
         match &marks.set_id {
-            Some(set_id) => self.has_set(marks) || (in_release && lineage.sets.contains(set_id)),
+            Some(set) if in_release => {
+                self.scope.is_set_of(&self.bundle, set) || self.has_set(marks) || lineage.sets.contains(set)
+            }
+            Some(_) => self.has_set(marks),
             None => in_release,
         }
     }
@@ -152,7 +157,9 @@ mod tests {
     #[rstest::rstest]
     #[case::ours(Some("default-web-edge"), Some("web"), true)]
     #[case::from_before_the_scope(Some("default-web"), None, true)]
-    #[case::ours_under_an_earlier_release_name(Some("default-web"), Some("old"), true)]
+    #[case::ours_under_an_earlier_release_name(Some("default-web-edge"), Some("old"), true)]
+    #[case::from_before_the_scope_and_a_rename(Some("default-web"), Some("former"), true)]
+    #[case::of_another_bundle_or_agent(Some("default-web"), Some("db"), false)]
     #[case::installed_by_helm(None, Some("web"), true)]
     #[case::from_the_bundle_that_had_this_release(Some("default-before"), Some("web"), true)]
     #[case::installed_by_helm_under_a_former_name(None, Some("former"), true)]

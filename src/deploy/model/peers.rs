@@ -10,7 +10,7 @@ use crate::api::deletion::{Leaving, SourceKind, SourceRef};
 use crate::api::{BundleDeployment, UninstallPhase};
 use crate::fingerprint::stable_hash;
 use crate::k8s::{Key, Meta};
-use crate::render;
+use crate::{names, render};
 
 pub fn release_key(deployment: &BundleDeployment) -> Key {
     let options = &deployment.spec.options;
@@ -70,7 +70,9 @@ impl Peers {
     }
 
     pub fn with_set(&self, set_id: &str, scope: &AgentScope) -> Option<&BundleDeployment> {
-        self.all.iter().map(|peer| &**peer).find(|peer| scope.is_set_of(peer.name_str(), set_id))
+        let peers = || self.all.iter().map(|peer| &**peer);
+        let in_scope = peers().find(|peer| names::scoped_set_id(peer.name_str(), &scope.0) == set_id);
+        in_scope.or_else(|| peers().find(|peer| scope.is_set_of(peer.name_str(), set_id)))
     }
 
     pub fn staying(&self) -> impl Iterator<Item = &BundleDeployment> {

@@ -99,7 +99,8 @@ pub async fn jobs(observer: &Observer<'_>, memory: &Memory) -> Result<Vec<(Objec
     let (all, mut jobs) = (observer.view::<Arc<LiveObject>>(&JOBS, "").await?, Vec::new());
     for (key, _) in Vec::from_iter(sets.iter().flat_map(|set| all.group(&Key::new("", set), &everywhere))) {
         let id = JOBS.id(&key.namespace, &key.name);
-        jobs.extend(get_cached(observer, memory, &JOBS, &id).await?.map(|job| (id, job)));
+        let job = get_cached(observer, memory, &JOBS, &id).await?;
+        jobs.extend(job.filter(|job| job.marks.set_id.is_none() || owner.has_set(&job.marks)).map(|job| (id, job)));
     }
     Ok(jobs)
 }

@@ -14,6 +14,8 @@ use crate::api::Reason;
 use crate::error_handling::{ApiError, Failure, Result, with_causes};
 
 pub const FIELD_MANAGER: &str = "plimsoll";
+/// For what we apply in a chart's stead, or Helm's next upgrade of it would meet a conflict.
+pub(crate) const HELM_MANAGER: &str = "helm";
 /// Longer than the 30 s that an admission webhook may take, so that the server's own error arrives.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(40);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);

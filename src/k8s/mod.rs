@@ -21,6 +21,7 @@ pub(crate) mod watch;
 mod writes;
 
 pub use cache::{Cache, Cached, Index, Selection, Subscription};
+pub(crate) use client::HELM_MANAGER;
 pub use client::{FIELD_MANAGER, call, client_for, found, load_config, segment, unless_exists};
 pub(crate) use credentials::self_contained;
 pub use election::Election;

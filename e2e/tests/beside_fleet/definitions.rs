@@ -96,6 +96,11 @@ async fn fleets_crds_stop_the_controller_until_they_are_restored_and_a_false_ass
         let crd = plane.object("CustomResourceDefinition", "", &format!("{kind}.fleet.cattle.io")).get().await?;
         assert_eq!(crd.pointer(SPEC_FIELDS).unwrap()["ofANewerFleet"]["type"], "string");
     }
+    let restored = plane.object("CustomResourceDefinition", "", "bundles.fleet.cattle.io").get().await?;
+    let owners = items(&restored["metadata"]["managedFields"])
+        .iter()
+        .filter(|it| it["fieldsV1"]["f:spec"]["f:versions"].is_object());
+    assert_eq!(json!(Vec::from_iter(owners.map(|it| [&it["manager"], &it["operation"]]))), json!([["helm", "Apply"]]));
     assert_eq!(items(&world.bundle("").get().await?["spec"]["assertions"]).len(), 1);
     assert!(!history.versions().iter().any(is_ready));
     story.deploy(files! {"it.yaml" => greeting("hello")}).await?;

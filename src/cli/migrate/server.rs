@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::deploy::model::kind::Kind;
 use crate::deploy::{Api, Mode, Scope};
 use crate::error_handling::Result;
-use crate::k8s::{Key, call, found};
+use crate::k8s::{HELM_MANAGER, Key, call, found};
 
 const FIELD_MANAGER: &str = "plimsoll-migrate";
 
@@ -76,7 +76,11 @@ impl Server {
     /// Whether the API server would take the object from Helm.
     pub(super) async fn try_out<K: Stored>(&self, object: &Value) -> Result<()> {
         let (kind, key) = (kind_of::<K>(), key_of(object));
-        Ok(self.0.apply(&kind, &kind.id(&key.namespace, &key.name), object, "helm", Mode::DryRun).await.map(drop)?)
+        Ok(self
+            .0
+            .apply(&kind, &kind.id(&key.namespace, &key.name), object, HELM_MANAGER, Mode::DryRun)
+            .await
+            .map(drop)?)
     }
 
     /// A merge patch. An object that has gone is no error.

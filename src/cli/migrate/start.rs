@@ -16,7 +16,7 @@ use crate::error_handling::Result;
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   plimsoll migrate start --image registry.example.com/plimsoll:0.1.0 --dry-run
-  plimsoll migrate start --image registry.example.com/plimsoll:0.1.0 --values more.yaml
+  plimsoll migrate start --image registry.example.com/plimsoll:0.1.0 --set replicas=2
 
 It needs Helm 4 on PATH. If it is interrupted, run it again, or run `plimsoll migrate back`.
 Exit 0: moved; 1: something blocks, or a workload changed; 75: a wait ran out.")]

@@ -99,7 +99,7 @@ pub(crate) fn fields_without_effect(cluster: &Cluster, is_managing: bool) -> Vec
     };
     let fields = [
         ("spec.agentEnvVars", !spec.agent_env_vars.is_empty()),
-        ("spec.agentTolerations", !spec.agent_tolerations.is_empty()),
+        ("spec.agentTolerations", spec.agent_tolerations.iter().any(|it| !is_in_the_charts(it))),
         ("spec.agentAffinity", spec.agent_affinity.is_some()),
         ("spec.agentResources", spec.agent_resources.is_some()),
         ("spec.agentSchedulingCustomization", spec.agent_scheduling_customization.is_some()),
@@ -111,6 +111,13 @@ pub(crate) fn fields_without_effect(cluster: &Cluster, is_managing: bool) -> Vec
     let set = Vec::from_iter(fields.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name));
     let verb = if set.len() == 1 { "has" } else { "have" };
     Vec::from_iter((!set.is_empty()).then(|| format!("{} {verb} no effect, because {why}", set.join(", "))))
+}
+
+/// Fleet writes these to the local Cluster by itself.
+fn is_in_the_charts(toleration: &impl serde::Serialize) -> bool {
+    ["cattle.io/os", "node.cloudprovider.kubernetes.io/uninitialized"]
+        .iter()
+        .any(|key| json!(toleration)["key"] == *key)
 }
 
 fn runs_elsewhere(cluster: &Cluster) -> Option<String> {
@@ -203,6 +210,7 @@ mod tests {
     #[case::no_image(json!({}), json!({"hostNetwork": true}), seen_in("a"), false, Some("sets no agent.image"))]
     #[case::honoured(json!({}), json!({"hostNetwork": true}), seen_in("a"), true, None)]
     #[case::direct(json!({}), json!({"privateRepoURL": "x"}), json!({}), true, Some("has no agent"))]
+    #[case::written_by_fleet(json!({}), json!({"agentTolerations": [{"key": "cattle.io/os"}]}), json!({}), false, None)]
     #[case::opted_out(json!({label::MANAGED_ELSEWHERE: "x"}), json!({"agentAffinity": {}}), seen_in("a"), true, Some("has the label"))]
     #[case::no_kubeconfig(json!({label::DEPLOY: "agent"}), json!({}), json!({}), true, Some("spec.kubeConfigSecret"))]
     #[case::moved(json!({}), json!({"agentNamespace": "a"}), seen_in("b"), true, Some("does not move the agent from b"))]

@@ -12,14 +12,12 @@ use crate::api::keys::annotation;
 use crate::controllers::config::{CONFIG, KNOWN_HOSTS};
 use crate::controllers::context::Context;
 use crate::error_handling::Result;
-use crate::k8s::{Cached, FIELD_MANAGER, Key, Lookup, Selection, call, found};
+use crate::k8s::{Cached, FIELD_MANAGER, HELM_MANAGER, Key, Lookup, Selection, call, found};
 
 const SERVICE: &str = "gitjob";
 /// Each copy is a ConfigMap, since it has to outlast a restart.
 const COPY_PREFIX: &str = "plimsoll-copy-of-";
 const COPY_KEY: &str = "object";
-/// Helm's, or its next upgrade of the object would meet a conflict.
-const HELM_MANAGER: &str = "helm";
 
 #[derive(Debug, PartialEq)]
 enum Step {

@@ -6,13 +6,13 @@ mod schema;
 use std::fmt::Display;
 
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject, PostParams};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 
 pub(crate) use self::guard::Guard;
 use crate::api::{self, Reason};
-use crate::error_handling::{Failure, Result};
-use crate::k8s::{call, found};
+use crate::error_handling::Result;
+use crate::k8s::{HELM_MANAGER, call, found};
 
 type Definition = k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
@@ -53,14 +53,9 @@ pub(crate) async fn restore(client: &kube::Client) -> Result<Vec<String>> {
 }
 
 async fn restore_one(client: &kube::Client, ours: &Value) -> Result<Option<String>> {
-    let Some(Gap { name, field, wanted }) = gap(client, ours).await? else { return Ok(None) };
-    let (api, params, action) = (untyped(client), PostParams::default(), format!("write the CRD {name}"));
-    let unreadable = |error| Failure::new(Reason::InternalError, format!("cannot {action}: {error}"));
-    let wanted = serde_json::from_value(wanted).map_err(unreadable)?;
-    match field {
-        Some(_) => call(&action, api.replace(&name, &params, &wanted)).await?,
-        None => call(&action, api.create(&params, &wanted)).await?,
-    };
+    let Some(Gap { name, wanted, .. }) = gap(client, ours).await? else { return Ok(None) };
+    let (api, params) = (untyped(client), PatchParams::apply(HELM_MANAGER).force());
+    call(format!("write the CRD {name}"), api.patch(&name, &params, &Patch::Apply(wanted))).await?;
     Ok(Some(name))
 }
 

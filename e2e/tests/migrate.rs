@@ -47,7 +47,15 @@ async fn fleet_is_checked_left_and_returned_to() -> Result<()> {
     assert_eq!((world.greeting().await?, web.uid().await?), ("bonjour".into(), uid));
 
     world.controller.kill();
-    the_way_back_names_what_changed(&fleet, &web).await
+    the_way_back_names_what_changed(&fleet, &web).await?;
+
+    // Fleet's chart takes the Service that ours had, and the next start must not delete it.
+    let service = fleet.object("Service", "gitjob");
+    let annotations = json!({"meta.helm.sh/release-name": "fleet", "helm.sh/resource-policy": null});
+    let uid = service.patch(json!({"metadata": {"annotations": annotations}})).await?["metadata"]["uid"].take();
+    assert_says(&fleet.migrate(&START).output().await?, 0, "Plimsoll is in charge");
+    assert_eq!(service.uid().await?, uid);
+    Ok(())
 }
 
 async fn check_changes_nothing(fleet: &Fleet<'_>, app: &Object) -> Result<()> {

@@ -13,44 +13,44 @@ use crate::status::{Agent, DeployLabel, Reach, reach};
 const OPT_OUTS: [&str; 2] = ["fleet.cattle.io/non-managed-agent", label::MANAGED_ELSEWHERE];
 
 /// `home` is the controller's namespace.
-pub fn is_ours(bundle: &Bundle, home: &str) -> bool {
+pub(crate) fn is_ours(bundle: &Bundle, home: &str) -> bool {
     (bundle.namespace_str(), bundle.name_str()) == (home, BUNDLE) && bundle.label(label::AGENT).is_some()
 }
 
-pub fn is_of_ours(deployment: &BundleDeployment, home: &str) -> bool {
+pub(crate) fn is_of_ours(deployment: &BundleDeployment, home: &str) -> bool {
     (deployment.label(label::BUNDLE_NAMESPACE), deployment.name_str()) == (Some(home), BUNDLE)
         && deployment.label(label::AGENT).is_some()
 }
 
 /// Whether a Bundle or its deployment is the one by which Fleet manages the agent of this cluster.
-pub fn is_fleets(object: &impl Meta, cluster: &str) -> bool {
+pub(crate) fn is_fleets(object: &impl Meta, cluster: &str) -> bool {
     object.name_str().starts_with("fleet-agent-")
         && object.name_str() == concat(&["fleet-agent", cluster])
         && [label::REPO_NAME, label::HELM_OP_NAME].iter().all(|source| object.label(source).is_none())
 }
 
-pub fn opt_out(cluster: &Cluster) -> Option<&'static str> {
+pub(crate) fn opt_out(cluster: &Cluster) -> Option<&'static str> {
     OPT_OUTS.into_iter().find(|name| cluster.label(name).is_some())
 }
 
 /// Whether an agent is to be installed with the Cluster's kubeconfig.
-pub fn is_to_be_imported(cluster: &Cluster) -> bool {
+pub(crate) fn is_to_be_imported(cluster: &Cluster) -> bool {
     DeployLabel::of(cluster) == Some(DeployLabel::Agent) && opt_out(cluster).is_none()
 }
 
 /// Whether the built-in deployer is to mend a silent agent. It touches nothing else, since that agent may be at work.
-pub fn needs_mending(cluster: &Cluster, reach: Reach) -> bool {
+pub(crate) fn needs_mending(cluster: &Cluster, reach: Reach) -> bool {
     matches!(reach, Reach::Agent(Agent::Silent { .. })) && is_to_be_imported(cluster)
 }
 
 /// Whether a deployment of our agent can go without a word from its cluster, as nothing of it is uninstalled.
-pub fn leaves_at_once(deployment: &BundleDeployment) -> bool {
+pub(crate) fn leaves_at_once(deployment: &BundleDeployment) -> bool {
     deployment.name_str() == BUNDLE
         && deployment.label(label::AGENT).is_some()
         && deployment.spec.staged_options.keep_resources
 }
 
-pub fn gets_ours(cluster: &Cluster) -> bool {
+pub(crate) fn gets_ours(cluster: &Cluster) -> bool {
     let has_one = cluster.status.agent.last_seen.is_some() && DeployLabel::of(cluster) != Some(DeployLabel::Direct);
     is_to_be_imported(cluster) || (has_one && opt_out(cluster).is_none())
 }
@@ -63,7 +63,7 @@ fn keeps_fleets(cluster: &Cluster) -> bool {
 }
 
 /// Whether an agent's Bundle is kept from a cluster that its targets may match.
-pub fn is_withheld(bundle: &Bundle, cluster: &Cluster, home: &str) -> bool {
+pub(crate) fn is_withheld(bundle: &Bundle, cluster: &Cluster, home: &str) -> bool {
     match is_ours(bundle, home) {
         true => !gets_ours(cluster),
         false => is_fleets(bundle, cluster.name_str()) && !keeps_fleets(cluster),
@@ -72,7 +72,7 @@ pub fn is_withheld(bundle: &Bundle, cluster: &Cluster, home: &str) -> bool {
 
 /// Whether a deployer is to pass over a deployment that has yet to be withdrawn. The built-in one knows its Cluster, and
 /// the controller's namespace.
-pub fn is_stray(deployment: &BundleDeployment, built_in: Option<(&Cluster, &str)>) -> bool {
+pub(crate) fn is_stray(deployment: &BundleDeployment, built_in: Option<(&Cluster, &str)>) -> bool {
     is_fleets(deployment, deployment.label(label::CLUSTER).unwrap_or_default())
         || built_in.is_some_and(|(cluster, home)| is_of_ours(deployment, home) && !is_to_be_imported(cluster))
 }

@@ -38,7 +38,7 @@ pub(crate) struct ManagedAgent {
 }
 
 /// Keeps the Bundle as the settings say. It is in the default shard.
-pub async fn run(context: Arc<Context>) {
+pub(crate) async fn run(context: Arc<Context>) {
     if !context.settings.shard.0.is_empty() {
         return std::future::pending().await;
     }

@@ -140,7 +140,7 @@ impl Deployers {
     }
 }
 
-pub fn kubeconfig_secret(cluster: &Cluster) -> Key {
+pub(crate) fn kubeconfig_secret(cluster: &Cluster) -> Key {
     let namespace = Some(cluster.spec.kube_config_secret_namespace.as_str()).filter(|name| !name.is_empty());
     Key::new(namespace.unwrap_or(cluster.namespace_str()), &cluster.spec.kube_config_secret)
 }

@@ -1,89 +1,14 @@
 //! Many clusters: agents and their rights, direct mode, a canary, and the loss of a leader or a link.
 
 use anyhow::{Context, Result};
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
-use testbed::{
-    Api, ControlPlane, Controller, Launch, Object, Refusal, Server, World, condition, eventually, failures, greeting,
-    scratch_dir, unique,
-};
+use testbed::{ControlPlane, Launch, Object, Refusal, World, condition, eventually, failures, greeting, scratch_dir};
+
+use crate::edge::{Edge, decoded, electing, from_yaml};
 
 const SYSTEM: &str = "cattle-fleet-system";
 /// The API server refuses a ConfigMap with this key.
 const BROKEN: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: broken}\ndata: {'no/slashes': x}\n";
-
-fn decoded(secret: &Value, key: &str) -> Result<String> {
-    Ok(String::from_utf8(STANDARD.decode(secret["data"][key].as_str().context("no such key")?)?)?)
-}
-
-fn from_yaml(text: &str) -> Result<Value> {
-    Ok(serde_saphyr::from_str(text)?)
-}
-
-fn electing(launch: Launch) -> Launch {
-    launch.flag("--leader-elect", true).flag("--lease-duration", "4s")
-}
-
-/// An agent that was installed as a user installs one, and that reaches the management cluster through `link`.
-pub struct Edge {
-    pub plane: ControlPlane,
-    namespace: String,
-    process: Controller,
-    link: Server,
-    pub cluster: Object,
-    values: Value,
-}
-
-impl Edge {
-    pub async fn join(world: &World, plane: ControlPlane, labels: Value) -> Result<Self> {
-        // Seldom enough that a busy machine does not make it look silent.
-        Self::beating_every(10, world, plane, labels).await
-    }
-
-    async fn beating_every(seconds: u32, world: &World, plane: ControlPlane, labels: Value) -> Result<Self> {
-        let (namespace, link) = (unique("agent"), world.plane.proxy().await?);
-        let token = world.create("ClusterRegistrationToken", &namespace, json!({"spec": {"ttl": "1h"}})).await?;
-        token.has("/status/secretName", namespace.as_str()).await?;
-        let mut values = from_yaml(&decoded(&world.in_workspace("Secret", &namespace).get().await?, "values")?)?;
-        assert_eq!(values["apiServerURL"], world.api().url());
-        values["apiServerURL"] = link.url().into();
-
-        plane.api().create_namespace(&namespace).await?;
-        let config =
-            json!({"config": json!({"clientID": namespace, "labels": labels}).to_string(), "clusterName": namespace});
-        let metadata = json!({"name": "fleet-agent", "namespace": namespace});
-        plane.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": config})).await?;
-        let launch = electing(Launch::agent())
-            .flag("--namespace", &namespace)
-            .flag("--heartbeat-interval", format!("{seconds}s"));
-        let process = launch.spawn(&plane).await?;
-        process.becomes_unready("there is no Secret").await?;
-        let mut edge = Self { plane, namespace, process, link, cluster: token, values };
-        edge.invite().await?;
-        edge.cluster = world.in_workspace("Cluster", &edge.namespace);
-        edge.process.becomes_ready().await?;
-        edge.cluster.has("/status/agent/heartbeatSeconds", seconds).await?;
-        Ok(edge)
-    }
-
-    /// Ends when the agent has used the token and thrown it away.
-    async fn invite(&self) -> Result<()> {
-        let metadata = json!({"name": "fleet-agent-bootstrap", "namespace": self.namespace});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": self.values});
-        self.plane.apply(secret).await?.disappears().await.with_context(|| self.process.log())
-    }
-
-    async fn credentials(&self) -> Result<Value> {
-        self.plane.object("Secret", &self.namespace, "fleet-agent").get().await
-    }
-
-    /// The management cluster with the agent's rights.
-    async fn upstream(&self, world: &World) -> Result<Api> {
-        let kubeconfig = from_yaml(&decoded(&self.credentials().await?, "kubeconfig")?)?;
-        Ok(world.api().with_token(kubeconfig["users"][0]["user"]["token"].as_str().context("no token")?))
-    }
-}
 
 fn refusal<T>(answer: Result<T>) -> Option<u16> {
     answer.err()?.downcast_ref::<Refusal>().map(|refusal| refusal.code)

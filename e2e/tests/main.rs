@@ -8,6 +8,7 @@
 #[macro_use]
 mod story;
 
+mod agent_recovery;
 mod agents;
 mod applying;
 mod beside_fleet;
@@ -17,6 +18,7 @@ mod command_line;
 mod content;
 mod deletions;
 mod drift;
+mod edge;
 mod every_reason;
 mod explained_failures;
 mod fleets_agent;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use testbed::{ControlPlane, Launch, World, condition, greeting, is_ready, items, text};
 
 use super::has_metric;
-use crate::clusters::Edge;
+use crate::edge::Edge;
 use crate::story::{Story, is_described_with};
 
 const KINDS: [&str; 3] = ["gitrepos", "bundles", "bundledeployments"];

@@ -27,7 +27,7 @@ pub(super) fn extended(ours: &Value, stored: &Value) -> Value {
     let mut definition = stored.clone();
     definition["spec"]["versions"] = versions.into();
     // An apply refuses these.
-    definition["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+    definition.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
     definition
 }
 

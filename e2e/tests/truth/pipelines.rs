@@ -89,8 +89,11 @@ async fn the_gauges_that_alerts_read_tell_of_a_token_that_has_expired() -> Resul
 
     let (alerts, metrics) =
         (include_str!("../../../charts/plimsoll/templates/alerts.yaml"), world.controller.get("/metrics").await?);
-    let read: Vec<_> = alerts.split([' ', '(', '{']).filter(|word| word.starts_with("plimsoll_")).collect();
+    let read: Vec<_> = alerts.split([' ', '(', ')', '{', '[']).filter(|word| word.starts_with("plimsoll_")).collect();
     assert!(read.contains(&"plimsoll_stalled"), "{read:?}");
-    assert!(read.iter().all(|gauge| metrics.contains(&format!("# TYPE {gauge} gauge"))), "{read:?}");
+    for name in read {
+        let declared = name.strip_suffix("_total").map_or(format!("{name} gauge"), |name| format!("{name} counter"));
+        assert!(metrics.contains(&format!("# TYPE {declared}")), "{name}");
+    }
     Ok(())
 }

@@ -8,12 +8,13 @@ use super::server::{items, key_of, text};
 use super::survey::Survey;
 use crate::api::keys::{LOCAL_CLUSTER, LOCAL_NAMESPACE, label};
 use crate::api::{BundleDeployment, Cluster};
+use crate::controllers::agents;
 use crate::k8s::{Key, Meta};
 
 /// The Deployment of Fleet's agent.
 pub(super) const AGENT: &str = "fleet-agent";
 /// The Deployment of Plimsoll's, and the Bundle that installs it.
-pub(super) const OUR_AGENT: &str = "plimsoll-agent";
+pub(super) const OUR_AGENT: &str = agents::BUNDLE;
 /// The release of Fleet that Plimsoll follows.
 pub(super) const FOLLOWED_VERSION: &str = "v0.16.1";
 const CHART: &str = "plimsoll";
@@ -175,6 +176,11 @@ impl Survey {
 
     pub(super) fn cluster(&self, key: &Key) -> Option<&Cluster> {
         self.resources.clusters.iter().find(|it| (it.namespace_str(), it.name_str()) == (&*key.namespace, &*key.name))
+    }
+
+    /// Whether the controller is to deploy here with its own credentials, as the chart's `localCluster` allows.
+    pub(super) fn needs_local_cluster(&self) -> bool {
+        self.local().is_some_and(|local| local.cluster.namespace_str() == LOCAL_NAMESPACE)
     }
 
     /// `None` if Fleet does not deploy to this cluster, or Plimsoll's agent already does.

@@ -8,10 +8,8 @@ use super::installation::Program;
 use super::server::{Server, text};
 use super::survey::Survey;
 use crate::api::Reason;
-use crate::api::keys::LOCAL_NAMESPACE;
 use crate::cli::output;
 use crate::error_handling::{Failure, Result};
-use crate::k8s::Meta;
 
 pub(super) async fn rehearse(server: &Server, survey: &Survey, helm: &Helm<'_>) -> Result<()> {
     let objects = helm.render(&survey.release()).await?;
@@ -27,8 +25,7 @@ pub(super) async fn rehearse(server: &Server, survey: &Survey, helm: &Helm<'_>) 
     for list in helm.values.replaced_in(&controller) {
         output::print_warning(&format!("your {list} replaces Fleet's; add what `plimsoll migrate check` prints to it"));
     }
-    let is_built_in = survey.local().is_some_and(|local| local.cluster.namespace_str() == LOCAL_NAMESPACE);
-    if is_built_in && controller.each("args").any(|it| it == "--local-cluster=false") {
+    if survey.needs_local_cluster() && controller.each("args").any(|it| it == "--local-cluster=false") {
         let message = "once Fleet's agent is stopped, nobody would deploy to this cluster; \
                        pass --set localCluster.enabled=true, or move by hand and leave that agent running";
         return Err(Failure::new(Reason::SpecInvalid, message));

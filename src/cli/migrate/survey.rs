@@ -10,6 +10,7 @@ use super::rancher;
 use super::record::Record;
 use super::server::{Server, Stored, key_of, text};
 use crate::api::{Bundle, BundleDeployment, Cluster, GitRepo, HelmOp, ImageScan, Reason};
+use crate::controllers::config::{CONFIG, KNOWN_HOSTS};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Key;
 
@@ -50,8 +51,8 @@ impl Survey {
         let is_relevant =
             |it: &Program| *it.key.namespace == *namespace || *it.key.name == *AGENT || it.release.is_some();
         let programs = server.list::<Deployment, _>("", "", |it| Some(Program::of(it)).filter(is_relevant)).await;
-        let config = entry(server, &Key::new(namespace, "fleet-controller"), "config").await;
-        let known_hosts = entry(server, &Key::new(namespace, "known-hosts"), "known_hosts").await;
+        let config = entry(server, &Key::new(namespace, CONFIG.fleets), "config").await;
+        let known_hosts = entry(server, &Key::new(namespace, KNOWN_HOSTS.fleets), "known_hosts").await;
         let mut survey = Self {
             namespace: namespace.into(),
             programs: noting(programs, &mut unread)?,

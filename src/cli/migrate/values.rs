@@ -9,14 +9,12 @@ use super::installation::{Program, Role};
 use super::server::{items, text};
 use super::survey::Survey;
 use crate::api::GoDuration;
-use crate::api::keys::LOCAL_NAMESPACE;
 use crate::charts;
 use crate::error_handling::MASK;
-use crate::k8s::Meta;
+use crate::status::Ground;
 
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "PROXY_CA_BUNDLE"];
 const SKIP_HOST_KEYS: &str = "--insecure-skip-host-key-checks";
-const USUAL_CHECK_IN: std::time::Duration = std::time::Duration::from_secs(15 * 60);
 
 /// They may hold a proxy's password, so they have no `Debug` or `Display`.
 pub(super) struct Values(Value);
@@ -26,10 +24,10 @@ impl Values {
         let (config, controller) = (&survey.config, survey.program(Role::Controller));
         let pod = controller.map_or(&Value::Null, |it| &it.pod);
         let authority = BASE64_STANDARD.decode(text(&config["apiServerCA"])).unwrap_or_default();
-        let interval = Some(text(&config["agentCheckinInterval"]))
-            .filter(|it| GoDuration((*it).into()).parse().is_some_and(|it| it != USUAL_CHECK_IN && !it.is_zero()));
+        let interval = Some(text(&config["agentCheckinInterval"])).filter(|it| {
+            GoDuration((*it).into()).parse().is_some_and(|it| it != Ground::USUAL.stock_heartbeat && !it.is_zero())
+        });
         let skips_host_keys = survey.controllers().flat_map(|it| it.each("args")).any(|it| it == SKIP_HOST_KEYS);
-        let is_built_in = survey.local().is_some_and(|local| local.cluster.namespace_str() == LOCAL_NAMESPACE);
         let own_tolerations: Vec<_> =
             items(&pod["tolerations"]).iter().filter(|it| it["key"] != "cattle.io/os").collect();
         let replicas = controller
@@ -39,7 +37,7 @@ impl Values {
             "apiServerCA": String::from_utf8_lossy(&authority),
             "ignoreClusterRegistrationLabels": (config["ignoreClusterRegistrationLabels"] == true).then_some(true),
             "agentCheckinInterval": interval,
-            "localCluster": (!is_built_in).then(|| json!({"enabled": false})),
+            "localCluster": (!survey.needs_local_cluster()).then(|| json!({"enabled": false})),
             "knownHosts": Some(extra_hosts(&survey.known_hosts)).filter(|it| !it.is_empty()).map(|it| json!({"extra": it})),
             "extraEnv": proxy_variables(survey),
             "extraArgs": skips_host_keys.then_some([SKIP_HOST_KEYS]),

@@ -115,9 +115,7 @@ impl Owner {
         let in_release =
             marks.release.as_ref().is_some_and(|key| *key == self.release || lineage.releases.contains(key));
         match &marks.set_id {
-            Some(set) if in_release => {
-                self.scope.is_set_of(&self.bundle, set) || self.has_set(marks) || lineage.sets.contains(set)
-            }
+            Some(set) if in_release => self.scope.is_set_of(&self.bundle, set) || lineage.sets.contains(set),
             Some(_) => self.has_set(marks),
             None => in_release,
         }

@@ -903,6 +903,22 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              pruned:
+                description: What was last pruned or uninstalled, for the event on the source.
+                properties:
+                  objects:
+                    description: The first ten of the latest, as `Kind namespace/name`.
+                    items:
+                      type: string
+                    type: array
+                  total:
+                    description: How many there have ever been.
+                    format: int64
+                    type: integer
+                  version:
+                    description: The commit or chart version that dropped them.
+                    type: string
+                type: object
               ready:
                 description: Every object is healthy.
                 type: boolean

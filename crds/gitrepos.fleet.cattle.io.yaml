@@ -86,6 +86,24 @@ spec:
               disablePolling:
                 description: Looks for commits only after a webhook, an edit or a restart.
                 type: boolean
+              follow:
+                description: Deploys only commits that have been Ready on another GitRepo. Replaces `branch`.
+                properties:
+                  approval:
+                    description: Each commit also waits for `plimsoll approve`.
+                    type: boolean
+                  gitRepo:
+                    description: The GitRepo on which a commit has to be Ready first. It must name the same repository.
+                    type: string
+                  namespace:
+                    description: Its namespace, if that is another.
+                    type: string
+                  soak:
+                    description: For how long the commit must have been Ready there.
+                    maxLength: 32
+                    pattern: "^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$"
+                    type: string
+                type: object
               forceSyncGeneration:
                 description: Change this number to read the repository and deploy it again.
                 format: int64
@@ -234,7 +252,7 @@ spec:
             description: What was last observed.
             properties:
               commit:
-                description: The newest commit fetched. The conditions are about this commit.
+                description: The newest commit fetched, or the one that a rollback or `follow` picks. The conditions are about this commit.
                 type: string
               conditions:
                 description: Ready, and what else is known. Stalled=True means that someone has to act.
@@ -324,9 +342,117 @@ spec:
               gitJobStatus:
                 description: "Whether the commit has become Bundles: InProgress, Current, Failed or Terminating."
                 type: string
+              healthyBundles:
+                description: A hash of the Bundles as they were last healthy.
+                type: string
+              healthySince:
+                description: Since when no commit has failed, lost its health or been rolled back.
+                format: date-time
+                type: string
+              history:
+                description: The last ten commits or chart versions, newest first.
+                items:
+                  properties:
+                    commit:
+                      description: For a GitRepo.
+                      type: string
+                    healthySince:
+                      description: Since when it was healthy without a break. Unset once it has been rolled back.
+                      format: date-time
+                      type: string
+                    id:
+                      description: Higher for each later entry.
+                      format: int64
+                      type: integer
+                    message:
+                      description: The first failure, if it is Stalled or matches no cluster.
+                      type: string
+                    readyAt:
+                      description: When it was first healthy on every target.
+                      format: date-time
+                      type: string
+                    reasons:
+                      description: What stalled it or, if it is Ready, what was tolerated.
+                      items:
+                        type: string
+                      type: array
+                    result:
+                      description: Progressing, the last verdict (Ready or Stalled), or Overtaken if it was replaced before any.
+                      type: string
+                    rollback:
+                      description: It was deployed by `plimsoll rollback`.
+                      type: boolean
+                    seenAt:
+                      description: When it was fetched.
+                      format: date-time
+                      type: string
+                    subject:
+                      description: The first line of the commit's message.
+                      type: string
+                    unchanged:
+                      description: It changed no Bundle.
+                      type: boolean
+                    version:
+                      description: For a HelmOp.
+                      type: string
+                  type: object
+                type: array
+              incidents:
+                description: The causes that stall it, and the last ten that have ended. Oldest first.
+                items:
+                  description: One cause, on however many clusters.
+                  properties:
+                    beganWith:
+                      description: The commit or chart version at which it began.
+                      type: string
+                    bundle:
+                      type: string
+                    class:
+                      type: string
+                    clusterCount:
+                      description: The most clusters that it has been seen on at once.
+                      format: int64
+                      type: integer
+                    clusters:
+                      description: The first three of its clusters.
+                      items:
+                        type: string
+                      type: array
+                    condition:
+                      description: The condition under which it is reported. Unset if it is a Bundle's.
+                      type: string
+                    endedAt:
+                      description: When it was known to be over.
+                      format: date-time
+                      type: string
+                    endedWith:
+                      description: The commit or chart version at which it ended.
+                      type: string
+                    id:
+                      description: Higher for each later incident.
+                      format: int64
+                      type: integer
+                    message:
+                      description: What failed, where, and what to do.
+                      type: string
+                    object:
+                      type: string
+                    path:
+                      type: string
+                    reason:
+                      type: string
+                    since:
+                      description: When it began to stall the source.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               lastPollingTriggered:
                 description: When the repository was last polled, as of the last other change to this status.
                 format: date-time
+                type: string
+              lastReadyCommit:
+                description: The last commit, or chart version, that was healthy on every target.
                 type: string
               lastSyncedImageScanTime:
                 format: date-time
@@ -372,6 +498,38 @@ spec:
               pollingCommit:
                 description: The newest commit that a poll found.
                 type: string
+              promotion:
+                description: How `spec.follow` stands.
+                properties:
+                  commit:
+                    description: The last commit that was let through.
+                    type: string
+                  from:
+                    description: The GitRepo that is followed, as namespace/name.
+                    type: string
+                  message:
+                    description: What is waiting, and for what.
+                    type: string
+                  waiting:
+                    description: The commits that have been Ready there and are not yet let through, newest first. Capped.
+                    items:
+                      properties:
+                        commit:
+                          type: string
+                        since:
+                          description: When its soak began.
+                          format: date-time
+                          type: string
+                        soaked:
+                          description: Its soak is over, so it waits only for an approval.
+                          type: boolean
+                        until:
+                          description: When its soak ends.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                type: object
               readyClusters:
                 description: Clusters on which every deployment is ready.
                 format: int64
@@ -468,6 +626,9 @@ spec:
                       type: string
                   type: object
                 type: array
+              rolledBackFrom:
+                description: The commit that a rollback keeps from the clusters.
+                type: string
               summary:
                 description: How many deployments are in each state.
                 properties:

@@ -1048,9 +1048,117 @@ spec:
                       type: boolean
                   type: object
                 type: array
+              healthyBundles:
+                description: A hash of the Bundles as they were last healthy.
+                type: string
+              healthySince:
+                description: Since when no commit has failed, lost its health or been rolled back.
+                format: date-time
+                type: string
+              history:
+                description: The last ten commits or chart versions, newest first.
+                items:
+                  properties:
+                    commit:
+                      description: For a GitRepo.
+                      type: string
+                    healthySince:
+                      description: Since when it was healthy without a break. Unset once it has been rolled back.
+                      format: date-time
+                      type: string
+                    id:
+                      description: Higher for each later entry.
+                      format: int64
+                      type: integer
+                    message:
+                      description: The first failure, if it is Stalled or matches no cluster.
+                      type: string
+                    readyAt:
+                      description: When it was first healthy on every target.
+                      format: date-time
+                      type: string
+                    reasons:
+                      description: What stalled it or, if it is Ready, what was tolerated.
+                      items:
+                        type: string
+                      type: array
+                    result:
+                      description: Progressing, the last verdict (Ready or Stalled), or Overtaken if it was replaced before any.
+                      type: string
+                    rollback:
+                      description: It was deployed by `plimsoll rollback`.
+                      type: boolean
+                    seenAt:
+                      description: When it was fetched.
+                      format: date-time
+                      type: string
+                    subject:
+                      description: The first line of the commit's message.
+                      type: string
+                    unchanged:
+                      description: It changed no Bundle.
+                      type: boolean
+                    version:
+                      description: For a HelmOp.
+                      type: string
+                  type: object
+                type: array
+              incidents:
+                description: The causes that stall it, and the last ten that have ended. Oldest first.
+                items:
+                  description: One cause, on however many clusters.
+                  properties:
+                    beganWith:
+                      description: The commit or chart version at which it began.
+                      type: string
+                    bundle:
+                      type: string
+                    class:
+                      type: string
+                    clusterCount:
+                      description: The most clusters that it has been seen on at once.
+                      format: int64
+                      type: integer
+                    clusters:
+                      description: The first three of its clusters.
+                      items:
+                        type: string
+                      type: array
+                    condition:
+                      description: The condition under which it is reported. Unset if it is a Bundle's.
+                      type: string
+                    endedAt:
+                      description: When it was known to be over.
+                      format: date-time
+                      type: string
+                    endedWith:
+                      description: The commit or chart version at which it ended.
+                      type: string
+                    id:
+                      description: Higher for each later incident.
+                      format: int64
+                      type: integer
+                    message:
+                      description: What failed, where, and what to do.
+                      type: string
+                    object:
+                      type: string
+                    path:
+                      type: string
+                    reason:
+                      type: string
+                    since:
+                      description: When it began to stall the source.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               lastPollingTriggered:
                 description: When the repository was last polled, as of the last other change to this status.
                 format: date-time
+                type: string
+              lastReadyCommit:
+                description: The last commit, or chart version, that was healthy on every target.
                 type: string
               observedGeneration:
                 description: The generation that this status describes.

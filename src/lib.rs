@@ -13,6 +13,7 @@ mod fingerprint;
 pub mod go_json;
 pub mod k8s;
 pub mod names;
+mod notify;
 #[cfg(test)]
 mod released_tests;
 pub mod render;

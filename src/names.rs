@@ -104,6 +104,35 @@ fn md5_hex(text: &str) -> String {
     hex::encode(Md5::digest(text))
 }
 
+/// What kubectl also calls some kinds.
+const SHORT_NAMES: [(&str, &str); 16] = [
+    ("cj", "CronJob"),
+    ("cm", "ConfigMap"),
+    ("crd", "CustomResourceDefinition"),
+    ("deploy", "Deployment"),
+    ("ds", "DaemonSet"),
+    ("hpa", "HorizontalPodAutoscaler"),
+    ("ing", "Ingress"),
+    ("netpol", "NetworkPolicy"),
+    ("ns", "Namespace"),
+    ("pdb", "PodDisruptionBudget"),
+    ("pv", "PersistentVolume"),
+    ("pvc", "PersistentVolumeClaim"),
+    ("sa", "ServiceAccount"),
+    ("sc", "StorageClass"),
+    ("sts", "StatefulSet"),
+    ("svc", "Service"),
+];
+
+/// Takes what kubectl takes, since a name in `confirmDeletion` that matched nothing would silently protect nothing.
+pub(crate) fn names_kind(written: &str, kind: &str) -> bool {
+    let written = written.trim().split('.').next().unwrap_or_default().to_lowercase();
+    let lower = kind.to_lowercase();
+    let is_plural = written.strip_prefix(&lower).is_some_and(|ending| matches!(ending, "" | "s" | "es"))
+        || written.strip_suffix("ies").is_some_and(|stem| lower.strip_suffix('y') == Some(stem));
+    is_plural || SHORT_NAMES.contains(&(written.as_str(), kind))
+}
+
 #[cfg(test)]
 mod tests {
     use rstest::rstest;

@@ -95,6 +95,8 @@ structs! {
         pub steps: Vec<Step>,
         /// What this deployment wants, for the others on its cluster and for the controller.
         pub intent: Option<IntentStatus>,
+        /// What was last pruned or uninstalled, for the event on the source.
+        pub pruned: Option<super::Pruned>,
     } inline {
         pub report: Report,
     }

@@ -44,7 +44,7 @@ pub fn definitions() -> Vec<Value> {
             ("Default-ServiceAccount", ".defaultServiceAccount"),
             ("Allowed-ServiceAccounts", ".allowedServiceAccounts"),
         ]),
-        Definition::of::<GitRepo>().in_fleet_category().not_ready_at_first().requiring("repo").columns(&[
+        Definition::of::<GitRepo>().in_fleet_category().not_ready_at_first().requiring(&["repo"]).columns(&[
             ("Repo", ".spec.repo"),
             ("Commit", ".status.commit"),
             DEPLOYMENTS_COLUMN,
@@ -60,6 +60,12 @@ pub fn definitions() -> Vec<Value> {
         Definition::of::<ImageScan>().columns(&[
             ("Repository", ".spec.image"),
             ("Latest", ".status.latestTag"),
+            STATUS_COLUMN,
+        ]),
+        Definition::of::<Notifier>().not_ready_at_first().requiring(&["secretName", "type"]).columns(&[
+            ("Type", ".spec.type"),
+            ("Ready", r#".status.conditions[?(@.type=="Ready")].status"#),
+            ("Last-Delivery", ".status.lastDeliveryTime"),
             STATUS_COLUMN,
         ]),
         Definition::of::<Policy>(),
@@ -78,15 +84,15 @@ struct Definition(Value);
 
 impl Definition {
     fn of<K: Resource<DynamicType = ()> + JsonSchema>() -> Self {
-        let (kind, plural) = (K::kind(&()), K::plural(&()));
+        let (group, kind, plural) = (K::group(&()), K::kind(&()), K::plural(&()));
         let schema = structural_schema::<K>();
         let subresources = if schema["properties"]["status"].is_null() { json!({}) } else { json!({ "status": {} }) };
         Self(json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
-            "metadata": { "name": format!("{plural}.{GROUP}") },
+            "metadata": { "name": format!("{plural}.{group}") },
             "spec": {
-                "group": GROUP,
+                "group": group,
                 "scope": "Namespaced",
                 "names": {
                     "kind": kind,
@@ -140,8 +146,8 @@ impl Definition {
         self
     }
 
-    fn requiring(mut self, field: &str) -> Self {
-        self.field("spec")["required"] = json!([field]);
+    fn requiring(mut self, fields: &[&str]) -> Self {
+        self.field("spec")["required"] = json!(fields);
         self
     }
 

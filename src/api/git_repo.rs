@@ -1,4 +1,4 @@
-use super::{Bytes, ClusterCriteria, CorrectDrift, GoDuration, SourceStatus, Time};
+use super::{Bytes, Chronicle, ClusterCriteria, CorrectDrift, Follow, GoDuration, Promotion, SourceStatus, Time};
 
 resource! {
     /// A git repository whose folders are deployed to clusters.
@@ -66,6 +66,8 @@ structs! {
         pub bundles: Vec<BundlePath>,
         /// Kinds, such as PersistentVolumeClaim, whose objects are deleted only after `plimsoll approve`.
         pub confirm_deletion: Vec<String>,
+        /// Deploys only commits that have been Ready on another GitRepo. Replaces `branch`.
+        pub follow: Option<Follow>,
     }
 
     pub struct BundlePath {
@@ -84,7 +86,7 @@ structs! {
     pub struct GitRepoStatus {
         /// The `forceSyncGeneration` that was last acted on.
         pub update_generation: i64,
-        /// The newest commit fetched. The conditions are about this commit.
+        /// The newest commit fetched, or the one that a rollback or `follow` picks. The conditions are about this commit.
         pub commit: String,
         /// The commit that the last webhook spoke of. Only a hint: the branch's real tip is fetched.
         pub webhook_commit: String,
@@ -96,7 +98,19 @@ structs! {
         pub last_synced_image_scan_time: Option<Time>,
         /// When the repository was last polled, as of the last other change to this status.
         pub last_polling_triggered: Option<Time>,
+        /// The commit that a rollback keeps from the clusters.
+        pub rolled_back_from: String,
+        /// How `spec.follow` stands.
+        pub promotion: Option<Promotion>,
     } inline {
+        pub chronicle: Chronicle,
         pub source: SourceStatus,
+    }
+}
+
+impl GitRepoStatus {
+    /// The commit that would be deployed but for a rollback.
+    pub(crate) fn head(&self) -> &str {
+        if self.rolled_back_from.is_empty() { &self.commit } else { &self.rolled_back_from }
     }
 }

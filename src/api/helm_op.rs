@@ -1,4 +1,4 @@
-use super::{BundleSpec, GoDuration, SourceStatus, StringMap, Time};
+use super::{BundleSpec, Chronicle, GoDuration, SourceStatus, StringMap, Time};
 
 resource! {
     /// A chart from a repository or registry that is deployed to clusters, with no git in between.
@@ -32,6 +32,7 @@ structs! {
         /// The version that `helm.version` resolved to.
         pub version: String,
     } inline {
+        pub chronicle: Chronicle,
         pub source: SourceStatus,
     }
 }

@@ -75,6 +75,16 @@ pub mod annotation {
     pub(crate) const CLUSTER_NAME: &str = "plimsoll.dev/cluster-name";
     /// On a GitRepo: any change to it prompts a fetch.
     pub(crate) const FETCH: &str = "plimsoll.dev/fetch";
+    /// On a GitRepo: the commit to deploy, and the head that it stands in for.
+    pub(crate) const ROLLBACK: &str = "plimsoll.dev/rollback";
+    /// On a GitRepo that follows another: the commits that may be let through, joined by commas.
+    pub(crate) const APPROVED_COMMITS: &str = "plimsoll.dev/approved-commits";
+    /// On a Bundle: the pause and the syncs that a person has added to what its source says.
+    pub(crate) const OVERRIDES: &str = "plimsoll.dev/overrides";
+    /// On a Cluster: a number that is added to the `forceSyncGeneration` of all its deployments.
+    pub(crate) const SYNCS: &str = "plimsoll.dev/syncs";
+    /// On a BundleDeployment that is to be uninstalled: the commit at which it was told so.
+    pub(crate) const LEFT_AT: &str = "plimsoll.dev/left-at";
 }
 
 pub mod finalizer {

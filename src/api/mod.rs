@@ -1,10 +1,12 @@
-//! The custom resources of `fleet.cattle.io/v1alpha1`. Doc comments on fields become the CRDs' descriptions.
+//! The custom resources of `fleet.cattle.io/v1alpha1`, and the Notifier. Doc comments on fields become the CRDs'
+//! descriptions.
 
 #[macro_use]
 mod wire;
 
 mod bundle;
 mod bundle_deployment;
+mod chronicle;
 mod cluster;
 mod crds;
 pub(crate) mod deletion;
@@ -12,8 +14,10 @@ mod git_repo;
 mod helm_op;
 mod image_scan;
 pub mod keys;
+mod notifier;
 mod options;
 mod policy;
+mod promotion;
 mod reason;
 mod registration;
 mod report;
@@ -24,13 +28,16 @@ mod summary;
 
 pub use bundle::*;
 pub use bundle_deployment::*;
+pub(crate) use chronicle::*;
 pub use cluster::*;
 pub use crds::definitions;
 pub use git_repo::*;
 pub use helm_op::*;
 pub use image_scan::*;
+pub(crate) use notifier::*;
 pub use options::*;
 pub use policy::*;
+pub(crate) use promotion::*;
 pub use reason::*;
 pub use registration::*;
 pub use report::*;

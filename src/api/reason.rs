@@ -104,6 +104,9 @@ pub enum Reason {
     Drifted,
     RequestRefused,
     FieldsLost,
+    ReceiverUnreachable,
+    ReceiverRefused,
+    ReceiverGone,
 }
 
 /// An agent newer than this program may know more reasons; its report must still be read.

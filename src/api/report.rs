@@ -43,6 +43,7 @@ pub enum WaitReason {
     ProgressingWithRetry,
     DependencyNotReady,
     Paused,
+    RolledBack,
 }
 
 structs! {
@@ -121,6 +122,11 @@ impl Report {
 
     pub fn is_ready(&self) -> bool {
         self.is(ConditionType::Ready)
+    }
+
+    /// Ready, or kept from that by nothing but a rollback.
+    pub(crate) fn is_deployed(&self) -> bool {
+        self.is_ready() || (self.wait_reason() == Some(WaitReason::RolledBack) && !self.is(ConditionType::Reconciling))
     }
 
     pub fn ready_message(&self) -> &str {

@@ -50,9 +50,10 @@ macro_rules! structs {
     )*};
 }
 
-/// Declares a resource: the given fields, after `apiVersion`, `kind` and `metadata`.
+/// Declares a resource: the given fields, after `apiVersion`, `kind` and `metadata`. Its group is Fleet's by default.
 macro_rules! resource {
     (
+        in $group:path as $api_version:ty;
         $(#[$meta:meta])*
         pub struct $name:ident($plural:literal, $scope:ident) { $($fields:tt)* }
         $(status: $status:ty)?
@@ -68,7 +69,7 @@ macro_rules! resource {
                 )?
             } always {
                 #[schemars(skip)]
-                pub api_version: super::ApiVersion,
+                pub api_version: $api_version,
                 #[schemars(skip)]
                 pub metadata: kube::core::ObjectMeta,
             }
@@ -91,7 +92,7 @@ macro_rules! resource {
             }
 
             fn group((): &()) -> std::borrow::Cow<'_, str> {
-                super::GROUP.into()
+                $group.into()
             }
 
             fn version((): &()) -> std::borrow::Cow<'_, str> {
@@ -110,6 +111,9 @@ macro_rules! resource {
                 &mut self.metadata
             }
         }
+    };
+    ($(#[$meta:meta])* pub $($rest:tt)*) => {
+        resource! { in super::GROUP as super::ApiVersion; $(#[$meta])* pub $($rest)* }
     };
 }
 

@@ -9,6 +9,7 @@ mod files;
 mod fleet_yaml;
 mod helm_ignore;
 mod ignore;
+pub(crate) mod overrides;
 pub mod provenance;
 mod settings;
 pub(crate) mod sync;

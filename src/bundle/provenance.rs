@@ -1,9 +1,11 @@
 //! Notes on a stored Bundle what it was built from, so that a later commit can be seen not to touch it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 
+use super::overrides::Overrides;
 use super::{Built, Folder, Settings};
 use crate::api::Bundle;
 use crate::api::keys::{annotation, label};
@@ -46,9 +48,13 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    /// Whether building `folder` would give `stored` again, but for the commit label.
+    /// Whether building `folder` would give `stored` again, but for the commit label and what a person has added.
     pub fn would_give(&self, stored: &Bundle, folder: &Folder) -> bool {
-        let fingerprint = self.fingerprint(stored, folder, &listed(stored, annotation::INPUTS));
+        let mut built = Cow::Borrowed(stored);
+        if stored.annotation(annotation::OVERRIDES).is_some() {
+            Overrides::take_from(built.to_mut());
+        }
+        let fingerprint = self.fingerprint(&built, folder, &listed(stored, annotation::INPUTS));
         fingerprint.is_some() && fingerprint.as_deref() == stored.annotation(annotation::FINGERPRINT)
     }
 

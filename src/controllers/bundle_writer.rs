@@ -12,6 +12,7 @@ use super::secrets::{self, Data, Payload};
 use crate::api::keys::{finalizer, label, secret_type};
 use crate::api::{Bundle, Reason, StringMap};
 use crate::bundle::content::{self, Manifest};
+use crate::bundle::overrides::Overrides;
 use crate::bundle::sync::removal;
 use crate::bundle::values;
 use crate::error_handling::{Failure, Result};
@@ -78,11 +79,12 @@ impl BundleWriter {
             || values::hash(&secrets::data_of(self.secrets.get(&key).await?.as_deref())) == spec.values_hash)
     }
 
-    /// Writes only what differs.
+    /// Writes only what differs, and keeps what a person has added with `plimsoll pause` or `sync`.
     pub async fn write(&self, mut bundle: Bundle, attachments: Attachments) -> Result<Arc<Bundle>> {
         safeguards::annotate_bundle(&mut bundle);
         let key = Key::of(&bundle);
         let mut stored = self.bundles.get(&key);
+        stored.as_deref().map(Overrides::of).unwrap_or_default().add_to(&mut bundle);
         let is_back =
             |old: &mut Arc<Bundle>| old.is_deleting() && removal(old).is_some() && origin(old) == origin(&bundle);
         if let Some(held) = stored.take_if(is_back) {

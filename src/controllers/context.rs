@@ -18,7 +18,7 @@ use super::report::Reporter;
 use crate::api::keys::{label, secret_type};
 use crate::api::{
     Bundle, BundleDeployment, BundleNamespaceMapping, Cluster, ClusterGroup, Content, GitRepo, GitRepoRestriction,
-    HelmOp, Policy, Schedule,
+    HelmOp, Notifier, Policy, Schedule,
 };
 use crate::error_handling::Result;
 use crate::k8s::{Cache, Cached, Index, Key, Lookup, Meta, Selection, Shard, client_for};
@@ -61,6 +61,7 @@ pub struct Context {
     pub policies: Cache<Policy>,
     pub restrictions: Cache<GitRepoRestriction>,
     pub schedules: Cache<Schedule>,
+    pub(crate) notifiers: Cache<Notifier>,
     pub namespaces: Cache<PartialObjectMeta<Namespace>>,
     pub secrets: Lookup<Secret>,
     pub config_maps: Lookup<ConfigMap>,
@@ -148,6 +149,7 @@ impl Context {
             policies: watches.cache(&client),
             restrictions: watches.cache(&client),
             schedules: watches.cache(&client),
+            notifiers: watches.cache(&client),
             namespaces: watches.cache(&client),
             config_maps: watches.lookup(&client, Selection { without_labels: true, ..Selection::default() }),
             bundles_of_git_repo: bundles.index(|bundle| Vec::from_iter(git_repo_of(bundle))),

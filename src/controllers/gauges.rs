@@ -46,6 +46,7 @@ pub fn of(context: &Context) -> String {
         write_condition(&mut text, &name, condition, &served(context, &context.bundles));
         write_condition(&mut text, &name, condition, &served(context, &context.clusters));
         write_condition(&mut text, &name, condition, &served(context, &context.schedules));
+        write_condition(&mut text, &name, condition, &served(context, &context.notifiers));
     }
     let running = rivals::running(context).len();
     let _ = writeln!(text, "# TYPE plimsoll_fleet_controllers gauge\nplimsoll_fleet_controllers {running}");

@@ -12,6 +12,7 @@ use super::context::{Context, helm_op_of};
 use super::driver::{self, Reconciler, StatusOf};
 use super::metrics::METRICS;
 use super::policy::{self, Rules};
+use super::prunings::Prunings;
 use super::report::Next;
 use super::{secrets, source};
 use crate::api::deletion::SourceKind;
@@ -19,7 +20,7 @@ use crate::api::keys::{finalizer, label};
 use crate::api::{Bundle, Bytes, ConditionType, HelmOp, HelmOpOptions, HelmOpSpec, HelmOpStatus, Reason, Time};
 use crate::blocking;
 use crate::bundle::default_target;
-use crate::error_handling::{Failure, Outcome, Progress, Result};
+use crate::error_handling::{Failure, Knowledge, Outcome, Progress, Result, SourceFacts};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Cache, Key, Meta, Queue};
 use crate::source::chart::{Access, Location, version};
@@ -31,6 +32,7 @@ struct Controller {
     context: Arc<Context>,
     queue: Queue,
     polls: Mutex<HashMap<Key, Poll>>,
+    prunings: Prunings,
 }
 
 /// The last answer of a chart's repository.
@@ -54,11 +56,14 @@ struct Accepted {
 }
 
 pub async fn run(context: Arc<Context>) {
-    let controller = Arc::new(Controller { context, queue: METRICS.queue("HelmOp"), polls: Mutex::default() });
+    let queue = METRICS.queue("HelmOp");
+    let controller =
+        Arc::new(Controller { context, prunings: Prunings::new(queue.clone()), queue, polls: Mutex::default() });
     let context = &controller.context;
     let [bundles, secrets, rules] = std::array::from_fn(|_| controller.clone());
     let _subscriptions = (
         context.helm_ops.wake_on_input(&controller.queue),
+        controller.prunings.subscribe(context, SourceKind::HelmOp),
         context.bundles.on_change(move |old, new| {
             let namesake = new.or(old).map(Key::of).filter(|key| bundles.context.helm_ops.get(key).is_some());
             namesake.into_iter().for_each(|key| bundles.queue.add(key));
@@ -122,6 +127,7 @@ impl Reconciler for Controller {
 
     async fn forget(&self, key: &Key) -> Result<()> {
         self.polls.lock().remove(key);
+        self.prunings.forget(key);
         Ok(())
     }
 
@@ -133,7 +139,21 @@ impl Reconciler for Controller {
         // The Bundle's are added to these, so none may be left from the last pass.
         outcome.warnings = Some(Vec::new());
         roll_up.pass_up(outcome);
+        let knowledge = match at_best {
+            Progress::Done => Knowledge::All,
+            Progress::Unknown => Knowledge::Part,
+            Progress::Working(_) | Progress::Waiting(_) | Progress::Paused(_) => Knowledge::Nothing,
+        };
         source::limit_progress(outcome, at_best);
+        outcome.source = Some(Box::new(SourceFacts {
+            chronicle: op.status.chronicle.clone(),
+            version: version.clone(),
+            is_chart: true,
+            bundles: roll_up.facts(),
+            pruning: self.prunings.take(&Key::of(op), &outcome.progress),
+            knowledge,
+            ..SourceFacts::default()
+        }));
         let polled = self.polls.lock().get(&Key::of(op)).map(|poll| poll.time);
         Box::new(move |report| {
             let status = HelmOpStatus { version, source: roll_up.status(report), ..op.status.clone() };

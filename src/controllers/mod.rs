@@ -18,7 +18,9 @@ mod git_repo;
 mod helm_op;
 mod image_scan;
 pub mod metrics;
+mod notifier;
 mod policy;
+mod prunings;
 pub mod registration;
 pub mod report;
 mod schedule;
@@ -29,8 +31,10 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
+pub(crate) use self::cluster::kubeconfig_secret;
 pub use self::cluster::local_cluster;
 use self::context::Context;
+pub(crate) use self::git_repo::chart_access;
 pub use self::git_repo::{Prompts, polling_interval, settings_of};
 
 /// Runs every controller until dropped. The context's caches must be synced.
@@ -51,6 +55,7 @@ pub async fn run(context: &Arc<Context>, prompts: &Prompts) {
     start(&mut controllers, context, "Cluster", cluster::run);
     start(&mut controllers, context, "ClusterGroup", cluster_group::run);
     start(&mut controllers, context, "Schedule", schedule::run);
+    start(&mut controllers, context, "Notifier", notifier::run);
     start(&mut controllers, context, "ImageScan", image_scan::run);
     start(&mut controllers, context, "Agents", agents::run);
     start(&mut controllers, context, "Registration", registration::run);

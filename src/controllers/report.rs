@@ -12,9 +12,10 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 
 use super::metrics::METRICS;
-use crate::api::{self, ConditionType, HasStatus, Report, WaitReason};
+use crate::api::{self, Chronicle, ConditionType, HasStatus, Report, WaitReason};
 use crate::error_handling::{
-    BESIDE_THE_STAGES, Circumstances, Clocks, Event, Failure, LASTING, Outcome, RECHECK_INTERVAL, Verdict, judge,
+    BESIDE_THE_STAGES, Circumstances, Clocks, Event, Failure, Judgement, LASTING, Outcome, RECHECK_INTERVAL,
+    Transition, judge, judge_in_full,
 };
 use crate::k8s::{Cache, Cached, FIELD_MANAGER, Key, Meta, WATCH_HEALTH, call, found};
 
@@ -34,14 +35,8 @@ pub trait Reported: Cached + HasStatus {
         PROGRESS_DELAY
     }
 
-    /// The Normal event that is due once this status is stored. Exporters know these from Fleet.
-    fn news(&self, _: &Self::Status) -> Option<Event> {
-        None
-    }
-}
-
-fn if_new(reason: &str, old: &str, new: &str) -> Option<Event> {
-    (!new.is_empty() && new != old).then(|| Event { reason: reason.into(), message: new.into() })
+    /// For the kinds that keep one.
+    fn set_chronicle(_: &mut Self::Status, _: Chronicle) {}
 }
 
 impl Reported for api::HelmOp {
@@ -51,8 +46,8 @@ impl Reported for api::HelmOp {
         &self.status.source.report
     }
 
-    fn news(&self, status: &Self::Status) -> Option<Event> {
-        if_new("GotNewChartVersion", &self.status.version, &status.version)
+    fn set_chronicle(status: &mut Self::Status, chronicle: Chronicle) {
+        status.chronicle = chronicle;
     }
 }
 
@@ -67,8 +62,8 @@ impl Reported for api::GitRepo {
         PROGRESS_DELAY.mul_f64(1.0 + (self.status.source.resources.len() / 50) as f64).min(LONGEST_PROGRESS_DELAY)
     }
 
-    fn news(&self, status: &Self::Status) -> Option<Event> {
-        if_new("GotNewCommit", &self.status.commit, &status.commit)
+    fn set_chronicle(status: &mut Self::Status, chronicle: Chronicle) {
+        status.chronicle = chronicle;
     }
 }
 
@@ -90,6 +85,7 @@ reported! {
     ClusterRegistration: report;
     ClusterRegistrationToken: report;
     ImageScan: report;
+    Notifier: report;
     Schedule: report;
 }
 
@@ -178,7 +174,7 @@ impl Reporter {
         memory.failing_since.take_if(|_| is_failing && memory.has_only_waited);
         memory.has_only_waited = !is_failing && outcome.failures().any(Failure::is_wait);
         memory.clocks.time(&mut outcome, &self.circumstances(object.report(), object.generation(), None));
-        let verdict = self.judge(object, &outcome, &memory);
+        let Judgement { verdict, chronicle, mut transitions } = self.judge(object, &outcome, &memory);
         let mut next = Next { pass: verdict.next_pass, review: verdict.ages_in, stored: true };
         let owed_since = memory.progress_owed_since.take();
         let may_differ = owed_since.is_some() || verdict.report != *object.report();
@@ -187,8 +183,11 @@ impl Reporter {
         let can_wait = !outcome.input_changed && !outcome.is_awaited && is_mere_progress(object, &verdict.report);
         let wait = object.progress_delay().checked_sub(owed_since.elapsed()).filter(|_| can_wait);
         // A large status is costly to build, so one that is sure to wait is not built.
-        let status = (wait.is_none() || !may_differ).then(|| status(verdict.report));
-        let news = status.as_ref().and_then(|status| object.news(status));
+        let mut status = (wait.is_none() || !may_differ).then(|| status(verdict.report));
+        if let Some((status, chronicle)) = status.as_mut().zip(chronicle) {
+            K::set_chronicle(status, chronicle);
+        }
+        let mut warnings = Vec::new();
 
         if status.as_ref() == Some(object.status()) {
             // The same state gives no write.
@@ -210,13 +209,17 @@ impl Reporter {
             memory.next_write = is_lasting.then(|| Instant::now() + RECHECK_INTERVAL);
             outcome.record(ConditionType::Ready, [failure]);
             memory.progress_owed_since = Some(owed_since);
-            let retry = self.judge(object, &outcome, &memory);
+            let retry = self.judge(object, &outcome, &memory).verdict;
             memory.failing_since = retry.failing_since;
             next = Next { review: retry.next_pass, stored: false, ..next };
         } else {
-            self.announce(cache, object, "Normal", Vec::from_iter(news)).await;
-            self.announce(cache, object, "Warning", verdict.events).await;
+            warnings = verdict.events;
         }
+        // The others are found again by the pass that does store the status.
+        transitions.retain(|transition| next.stored || matches!(transition, Transition::Pruned(_)));
+        transitions.iter().for_each(|transition| log_transition(&K::kind(&()), &Key::of(object), transition));
+        self.announce(cache, object, "Normal", transitions.iter().filter_map(Transition::event).collect()).await;
+        self.announce(cache, object, "Warning", warnings).await;
         self.keep::<K>(Key::of(object), memory);
         next
     }
@@ -240,8 +243,8 @@ impl Reporter {
         self.memory.lock().remove(&slot::<K>(key));
     }
 
-    fn judge<K: Reported>(&self, object: &K, outcome: &Outcome, memory: &Memory) -> Verdict {
-        judge(outcome, &self.circumstances(object.report(), object.generation(), memory.failing_since))
+    fn judge<K: Reported>(&self, object: &K, outcome: &Outcome, memory: &Memory) -> Judgement {
+        judge_in_full(outcome, &self.circumstances(object.report(), object.generation(), memory.failing_since))
     }
 
     fn circumstances<'a>(
@@ -332,6 +335,13 @@ fn log<K: Reported>(object: &K, failure: &Failure) {
     let is_listed = object.report().failures.iter().any(|entry| entry.message == failure.message());
     if failure.is_retryable() || !is_listed {
         log_failure(&K::kind(&()), &Key::of(object), failure, is_listed);
+    }
+}
+
+/// The deployer has logged each object that it pruned.
+fn log_transition(kind: &str, object: &Key, transition: &Transition) {
+    if let Some((name, commit)) = transition.name_and_version() {
+        tracing::info!(kind, %object, transition = name, commit, "{transition}");
     }
 }
 

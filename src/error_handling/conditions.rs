@@ -48,16 +48,20 @@ pub(super) fn conditions(
     let stall = stall(findings, &progress);
     let retrying = findings.iter().find(|finding| finding.is_retrying());
     let wait = if stall.is_some() { None } else { wait(&progress, standing, retrying.is_some()) };
-    let ready = match (&stall, &wait) {
-        (Some(stall), _) => stall.with(Truth::False),
-        (None, Some((reason, message))) => Draft::new(Truth::False, reason, message),
-        (None, None) => Draft::plain(Truth::True),
+    let ready = match (&stall, &wait, rollback(outcome, given.previous)) {
+        (Some(stall), ..) => stall.with(Truth::False),
+        (None, Some((reason @ WaitReason::Paused, message)), _) | (None, Some((reason, message)), None) => {
+            Draft::new(Truth::False, reason, message)
+        }
+        (None, _, Some(message)) => Draft::new(Truth::False, WaitReason::RolledBack, message),
+        (None, None, None) => Draft::plain(Truth::True),
     };
 
     let draft = |kind| match kind {
         ConditionType::Ready => Some(ready.clone()),
         ConditionType::Reconciling => {
-            wait.as_ref().filter(|(reason, _)| *reason != WaitReason::Paused).map(|_| ready.with(Truth::True))
+            let under_way = wait.as_ref().filter(|(reason, _)| *reason != WaitReason::Paused);
+            under_way.map(|(reason, message)| Draft::new(Truth::True, reason, message))
         }
         ConditionType::Stalled => stall.clone(),
         ConditionType::Retrying => retrying.map(Draft::of),
@@ -69,6 +73,14 @@ pub(super) fn conditions(
         .filter_map(|kind| Some(stamped(kind, draft(kind)?, given, same_input)))
         .chain(given.previous.conditions.iter().filter(is_foreign).cloned())
         .collect()
+}
+
+/// The words for a rollback that is in force. A pass that knows nothing of the source ends none.
+fn rollback<'a>(outcome: &'a Outcome, previous: &'a Report) -> Option<&'a str> {
+    match &outcome.source {
+        Some(source) => source.rollback.as_deref(),
+        None => (previous.wait_reason() == Some(WaitReason::RolledBack)).then(|| previous.ready_message()),
+    }
 }
 
 /// A failure as the start of a message. The reason leads, as the Rancher UI would give a path or URL a capital letter.
@@ -107,15 +119,16 @@ fn wait(progress: &Progress, standing: Option<&Report>, retrying: bool) -> Optio
         Progress::Working(text) => (WaitReason::Progressing, text.as_str()),
         Progress::Waiting(text) => (WaitReason::DependencyNotReady, text.as_str()),
         Progress::Paused(text) => (WaitReason::Paused, text.as_str()),
-        Progress::Unknown if standing.is_some_and(|old| old.is(ConditionType::Ready)) => return None,
+        Progress::Unknown if standing.is_some_and(Report::is_deployed) => return None,
         Progress::Unknown => standing
-            .and_then(|old| Some((old.wait_reason()?, old.condition(ConditionType::Ready)?.message.as_str())))
+            .and_then(|old| old.holding(ConditionType::Reconciling).or(old.condition(ConditionType::Ready)))
+            .and_then(|old| Some((old.reason.parse().ok()?, old.message.as_str())))
             .unwrap_or((WaitReason::Progressing, "")),
     };
     let reason = match reason {
         WaitReason::Progressing | WaitReason::ProgressingWithRetry if retrying => WaitReason::ProgressingWithRetry,
         WaitReason::Progressing | WaitReason::ProgressingWithRetry => WaitReason::Progressing,
-        WaitReason::DependencyNotReady | WaitReason::Paused => reason,
+        WaitReason::DependencyNotReady | WaitReason::Paused | WaitReason::RolledBack => reason,
     };
     Some((reason, if message.is_empty() { "work is in progress" } else { message }.to_owned()))
 }

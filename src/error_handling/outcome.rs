@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Awaited, Failure, Result};
+use super::{Awaited, Failure, Result, SourceFacts};
 use crate::api::{ConditionType, FailureEntry};
 
 /// The condition for a failure that is known, or known to be over, however far a pass gets.
@@ -65,6 +65,8 @@ pub struct Outcome {
     pub(crate) time_out: Option<(Duration, Failure)>,
     /// The children that keep no time-out themselves.
     pub(crate) awaited: Vec<Awaited>,
+    /// Set for a GitRepo or HelmOp.
+    pub(crate) source: Option<Box<SourceFacts>>,
 }
 
 impl Outcome {

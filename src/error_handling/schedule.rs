@@ -63,6 +63,16 @@ pub(super) fn next_pass(
     Some(soonest.max(asked.min(LONGEST_RETRY_AFTER)))
 }
 
+/// For one of several things that a pass tries, and that has been failing for `age`. `None` if only an input can mend it.
+pub(crate) fn next_try(failure: &Failure, age: Duration) -> Option<Duration> {
+    let wait = match describe(failure.reason).recovery {
+        Recovery::OnChange => return None,
+        Recovery::Recheck => RECHECK_INTERVAL,
+        Recovery::Retry | Recovery::Outage => backoff(age),
+    };
+    Some(wait.max(failure.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER)))
+}
+
 /// The step of the doubling series that a run of failures has reached. Going by its age, not by a count of tries,
 /// gives the same answer after a restart, and however often an event wakes the object in between.
 pub fn backoff(age: Duration) -> Duration {

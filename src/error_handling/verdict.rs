@@ -1,13 +1,14 @@
 //! The pure function in which every controller's pass ends.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use indexmap::IndexSet;
 use jiff::Timestamp;
 
 use super::time_out::{self, Reading};
-use super::{Outcome, conditions, entries, presentable, schedule};
-use crate::api::{Class, FailureEntry, Report};
+use super::{Outcome, Transition, conditions, entries, history, presentable, schedule};
+use crate::api::{Chronicle, Class, FailureEntry, Report};
 
 const QUIET_PERIOD: Duration = Duration::from_secs(10);
 pub const MAX_LISTED_FAILURES: usize = 20;
@@ -39,6 +40,14 @@ pub struct Verdict {
     pub ages_in: Option<Duration>,
     /// When the present run of retryable failures began.
     pub failing_since: Option<Timestamp>,
+}
+
+/// The verdict, with what it adds to the past of a GitRepo or HelmOp.
+pub(crate) struct Judgement {
+    pub verdict: Verdict,
+    /// `None` for any other kind.
+    pub chronicle: Option<Chronicle>,
+    pub transitions: Vec<Transition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +94,11 @@ impl Finding {
 
 /// Decides the conditions, the list of failures, the events and the next pass.
 pub fn judge(outcome: &Outcome, given: &Circumstances) -> Verdict {
+    judge_in_full(outcome, given).verdict
+}
+
+/// As `judge`, with the history and the transitions.
+pub(crate) fn judge_in_full(outcome: &Outcome, given: &Circumstances) -> Judgement {
     let same_input = given.has_same_input(outcome);
     let failing_since = entries::failing_since(outcome, given, same_input);
     let mut findings = entries::findings(outcome, given, same_input, failing_since);
@@ -95,22 +109,36 @@ pub fn judge(outcome: &Outcome, given: &Circumstances) -> Verdict {
         entries::sort(&mut findings);
         conditions = conditions::conditions(outcome, &findings, given, same_input);
     }
+    let listed = listed(&findings);
     let report = Report {
         conditions,
-        failures: findings.iter().take(MAX_LISTED_FAILURES).map(|finding| finding.entry.clone()).collect(),
+        failures: listed.iter().map(|finding| finding.entry.clone()).collect(),
         failure_count: findings.len() + outcome.inherited_unlisted,
         warnings: warnings(outcome, given.previous, same_input || outcome.keeps_failures),
         observed_generation: given.generation,
     };
     let ages_in = schedule::ages_in(outcome, &findings, failing_since, given);
-    Verdict {
-        events: events(&findings, &report, given.previous),
+    let past = outcome.source.as_ref().map(|source| history::advance(source, outcome, &findings, &report, given));
+    let (chronicle, transitions) = past.unzip();
+    let verdict = Verdict {
+        events: events(&listed, &report, given.previous),
         next_pass: schedule::next_pass(outcome, &findings, failing_since, ages_in, given),
         // A time-out calls for a new verdict, but for no fetch.
         ages_in: ages_in.into_iter().chain(times_out_in).min(),
         failing_since,
         report,
-    }
+    };
+    Judgement { verdict, chronicle, transitions: transitions.unwrap_or_default() }
+}
+
+/// The first of each reason has its place, so that one cause on many clusters hides no other.
+fn listed(findings: &[Finding]) -> Vec<&Finding> {
+    let mut seen = BTreeSet::new();
+    let (firsts, repeats): (Vec<_>, Vec<_>) =
+        findings.iter().enumerate().partition(|(_, it)| seen.insert((it.entry.reason, it.entry.tolerated)));
+    let mut listed: Vec<_> = firsts.into_iter().chain(repeats).take(MAX_LISTED_FAILURES).collect();
+    listed.sort_by_key(|(position, _)| *position);
+    listed.into_iter().map(|(_, finding)| finding).collect()
 }
 
 /// Its own come before its children's.
@@ -130,15 +158,14 @@ fn warnings(outcome: &Outcome, previous: &Report, still_stand: bool) -> Vec<Stri
 }
 
 /// One event for each failure that has just begun to need someone's attention, and one for each new warning.
-fn events(findings: &[Finding], report: &Report, previous: &Report) -> Vec<Event> {
+fn events(listed: &[&Finding], report: &Report, previous: &Report) -> Vec<Event> {
     let was_stalled = previous.is(crate::api::ConditionType::Stalled);
     let is_news = |entry: &FailureEntry| {
         let was_listed = previous.failures.iter().any(|old| entries::same_failure(old, entry));
         !was_listed || (entry.class == Class::Retryable && !entry.tolerated && !was_stalled)
     };
-    let failures = findings
+    let failures = listed
         .iter()
-        .take(MAX_LISTED_FAILURES)
         .filter(|finding| (finding.stalls || finding.entry.tolerated) && is_news(&finding.entry))
         .map(|finding| Event { reason: finding.entry.reason.to_string(), message: finding.entry.message.clone() });
     let warnings = report

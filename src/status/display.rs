@@ -2,7 +2,7 @@
 
 use super::roll_up::worst_state;
 use crate::api::{
-    BundleDisplay, BundleState, BundleSummary, Class, ConditionType, FailureEntry, Report, SourceDisplay,
+    BundleDisplay, BundleState, BundleSummary, Class, ConditionType, FailureEntry, Report, SourceDisplay, WaitReason,
 };
 use crate::error_handling::headline;
 
@@ -14,6 +14,8 @@ pub fn ready_of(ready: usize, desired: usize) -> String {
 pub(super) fn state(report: &Report, summary: &BundleSummary) -> String {
     if report.is(ConditionType::Ready) {
         report.holding(ConditionType::Degraded).map(|degraded| degraded.kind.clone()).unwrap_or_default()
+    } else if report.is_deployed() {
+        WaitReason::RolledBack.to_string()
     } else if report.is(ConditionType::Stalled) {
         let apply_failed = worst_state(summary).filter(|state| *state == BundleState::ErrApplied);
         apply_failed.map(|state| state.to_string()).unwrap_or_default()

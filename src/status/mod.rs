@@ -10,10 +10,12 @@ pub(crate) mod removals;
 mod resources;
 mod roll_up;
 mod source;
+mod whereabouts;
 
 pub use cluster::{Agent, Reach, cluster_roll_up, cluster_status, group_roll_up, group_status, has_stock_agent, reach};
 pub(crate) use cluster::{DeployLabel, MISSED_HEARTBEATS, is_left_by_fleet};
 pub use dependencies::dependencies_of;
+pub(crate) use dependencies::depends_on;
 pub use deployment::{deployment_display, deployment_standing, deployment_state};
 pub use display::{bundle_display, ready_of};
 pub(crate) use ground::Ground;
@@ -21,7 +23,7 @@ pub(crate) use roll_up::MAX_LISTED_CHILDREN;
 pub use roll_up::{ChildKind, RollUp, Standing, worst_state};
 pub use source::SourceRollUp;
 pub(crate) use source::{has_no_target, has_yet_to_prune};
+pub(crate) use whereabouts::Whereabouts;
 
 #[cfg(test)]
 mod tests;
-pub(crate) use self::dependencies::depends_on;

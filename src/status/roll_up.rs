@@ -180,6 +180,10 @@ impl RollUp {
         self.troubled.is_empty()
     }
 
+    pub(super) fn troubled(&self) -> &[(String, Standing)] {
+        &self.troubled
+    }
+
     /// The counts alone.
     pub fn counts(&self) -> &BundleSummary {
         &self.counts

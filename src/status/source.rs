@@ -10,11 +10,12 @@ use super::{ChildKind, RollUp, Standing, deployment_standing, patience};
 use crate::api::deletion::{Leaving, SourceRef};
 use crate::api::keys::{annotation, label};
 use crate::api::{
-    Bundle, BundleDeployment, BundleState, BundleSummary, Cluster, ConditionType, Reason, Report, ResourceCounts,
-    SourceStatus, WaitReason,
+    Bundle, BundleDeployment, BundleState, BundleSummary, Cluster, ConditionType, FailureEntry, Reason, Report,
+    ResourceCounts, SourceStatus, WaitReason,
 };
 use crate::deploy::model::intent::hash_of_wanted;
-use crate::error_handling::{Failure, Outcome};
+use crate::error_handling::{BundleFacts, Failure, Outcome};
+use crate::fingerprint::stable_hash;
 use crate::k8s::{Key, Meta};
 use crate::source::path::below;
 use crate::target::commits::wanted_id;
@@ -52,6 +53,9 @@ pub struct SourceRollUp {
     deployments: BTreeMap<String, Vec<(BundleState, Arc<BundleDeployment>)>>,
     /// The folders whose Bundles stay at an older commit, each with its count of ready deployments.
     kept: Vec<(String, usize)>,
+    /// See `BundleFacts`.
+    spread: BTreeMap<(String, Reason), usize>,
+    digest: u64,
 }
 
 impl Default for SourceRollUp {
@@ -62,6 +66,8 @@ impl Default for SourceRollUp {
             has_targets: false,
             deployments: BTreeMap::new(),
             kept: Vec::new(),
+            spread: BTreeMap::new(),
+            digest: 0,
         }
     }
 }
@@ -75,6 +81,8 @@ impl SourceRollUp {
         find_cluster: impl Fn(&Key) -> Option<Arc<Cluster>>,
     ) {
         self.has_bundles = true;
+        let (uid, generation) = (bundle.metadata.uid.as_deref().unwrap_or_default(), bundle.generation().to_string());
+        self.digest = self.digest.wrapping_add(stable_hash(&[uid, &generation]));
         let is_current = !is_due_to_change && bundle.status.report.observed_generation == bundle.generation();
         self.has_targets |= !is_current || !has_no_target(bundle);
         self.bundles.add_warnings(bundle.name_str(), &bundle.status.report.warnings);
@@ -90,16 +98,35 @@ impl SourceRollUp {
             let summary = BundleSummary { wait_applied: count, desired_ready: count, ..BundleSummary::default() };
             self.bundles.add_summarised(bundle.name_str(), Standing::new(BundleState::WaitApplied, ""), &summary);
         }
+        let mut failures = Vec::new();
         for deployment in deployments {
             let part = |key| deployment.label(key).unwrap_or_default();
             let cluster = Key::new(part(label::CLUSTER_NAMESPACE), part(label::CLUSTER));
             let state = if is_current {
                 let wanted_id = wanted_id(&deployment);
-                deployment_standing(&deployment, wanted_id, find_cluster(&cluster).as_deref()).state
+                let standing = deployment_standing(&deployment, wanted_id, find_cluster(&cluster).as_deref());
+                failures.push(standing.failures);
+                standing.state
             } else {
                 BundleState::WaitApplied
             };
             self.deployments.entry(cluster.to_string()).or_default().push((state, deployment));
+        }
+        if is_current && bundle.status.report.failure_count > bundle.status.report.failures.len() {
+            let counts = spread(bundle, &failures).into_iter();
+            self.spread.extend(counts.map(|(reason, count)| ((bundle.name_str().to_owned(), reason), count)));
+        }
+    }
+
+    pub(crate) fn facts(&self) -> BundleFacts {
+        let is_under_way =
+            |it: &Standing| !it.has_failed() && it.wait != WaitReason::Paused && it.state != BundleState::Modified;
+        BundleFacts {
+            troubled: self.bundles.troubled().iter().map(|(name, _)| name.clone()).collect(),
+            is_under_way: self.bundles.troubled().iter().any(|(_, standing)| is_under_way(standing)),
+            spread: self.spread.clone(),
+            digest: self.digest,
+            clusters: self.deployments.len(),
         }
     }
 
@@ -170,6 +197,23 @@ impl SourceRollUp {
         *count_of(summary, state) += outdated + unbuilt;
         false
     }
+}
+
+/// On how many clusters a Bundle fails for each reason. `of_deployments` has the failures of each deployment.
+fn spread(bundle: &Bundle, of_deployments: &[Vec<FailureEntry>]) -> BTreeMap<Reason, usize> {
+    let (status, mut counts) = (&bundle.status, BTreeMap::<Reason, usize>::new());
+    for failures in of_deployments {
+        let reasons: BTreeSet<Reason> = failures.iter().filter(|it| !it.tolerated).map(|it| it.reason).collect();
+        reasons.into_iter().for_each(|reason| *counts.entry(reason).or_default() += 1);
+    }
+    // Every reason is listed, so if the others are all of one, such as a template's, the rest of the count is that one's.
+    let mut others: BTreeSet<Reason> = status.report.failures.iter().map(|it| it.reason).collect();
+    others.retain(|reason| of_deployments.iter().flatten().all(|it| it.reason != *reason));
+    if let Some(only) = others.first().filter(|_| others.len() == 1) {
+        let rest = status.report.failure_count.saturating_sub(of_deployments.iter().map(Vec::len).sum());
+        counts.insert(*only, rest.min(status.summary.desired_ready));
+    }
+    counts
 }
 
 fn bundle_standing(bundle: &Bundle) -> Standing {

@@ -37,6 +37,12 @@ pub(crate) fn running_commit(deployment: &BundleDeployment) -> String {
     older.unwrap_or_else(|| deployment.label(label::COMMIT).unwrap_or_default().into())
 }
 
+/// The commit or chart version whose orders it is carrying out.
+pub(crate) fn ordering_version(deployment: &BundleDeployment) -> &str {
+    let chart = deployment.spec.options.helm.as_ref().map(|helm| helm.version.as_str());
+    deployment.annotation(annotation::LEFT_AT).or(deployment.label(label::COMMIT)).or(chart).unwrap_or_default()
+}
+
 /// The ID that it has to run to be up to date. Empty if a rollout has not so much as staged that one.
 pub(crate) fn wanted_id(deployment: &BundleDeployment) -> &str {
     let staged = &deployment.spec.staged_deployment_id;

@@ -50,7 +50,7 @@ pub fn annotate_as_targeted(
     stamp: &str,
 ) {
     let mut annotations = current.map(|current| current.annotations().clone()).unwrap_or_default();
-    annotations.retain(|key, _| key != annotation::PATH && key != annotation::LEAVING);
+    annotations.retain(|key, _| ![annotation::PATH, annotation::LEAVING, annotation::LEFT_AT].contains(&key.as_str()));
     annotations.append(wanted.annotations_mut());
     if target.desired.as_ref().is_ok_and(|desired| desired.deployment_id == wanted.spec.staged_deployment_id) {
         annotations.insert(FannedOut::KEY.into(), stamp.into());

@@ -24,6 +24,7 @@ use self::matching::{Matcher, Selection};
 pub use self::selector::Selector;
 pub use self::template::check as check_templates;
 pub use self::window::Window;
+use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleSpec, Cluster, DeploymentOptions};
 use crate::error_handling::Result;
 use crate::k8s::Meta;
@@ -69,6 +70,11 @@ pub fn resolve<'a>(bundle: &Bundle, content_id: &str, candidates: &'a [Candidate
     Ok(candidates.iter().filter_map(target).collect())
 }
 
+/// How often `plimsoll sync` has been run for the cluster.
+pub(crate) fn syncs_of(cluster: &Cluster) -> i64 {
+    cluster.annotation(annotation::SYNCS).and_then(|count| count.parse().ok()).unwrap_or_default()
+}
+
 fn deployment_namespace(cluster: &Cluster) -> String {
     match cluster.status.namespace.as_str() {
         "" => names::cluster_namespace(cluster.namespace_str(), cluster.name_str()),
@@ -79,13 +85,14 @@ fn deployment_namespace(cluster: &Cluster) -> String {
 struct Resolver<'a> {
     spec: &'a BundleSpec,
     content_id: &'a str,
-    /// Results that hold for all clusters with the same selection, and with or without labels to template from.
-    shared: HashMap<(Selection, bool), Arc<Desired>>,
+    /// Results that hold for all clusters with the same selection, with or without labels to template from, and
+    /// synced as often.
+    shared: HashMap<(Selection, bool, i64), Arc<Desired>>,
 }
 
 impl Resolver<'_> {
     fn desired(&mut self, selection: Selection, cluster: &Cluster) -> Result<Arc<Desired>> {
-        let key = (selection, template::applies_to(cluster));
+        let key = (selection, template::applies_to(cluster), syncs_of(cluster));
         if let Some(desired) = self.shared.get(&key) {
             return Ok(Arc::clone(desired));
         }
@@ -93,6 +100,7 @@ impl Resolver<'_> {
             indexes.iter().filter_map(|index| self.spec.targets.get(*index)).map(|target| &target.options).collect()
         };
         let mut options = merge::merged(&self.spec.options, &targets(&key.0.merged));
+        options.force_sync_generation = options.force_sync_generation.wrapping_add(key.2);
         let is_shared = !template::is_needed(&options);
         template::apply(&mut options, cluster)?;
         if let Some(values) = options.helm.as_mut().and_then(|helm| helm.values.as_mut()) {

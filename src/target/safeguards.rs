@@ -21,6 +21,7 @@ enum Field {
     Assertions,
     ConfirmDeletion,
     Gate,
+    Follow,
 }
 
 #[derive(Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -82,7 +83,9 @@ pub(crate) trait Safeguarded: Resource<DynamicType = ()> + Sized {
 
 impl Safeguarded for GitRepo {
     fn safeguards(&self) -> Safeguards {
-        Safeguards::new(None, &self.spec.confirm_deletion)
+        let mut safeguards = Safeguards::new(None, &self.spec.confirm_deletion);
+        safeguards.fields.extend(self.spec.follow.as_ref().map(|_| Field::Follow));
+        safeguards
     }
 }
 

@@ -21,6 +21,7 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
+pub(crate) use self::matching::repository_of;
 use self::payload::Push;
 use self::provider::{Provider, header};
 use self::throttle::Throttle;
@@ -61,7 +62,7 @@ struct Receiver {
 /// Takes hooks on any path. `git_repos` holds those of every shard.
 pub fn router(git_repos: Cache<GitRepo>, secrets: Lookup<Secret>, namespace: &str, prompt: Prompt) -> Router {
     let receiver = Receiver {
-        by_repository: git_repos.index(|repo| matching::repository_of(&repo.spec.repo).into_iter().collect()),
+        by_repository: git_repos.index(|repo| repository_of(&repo.spec.repo).into_iter().collect()),
         git_repos,
         secrets,
         global_secret: Key::new(namespace, GLOBAL_SECRET),
@@ -146,7 +147,7 @@ impl Receiver {
 
     /// Each with the commit that the hook claims for it.
     fn concerned(&self, push: &Push) -> BTreeMap<Key, (Arc<GitRepo>, String)> {
-        let repositories = push.urls.iter().filter_map(|url| matching::repository_of(url));
+        let repositories = push.urls.iter().filter_map(|url| repository_of(url));
         let watching = repositories.flat_map(|repository| self.by_repository.get(&repository));
         watching
             .filter_map(|repo| {

@@ -74,7 +74,7 @@ impl ChartFlags {
     }
 }
 
-fn users_known_hosts() -> Option<KnownHosts> {
+pub(super) fn users_known_hosts() -> Option<KnownHosts> {
     if let Some(text) = like_fleet::variable("FLEET_KNOWN_HOSTS") {
         return Some(KnownHosts::parse(&text));
     }

@@ -8,22 +8,20 @@ use serde_json::{Value, json};
 use similar::TextDiff;
 use tokio::task::JoinSet;
 
+use super::Findings;
+use super::comparison::Comparison;
 use super::flags::{SourceFlags, everywhere};
-use super::{Findings, blame, deployment_for, path_of};
-use crate::api::deletion::Hold;
-use crate::api::keys::{LOCAL_CLUSTER, LOCAL_NAMESPACE, label};
-use crate::api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, Reason};
+use crate::api::keys::{LOCAL_CLUSTER, LOCAL_NAMESPACE};
+use crate::api::{BundleDeployment, Cluster, ClusterGroup, GitRepo, Reason};
 use crate::bundle::Settings;
 use crate::cli::Exit;
 use crate::cli::connection::{Connection, namespace_of, watch};
 use crate::cli::output::{self, BAD, BOLD, BUSY, Format, GOOD, styled};
-use crate::controllers::deletions::plan::freeze;
 use crate::controllers::settings_of;
-use crate::deploy::{Change, Effect, Identities, Preview};
+use crate::deploy::{Change, Effect, Identities};
 use crate::error_handling::{Failure, Result};
-use crate::k8s::{Key, Meta, Selection, client_for, load_config};
-use crate::target::{self, Candidate};
-use crate::{render, yaml};
+use crate::k8s::{Key, Selection, client_for, load_config};
+use crate::yaml;
 
 /// Show what pushing this working tree would create, change and prune. Writes nothing
 #[derive(Debug, Args)]
@@ -70,43 +68,23 @@ impl Diff {
             let there = Selection { namespace: Some(cluster.status.namespace.clone()), ..Selection::default() };
             deployed = watch::<BundleDeployment>(&client, there, &mut watches).await?.list();
         }
-        let all = deployed.clone();
-        deployed.retain(|it| {
-            (it.label(label::BUNDLE_NAMESPACE), it.label(label::REPO_NAME)) == (Some(&namespace), Some(&self.name))
-        });
 
         let settings = match &repo {
             Some(repo) => settings_of(repo, &repo.spec),
             None => Settings { namespace, ..self.source.blank(&self.name) }.targeting(vec![everywhere()]),
         };
         let (bundles, mut findings) = self.source.checkout(settings, repo.as_ref().map(|it| &it.spec))?.scan().await?;
-        let mut preview = Preview::new(Identities::new(self.target(config, &key).await?, false)?).on(&cluster, &all);
-        for candidate in &target::candidates([&*cluster], groups.iter().map(|group| &**group)) {
-            for bundle in &bundles {
-                let is_targeted = add(&mut preview, bundle, candidate, &mut findings);
-                if findings.note(is_targeted.map_err(|failure| blame(bundle, failure))) != Some(false) {
-                    deployed.retain(|deployment| deployment.name_str() != bundle.name_str());
-                }
-            }
-        }
-        // A folder that fails may be any of those that seem to be gone.
-        let is_complete = findings.failures.iter().all(|failure| failure.place.bundle.is_some());
-        let unknown = findings
-            .failures
-            .first()
-            .map(|it| Hold::Unknown(format!("{} fails", it.place.path.as_deref().unwrap_or("a bundle"))));
+        let identities = Identities::new(self.target(config, &key).await?, false)?;
         let spec = repo.as_ref().map(|repo| repo.spec.clone()).unwrap_or_default();
-        let clearance = &mut preview.clearance;
-        clearance.hold = unknown.max(freeze(spec.paused, &cluster));
-        (clearance.confirm, clearance.keep_resources) = (spec.confirm_deletion, spec.keep_resources);
-        for removed in deployed.iter().filter(|_| is_complete) {
-            preview.remove(removed.name_str(), removed.spec.options.clone());
-        }
-        preview.run().await;
-        findings.failures.extend(bundles.iter().filter_map(|it| Some(blame(it, preview.unbegun(it.name_str())?))));
-        findings.warnings.extend(preview.stops());
-        let (changes, failures) = preview.finish();
-        findings.failures.extend(failures);
+        let comparison = Comparison {
+            repo: key.sibling(&self.name),
+            spec: &spec,
+            bundles: &bundles,
+            cluster: &cluster,
+            groups: &groups,
+            deployed: &deployed,
+        };
+        let changes = comparison.changes(identities, &mut findings).await;
         self.print(&changes, findings)
     }
 
@@ -139,13 +117,6 @@ impl Diff {
         }
         Ok(if exit == Exit::Fine && !changes.is_empty() { Exit::Finding } else { exit })
     }
-}
-
-/// False if the Bundle is not for this cluster.
-fn add(preview: &mut Preview, bundle: &Bundle, cluster: &Candidate<'_>, findings: &mut Findings) -> Result<bool> {
-    let Some(deployment) = deployment_for(bundle, cluster, findings)? else { return Ok(false) };
-    preview.add(deployment, path_of(bundle), render::files(&bundle.spec.resources)?);
-    Ok(true)
 }
 
 fn unified(change: &Change) -> String {

@@ -1,14 +1,17 @@
-//! The commands that work on a checkout: `apply`, `render`, `lint` and `diff`.
+//! The commands that work on a checkout: `apply`, `render`, `lint` and `diff`; and the preview of a rollback.
 
 mod apply;
+mod comparison;
 mod credentials;
 mod diff;
 mod flags;
 mod like_fleet;
 mod lint;
 mod paths;
+pub(super) mod prunes;
 mod render;
 mod stand_in;
+pub(super) mod stored;
 
 use std::collections::BTreeSet;
 
@@ -93,21 +96,19 @@ impl Checkout {
 
     /// As `scan`, with one more way for a folder to fail.
     async fn scan_checking(self, check: FolderCheck) -> Result<(Vec<Bundle>, Findings)> {
-        let cache = tempfile::tempdir().map_err(|error| {
-            Failure::new(Reason::StorageUnavailable, format!("cannot create a temporary folder: {error}; check TMPDIR"))
-        })?;
+        let cache = temporary_folder()?;
         let charts = Charts::new(cache.path(), GitCache::new(cache.path().join("git")));
-        Ok(crate::blocking::run(move || self.build(&charts, check)).await)
+        Ok(crate::blocking::run(move || self.build(&DirectoryTree::new(&self.root), &charts, check)).await)
     }
 
-    fn build(&self, charts: &Charts, check: FolderCheck) -> (Vec<Bundle>, Findings) {
-        let (tree, downloads) = (DirectoryTree::new(&self.root), charts.downloads());
-        let found = discover(&tree, &self.paths, &self.listed);
+    fn build(&self, tree: &dyn FileTree, charts: &Charts, check: FolderCheck) -> (Vec<Bundle>, Findings) {
+        let downloads = charts.downloads();
+        let found = discover(tree, &self.paths, &self.listed);
         let mut findings = Findings { failures: found.failures, warnings: found.warnings, unmatched: found.unmatched };
-        let builder = Builder { tree: &tree, settings: &self.settings, downloads: &downloads, access: &self.access };
+        let builder = Builder { tree, settings: &self.settings, downloads: &downloads, access: &self.access };
         let (mut bundles, mut may_be_empty) = (Vec::new(), false);
         for folder in &found.folders {
-            let built = builder.build(folder).and_then(|built| check(&tree, folder).map(|()| built));
+            let built = builder.build(folder).and_then(|built| check(tree, folder).map(|()| built));
             let Some(built) = findings.note(built) else { continue };
             findings.warnings.extend(built.warnings);
             may_be_empty |= built.bundle.spec.options.allow_empty;
@@ -123,6 +124,12 @@ impl Checkout {
         }
         (bundles.into_iter().map(|(bundle, _)| bundle).collect(), findings)
     }
+}
+
+fn temporary_folder() -> Result<tempfile::TempDir> {
+    tempfile::tempdir().map_err(|error| {
+        Failure::new(Reason::StorageUnavailable, format!("cannot create a temporary folder: {error}; check TMPDIR"))
+    })
 }
 
 /// The Bundle's folder, for messages. Empty for the root.

@@ -14,7 +14,7 @@ use crate::controllers::local_cluster;
 use crate::error_handling::{Failure, Result};
 use crate::yaml;
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 #[command(next_help_heading = "The cluster")]
 pub struct StandIn {
     /// Its name [default: local]

@@ -1,54 +1,109 @@
 //! `plimsoll approve`.
 
 use clap::Args;
+use serde_json::json;
 
-use super::survey::Kind;
-use super::{Reference, Whereabouts, causes};
-use crate::api::Reason;
+use super::survey::{Kind, Subject, Survey};
+use super::{Reference, Whereabouts, causes, parse_commit, reference_to};
+use crate::api::keys::annotation;
+use crate::api::{GitRepo, Reason, WaitingCommit, approved_commits};
 use crate::cli::Exit;
 use crate::cli::output::{self, plain};
-use crate::error_handling::Result;
+use crate::error_handling::{Failure, Result, short};
 
-/// Let held deletions go ahead
+/// Let a promotion, or held deletions, go ahead
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
+  plimsoll approve gitrepo/production --commit 3f9c2ab
   plimsoll why gitrepo/shop
   plimsoll approve gitrepo/shop --deletions
 
-It lifts what is held now because a bundle is broken, a path or target matches nothing, or spec.confirmDeletion lists
-the kind. It approves nothing later, and a cluster that is paused, outside its window or behind a gate still loses nothing.")]
+An approval is for one commit, and for nothing later. One that is still soaking follows when that is over.
+--deletions lifts what is held now because a bundle is broken, a path or target matches nothing, or
+spec.confirmDeletion lists the kind. A cluster that is paused, outside its window or behind a gate still loses nothing.")]
 pub struct Approve {
-    /// gitrepo/NAME, helmop/NAME or bundle/NAME
-    #[arg(value_name = "KIND/NAME", value_parser = approvable)]
+    /// gitrepo/NAME; with --deletions also helmop/NAME or bundle/NAME
+    #[arg(value_name = "KIND/NAME", value_parser = reference_to(&[Kind::GitRepo, Kind::HelmOp, Kind::Bundle]))]
     about: Reference,
+    /// The commit to promote [default: the newest that has soaked, or else the newest that is soaking]
+    #[arg(long, value_name = "SHA", value_parser = parse_commit, conflicts_with = "deletions")]
+    commit: Option<String>,
     /// Approve the deletions that `plimsoll why` lists
-    #[arg(long, required = true)]
+    #[arg(long)]
     deletions: bool,
     #[command(flatten)]
     whereabouts: Whereabouts,
 }
 
-fn approvable(text: &str) -> Result<Reference, &'static str> {
-    let reference: Reference = text.parse()?;
-    if reference.kind == Kind::Cluster { Err("the kind is gitrepo, helmop or bundle") } else { Ok(reference) }
-}
-
 impl Approve {
     pub async fn run(self) -> Result<Exit> {
+        if !self.deletions && self.about.kind != Kind::GitRepo {
+            return Ok(self.has_no_promotion());
+        }
         let survey = self.whereabouts.survey(Some(&self.about)).await?;
         let subject = survey.find(&self.about)?;
-        let holds = [Reason::DeletionHeld, Reason::EmptyRender].map(|reason| reason.to_string());
-        let mut held = causes::of(&survey, &subject);
-        held.retain(|cause| holds.contains(&cause.reason));
-        // Approving what has not been seen could delete an object that is only moving.
-        if held.is_empty() && subject.report.failure_count <= subject.report.failures.len() {
-            output::print(&format!("{subject} holds no deletion, so nothing was approved\n"))?;
-            return Ok(Exit::Fine);
+        if self.deletions {
+            return approve_deletions(&survey, &subject).await.map(|()| Exit::Fine);
         }
-        survey.approve_deletions(&subject).await?;
-        let version = Some(subject.short_version()).filter(|it| !it.is_empty()).map(|it| format!(" at {}", plain(&it)));
-        let listed: String = held.iter().map(|cause| format!("  {}\n", plain(&cause.message))).collect();
-        output::print(&format!("{subject}: deletions approved{}\n{listed}", version.unwrap_or_default()))?;
-        Ok(Exit::Fine)
+        let repo = Survey::object(&survey.git_repos, &subject)?;
+        if !repo.spec.follow.as_ref().is_some_and(|follow| follow.approval) {
+            return Ok(self.has_no_promotion());
+        }
+        self.approve_commit(&survey, &subject, &repo).await.map(|()| Exit::Fine)
     }
+
+    fn has_no_promotion(&self) -> Exit {
+        let Reference { kind, name } = &self.about;
+        output::print_note(&format!(
+            "error: {kind}/{name} has no spec.follow.approval; for held deletions, add --deletions"
+        ));
+        Exit::BadUsage
+    }
+
+    async fn approve_commit(&self, survey: &Survey, subject: &Subject, repo: &GitRepo) -> Result<()> {
+        let promotion = repo.status.promotion.clone().unwrap_or_default();
+        let fits = |commit: &str| self.commit.as_ref().is_none_or(|asked| commit.starts_with(asked));
+        let fitting: Vec<&WaitingCommit> = promotion.waiting.iter().filter(|it| fits(&it.commit)).collect();
+        let invalid = |problem: &str| Err(Failure::new(Reason::SpecInvalid, format!("{subject}: {problem}")));
+        let chosen = match fitting.iter().find(|it| it.soaked).or(fitting.first()) {
+            Some(_) if self.commit.is_some() && fitting.len() > 1 => {
+                return invalid("more than one commit begins so; give more digits");
+            }
+            Some(chosen) => chosen,
+            None if self.commit.is_some() && fits(&promotion.commit) => {
+                return output::print(&format!(
+                    "{subject}: {} has been promoted already\n",
+                    plain(short(&promotion.commit))
+                ));
+            }
+            None => {
+                let which = if self.commit.is_some() { "that commit is not" } else { "no commit is" };
+                return invalid(&format!(
+                    "{which} waiting, so nothing was approved; see `plimsoll history` of {}",
+                    promotion.from
+                ));
+            }
+        };
+        // An earlier approval may still be waiting for its soak to end.
+        let approved = approved_commits(repo);
+        let stays = |it: &&WaitingCommit| it.commit == chosen.commit || approved.contains(&&*it.commit);
+        let commits = Vec::from_iter(promotion.waiting.iter().filter(stays).map(|it| &*it.commit)).join(",");
+        survey.patch(subject, &json!({"metadata": {"annotations": {annotation::APPROVED_COMMITS: commits}}})).await?;
+        let when = if chosen.soaked { String::new() } else { format!("; it soaks until {}", chosen.until) };
+        output::print(&format!("{subject}: approved {}{when}\n", plain(&chosen.commit)))
+    }
+}
+
+async fn approve_deletions(survey: &Survey, subject: &Subject) -> Result<()> {
+    let holds = [Reason::DeletionHeld, Reason::EmptyRender].map(|reason| reason.to_string());
+    let mut held = causes::of(survey, subject);
+    held.retain(|cause| holds.contains(&cause.reason));
+    // Approving what has not been seen could delete an object that is only moving.
+    if held.is_empty() && subject.report.failure_count <= subject.report.failures.len() {
+        return output::print(&format!("{subject} holds no deletion, so nothing was approved\n"));
+    }
+    survey.approve_deletions(subject).await?;
+    let version = Some(subject.short_version()).filter(|it| !it.is_empty()).map(|it| format!(" at {}", plain(&it)));
+    let listed: String = held.iter().map(|cause| format!("  {}\n", plain(&cause.message))).collect();
+    output::print(&format!("{subject}: deletions approved{}\n{listed}", version.unwrap_or_default()))
 }

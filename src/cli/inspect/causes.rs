@@ -11,11 +11,13 @@ use super::brief;
 use super::survey::{Subject, Survey};
 use crate::api::keys::annotation;
 use crate::api::{
-    BundleDeployment, BundleState, Class, ConditionType, FailureEntry, Reason, StepOutcome, Time, WaitReason,
+    Bundle, BundleDeployment, BundleState, Class, ConditionType, FailureEntry, Place, Reason, StepOutcome, Time,
+    WaitReason,
 };
 use crate::controllers::context::cluster_of;
 use crate::error_handling::{LASTING, RECHECK_INTERVAL, Recovery, backoff, describe};
 use crate::k8s::Meta;
+use crate::source::path::below;
 use crate::status::dependencies_of;
 use crate::target::commits::wanted_id;
 
@@ -46,19 +48,50 @@ pub fn of(survey: &Survey, subject: &Subject) -> Vec<Cause> {
     if walk.causes.iter().all(|cause| cause.tolerated) && !subject.is_ready() {
         walk.causes.push(own_wait(subject));
     }
+    let mut causes = merged(walk.causes);
+    if let Some(first) = subject.report.failures.first().filter(|first| subject.is_current && !first.tolerated) {
+        causes.sort_by_key(|cause| (&cause.reason, &cause.message) != (&first.reason.to_string(), &first.message));
+    }
+    causes
+}
+
+/// What keeps some deployments of one Bundle from running the newest version of its source, in good health.
+pub fn of_deployments(survey: &Survey, bundle: &Bundle, deployments: &[Arc<BundleDeployment>]) -> Vec<Cause> {
+    let mut walk = Walk { survey, causes: Vec::new(), explained: HashSet::new(), visited: HashSet::new() };
+    deployments.iter().for_each(|deployment| walk.deployment(deployment));
+    let (own, folder) = (Subject::of_bundle(bundle), bundle.annotation(annotation::PATH).unwrap_or("."));
+    let clusters: Vec<String> = deployments.iter().filter_map(|it| Some(cluster_of(it)?.to_string())).collect();
+    let concerns_it = |failure: &&FailureEntry| {
+        let Place { path, bundle: name, cluster, .. } = &failure.place;
+        failure.condition.is_some()
+            && path.as_ref().is_none_or(|path| folder == "." || below(folder, path).is_some())
+            && name.as_ref().is_none_or(|name| name == bundle.name_str())
+            && cluster.as_ref().is_none_or(|cluster| clusters.contains(cluster))
+    };
+    for above in survey.owner_of(bundle).iter().chain([&own]) {
+        above.report.failures.iter().filter(concerns_it).for_each(|it| walk.failure(it, above.poll_every));
+        if above.report.wait_reason() == Some(WaitReason::RolledBack) {
+            walk.causes.push(own_wait(above));
+        }
+    }
+    let is_behind = deployments.iter().any(|it| survey.standing(it).state != BundleState::Ready);
+    if is_behind && walk.causes.iter().all(|cause| cause.tolerated) {
+        walk.causes.push(own_wait(&own));
+    }
+    merged(walk.causes)
+}
+
+/// The same cause on several clusters is one.
+fn merged(causes: Vec<Cause>) -> Vec<Cause> {
     let mut merged = BTreeMap::<_, Cause>::new();
-    for cause in walk.causes {
+    for cause in causes {
         let Cause { tolerated, class, bundle, path, object, reason, message, waits_for, .. } = cause.clone();
         let identity = (tolerated, class.is_none(), class, bundle, path, object, reason, message, waits_for);
         let same = merged.entry(identity).or_insert_with(|| cause.clone());
         same.clusters.extend(cause.clusters);
         same.since = same.since.min(cause.since);
     }
-    let mut causes: Vec<Cause> = merged.into_values().collect();
-    if let Some(first) = subject.report.failures.first().filter(|first| subject.is_current && !first.tolerated) {
-        causes.sort_by_key(|cause| (&cause.reason, &cause.message) != (&first.reason.to_string(), &first.message));
-    }
-    causes
+    merged.into_values().collect()
 }
 
 struct Walk<'a> {
@@ -90,10 +123,8 @@ impl Walk<'_> {
             if subject.kind == super::Kind::Cluster {
                 failure.place.cluster.get_or_insert_with(|| subject.key.to_string());
             }
-            let for_any_bundle = identity(&FailureEntry {
-                place: crate::api::Place { bundle: None, ..failure.place.clone() },
-                ..failure.clone()
-            });
+            let for_any_bundle =
+                identity(&FailureEntry { place: Place { bundle: None, ..failure.place.clone() }, ..failure.clone() });
             if is_own || !(self.explained.contains(&identity(&failure)) || self.explained.contains(&for_any_bundle)) {
                 self.failure(&failure, subject.poll_every.filter(|_| is_own));
             }

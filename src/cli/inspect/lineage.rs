@@ -6,17 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client};
+use kube::Client;
 
 use super::survey::{Kind, Subject, Survey};
 use crate::api::{GitRepo, Reason};
 use crate::blocking;
+use crate::cli::checkout::stored::remote_of;
 use crate::cli::output;
 use crate::error_handling::{Failure, Result, retry_delay};
-use crate::k8s::{Meta, call, found};
-use crate::source::git::{Credentials, GitCache, KnownHosts, Remote, Wanted};
-use crate::source::http::Tls;
+use crate::source::git::{GitCache, Wanted};
 
 /// How far back the server is asked. Each commit is one request.
 const MAX_COMMITS: usize = 100;
@@ -85,7 +83,7 @@ async fn keep_asking(client: Client, repo: Arc<GitRepo>, tip: String, commit: St
 }
 
 async fn on_server(client: Client, repo: &GitRepo, tip: String, commit: &str) -> Result<bool> {
-    let remote = remote_of(client, repo).await?;
+    let remote = remote_of(&client, repo).await?;
     // Held here, so that it is removed even if the search is abandoned.
     let folder = tempfile::tempdir().map_err(|error| Failure::new(Reason::StorageUnavailable, error))?;
     let cache = GitCache::new(folder.path());
@@ -100,20 +98,4 @@ async fn on_server(client: Client, repo: &GitRepo, tip: String, commit: &str) ->
         next.extend(parents.into_iter().filter(|parent| seen.insert(parent.clone())));
     }
     Ok(false)
-}
-
-/// With the GitRepo's own credentials, if the user may read them.
-async fn remote_of(client: Client, repo: &GitRepo) -> Result<Remote> {
-    let (spec, secrets) = (&repo.spec, Api::<Secret>::namespaced(client, repo.namespace_str()));
-    let name = if spec.client_secret_name.is_empty() { "gitcredential" } else { &spec.client_secret_name };
-    let login = match found(call(format!("read Secret {name}"), secrets.get(name)).await) {
-        Err(error) if error.reason() == Reason::Forbidden && spec.client_secret_name.is_empty() => None,
-        answer => answer?,
-    };
-    Ok(Remote {
-        url: spec.repo.clone(),
-        credentials: login.as_ref().map(Credentials::from_secret).transpose()?.unwrap_or_default(),
-        tls: Tls { ca_bundle: spec.ca_bundle.0.clone(), insecure: spec.insecure_skip_tls_verify },
-        known_hosts: login.as_ref().and_then(KnownHosts::from_secret).unwrap_or_default(),
-    })
 }

@@ -1,8 +1,12 @@
-//! The commands that work on a running system: `status`, `why`, `wait` and `approve`.
+//! The commands that work on a running system.
 
 mod approve;
 mod causes;
+mod deployed;
+mod history;
 mod lineage;
+mod orders;
+mod rollback;
 mod rows;
 mod status;
 mod survey;
@@ -12,6 +16,9 @@ mod why;
 use clap::Args;
 
 pub use self::approve::Approve;
+pub use self::history::History;
+pub use self::orders::{Pause, Resume, Sync};
+pub use self::rollback::Rollback;
 pub use self::status::Status;
 use self::survey::{Kind, Scope, Survey};
 pub use self::wait::Wait;
@@ -34,12 +41,27 @@ impl std::str::FromStr for Reference {
         let (kind, name) =
             text.split_once('/').filter(|(_, name)| !name.is_empty()).ok_or("write it as gitrepo/NAME")?;
         let kind = kind.to_lowercase();
-        let singular = kind.trim_end_matches(".fleet.cattle.io").trim_end_matches('s');
+        let singular =
+            kind.trim_end_matches(".fleet.cattle.io").trim_end_matches(".plimsoll.dev").trim_end_matches('s');
         Ok(Self {
-            kind: singular.parse().or(Err("the kind is gitrepo, helmop, bundle or cluster"))?,
+            kind: singular.parse().or(Err("the kind is gitrepo, helmop, bundle, cluster or notifier"))?,
             name: name.into(),
         })
     }
+}
+
+/// For a command that takes only some kinds.
+fn reference_to(kinds: &'static [Kind]) -> impl Fn(&str) -> Result<Reference, String> + Clone {
+    move |text| {
+        let reference = text.parse().ok().filter(|reference: &Reference| kinds.contains(&reference.kind));
+        let forms = || Vec::from_iter(kinds.iter().map(|kind| format!("{kind}/NAME")));
+        reference.ok_or_else(|| format!("write it as {}", forms().join(" or ")))
+    }
+}
+
+fn parse_commit(text: &str) -> Result<String, &'static str> {
+    let is_hash = (4..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit());
+    is_hash.then(|| text.to_lowercase()).ok_or("give the commit's hash, or at least its first four digits")
 }
 
 #[derive(Debug, Args)]

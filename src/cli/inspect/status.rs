@@ -109,6 +109,11 @@ impl Status {
         }
         let is_filtered = !self.only.is_empty() || self.condition.is_some();
         if !is_filtered && own.kind == source.kind {
+            let waits = Some(&own.promotion).filter(|text| !text.is_empty());
+            children.extend(waits.map(|it| Node {
+                text: format!("{}: {}", styled(BUSY, "promotion"), plain(it)),
+                children: Vec::new(),
+            }));
             let line = |warning: &String| format!("{}: {}", styled(DOUBTFUL, "warning"), plain(warning));
             children.extend(own.report.warnings.iter().map(|it| Node { text: line(it), children: Vec::new() }));
         }
@@ -158,6 +163,7 @@ fn summary(source: &Subject) -> Value {
         "version": source.version,
         "deploymentsReady": source.progress,
         "message": source.report.ready_message(),
+        "promotion": source.promotion,
         "warnings": source.report.warnings,
     })
 }

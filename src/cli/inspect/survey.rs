@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::Reference;
 use crate::api::deletion::approval_of;
 use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, BundleDeployment, BundleSummary, Cluster, ConditionType, GitRepo, HelmOp, Reason, Report};
+use crate::api::{
+    Bundle, BundleDeployment, BundleSummary, Cluster, ConditionType, GitRepo, HelmOp, Notifier, Reason, Report,
+};
 use crate::cli::connection::watch;
 use crate::cli::output;
 use crate::controllers::config;
@@ -33,6 +35,7 @@ pub enum Kind {
     HelmOp,
     Bundle,
     Cluster,
+    Notifier,
 }
 
 pub struct Scope {
@@ -42,7 +45,7 @@ pub struct Scope {
     pub kind: Option<Kind>,
 }
 
-/// An object of any of the four kinds.
+/// An object of any of these kinds.
 #[derive(Clone, Debug)]
 pub struct Subject {
     pub kind: Kind,
@@ -59,6 +62,8 @@ pub struct Subject {
     pub is_aimless: bool,
     /// All of its version is deployed and healthy, but for drift.
     pub has_only_drifted: bool,
+    /// What a promotion waits for.
+    pub promotion: String,
     /// What an approval of it as it now is says.
     approval: String,
 }
@@ -77,6 +82,7 @@ impl Subject {
                 String::new()
             },
             poll_every: None,
+            promotion: String::new(),
             is_aimless: report.failures.iter().any(|failure| failure.reason == Reason::NoClustersMatched),
             has_only_drifted: summary.modified > 0 && summary.modified + summary.ready == summary.desired_ready,
             approval: approval_of(version, object),
@@ -87,7 +93,8 @@ impl Subject {
         let (source, commit) = (&repo.status.source, &repo.status.commit);
         let subject = Self::new(Kind::GitRepo, repo, &source.report, commit, &source.summary);
         let has_only_drifted = subject.has_only_drifted && repo.status.git_job_status == "Current";
-        Self { poll_every: polling_interval(&repo.spec), has_only_drifted, ..subject }
+        let promotion = repo.status.promotion.as_ref().map(|it| it.message.clone()).unwrap_or_default();
+        Self { poll_every: polling_interval(&repo.spec), has_only_drifted, promotion, ..subject }
     }
 
     fn of_helm_op(helm_op: &HelmOp) -> Self {
@@ -105,6 +112,11 @@ impl Subject {
 
     fn of_cluster(cluster: &Cluster) -> Self {
         Self::new(Kind::Cluster, cluster, &cluster.status.report, "", &cluster.status.summary)
+    }
+
+    fn of_notifier(notifier: &Notifier) -> Self {
+        let subject = Self::new(Kind::Notifier, notifier, &notifier.status.report, "", &BundleSummary::default());
+        Self { progress: String::new(), ..subject }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -139,10 +151,11 @@ impl std::fmt::Display for Subject {
 
 pub struct Survey {
     scope: Scope,
-    git_repos: Cache<GitRepo>,
-    helm_ops: Cache<HelmOp>,
-    bundles: Cache<Bundle>,
-    clusters: Cache<Cluster>,
+    pub git_repos: Cache<GitRepo>,
+    pub helm_ops: Cache<HelmOp>,
+    pub bundles: Cache<Bundle>,
+    pub clusters: Cache<Cluster>,
+    notifiers: Cache<Notifier>,
     pub deployments: Cache<BundleDeployment>,
     bundles_of_git_repo: Index<Bundle>,
     bundles_of_helm_op: Index<Bundle>,
@@ -181,6 +194,10 @@ impl Survey {
         let git_repos = watches.cache(client, here(), is_needed(Kind::GitRepo)).await?;
         let helm_ops = watches.cache(client, here(), is_needed(Kind::HelmOp)).await?;
         let bundles = watches.cache(client, here(), is_needed(Kind::Bundle)).await?;
+        let notifiers = match is_needed(Kind::Notifier) {
+            true => watches.cache(client, here(), true).await?,
+            false => Cache::new(client.clone(), here()),
+        };
         // A Bundle can be mapped to the clusters of another namespace.
         let clusters: Cache<Cluster> = match watches.cache(client, Selection::default(), true).await {
             Err(_) => watches.cache(client, here(), is_needed(Kind::Cluster)).await?,
@@ -203,6 +220,7 @@ impl Survey {
             helm_ops,
             bundles,
             clusters,
+            notifiers,
             deployments,
             watches,
         })
@@ -219,6 +237,7 @@ impl Survey {
             Kind::HelmOp => self.helm_ops.list().iter().map(|it| Subject::of_helm_op(it)).collect(),
             Kind::Bundle => self.bundles.list().iter().map(|it| Subject::of_bundle(it)).collect(),
             Kind::Cluster => self.clusters.list().iter().map(|it| Subject::of_cluster(it)).collect(),
+            Kind::Notifier => self.notifiers.list().iter().map(|it| Subject::of_notifier(it)).collect(),
         };
         all.retain(|subject| self.scope.namespace.as_deref().is_none_or(|own| own == &*subject.key.namespace));
         all
@@ -226,11 +245,8 @@ impl Survey {
 
     /// GitRepos, HelmOps, and the Bundles that belong to neither.
     pub fn roots(&self) -> Vec<Subject> {
-        let has_owner = |bundle: &Bundle| {
-            git_repo_of(bundle).is_some_and(|key| self.git_repos.get(&key).is_some())
-                || helm_op_of(bundle).is_some_and(|key| self.helm_ops.get(&key).is_some())
-        };
-        let loose = self.bundles.list().into_iter().filter(|it| !has_owner(it)).map(|it| Subject::of_bundle(&it));
+        let loose =
+            self.bundles.list().into_iter().filter(|it| self.owner_of(it).is_none()).map(|it| Subject::of_bundle(&it));
         [Kind::GitRepo, Kind::HelmOp].into_iter().flat_map(|kind| self.all(kind)).chain(loose).collect()
     }
 
@@ -252,15 +268,32 @@ impl Survey {
     }
 
     pub async fn approve_deletions(&self, subject: &Subject) -> Result<()> {
-        let (key, patch) =
-            (&subject.key, json!({"metadata": {"annotations": {annotation::APPROVAL: subject.approval}}}));
-        match subject.kind {
-            Kind::GitRepo => drop(self.git_repos.merge_patch(key, &patch).await?),
-            Kind::HelmOp => drop(self.helm_ops.merge_patch(key, &patch).await?),
-            Kind::Bundle => drop(self.bundles.merge_patch(key, &patch).await?),
-            Kind::Cluster => return Err(Failure::new(Reason::SpecInvalid, "a cluster has no deletions of its own")),
+        self.patch(subject, &json!({"metadata": {"annotations": {annotation::APPROVAL: subject.approval}}})).await
+    }
+
+    pub async fn patch(&self, Subject { kind, key, .. }: &Subject, patch: &Value) -> Result<()> {
+        match kind {
+            Kind::GitRepo => drop(self.git_repos.merge_patch(key, patch).await?),
+            Kind::HelmOp => drop(self.helm_ops.merge_patch(key, patch).await?),
+            Kind::Bundle => drop(self.bundles.merge_patch(key, patch).await?),
+            Kind::Cluster => drop(self.clusters.merge_patch(key, patch).await?),
+            Kind::Notifier => drop(self.notifiers.merge_patch(key, patch).await?),
         }
         Ok(())
+    }
+
+    /// The object behind a subject. One whose spec cannot be read is not to be acted on.
+    pub fn object<K: Cached>(cache: &Cache<K>, subject: &Subject) -> Result<Arc<K>> {
+        cache.check_decoded(&subject.key)?;
+        cache
+            .get(&subject.key)
+            .ok_or_else(|| Failure::new(Reason::SpecInvalid, format!("{subject} has just been deleted")))
+    }
+
+    /// The GitRepo or HelmOp that made a Bundle.
+    pub fn owner_of(&self, bundle: &Bundle) -> Option<Subject> {
+        let repo = git_repo_of(bundle).and_then(|key| self.git_repos.get(&key)).map(|it| Subject::of_git_repo(&it));
+        repo.or_else(|| helm_op_of(bundle).and_then(|key| self.helm_ops.get(&key)).map(|it| Subject::of_helm_op(&it)))
     }
 
     pub fn bundles_of(&self, subject: &Subject) -> Vec<Arc<Bundle>> {
@@ -268,7 +301,7 @@ impl Survey {
             Kind::GitRepo => self.bundles_of_git_repo.get(&subject.key),
             Kind::HelmOp => self.bundles_of_helm_op.get(&subject.key),
             Kind::Bundle => Vec::from_iter(self.bundles.get(&subject.key)),
-            Kind::Cluster => Vec::new(),
+            Kind::Cluster | Kind::Notifier => Vec::new(),
         }
     }
 
@@ -277,7 +310,7 @@ impl Survey {
         match subject.kind {
             Kind::Bundle => self.deployments_of_bundle.get(&subject.key),
             Kind::Cluster => self.deployments_of_cluster.get(&subject.key),
-            Kind::GitRepo | Kind::HelmOp => Vec::new(),
+            Kind::GitRepo | Kind::HelmOp | Kind::Notifier => Vec::new(),
         }
     }
 

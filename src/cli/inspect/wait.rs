@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::lineage::Lineage;
 use super::survey::{Kind, Subject, Survey};
-use super::{Reference, Whereabouts, brief, causes, why};
+use super::{Reference, Whereabouts, brief, causes, parse_commit, why};
 use crate::api::{ConditionType, Reason};
 use crate::cli::output::{self, Format};
 use crate::cli::{Exit, parse_duration};
@@ -18,7 +18,8 @@ use crate::error_handling::{Failure, Result};
   plimsoll wait gitrepo/shop --commit 3f9c2ab
   plimsoll wait helmop/redis --timeout 30m
 
-Exit 0: Ready; 1: Stalled, drifted, on no cluster, or a newer commit took this one's place; 75: the time ran out.")]
+Exit 0: Ready; 1: Stalled, drifted, rolled back, on no cluster, or a newer commit took this one's place;
+75: the time ran out.")]
 pub struct Wait {
     /// gitrepo/NAME, helmop/NAME, bundle/NAME or cluster/NAME
     #[arg(value_name = "KIND/NAME")]
@@ -36,7 +37,7 @@ pub struct Wait {
 
 impl Wait {
     pub async fn run(self) -> Result<Exit> {
-        if self.commit.is_some() && matches!(self.about.kind, Kind::HelmOp | Kind::Cluster) {
+        if self.commit.is_some() && matches!(self.about.kind, Kind::HelmOp | Kind::Cluster | Kind::Notifier) {
             output::print_note(&format!("error: a {} has no commit; leave out --commit", self.about.kind));
             return Ok(Exit::BadUsage);
         }
@@ -58,7 +59,7 @@ impl Wait {
         loop {
             let subject = survey.find(&self.about)?;
             let is_at_commit = self.commit.as_ref().is_none_or(|commit| subject.version.starts_with(commit));
-            let verdict = verdict(survey, &subject);
+            let verdict = verdict(survey, &subject, self.commit.is_some());
             let counts = match (&self.commit, &verdict) {
                 (Some(commit), Some(_)) if !is_at_commit && !has_arrived => lineage.contains(survey, &subject, commit),
                 _ => is_at_commit,
@@ -90,10 +91,13 @@ impl Wait {
 }
 
 /// `None` while waiting may help. What the explanation would not make plain comes with a remark.
-fn verdict(survey: &Survey, subject: &Subject) -> Option<(Exit, Option<&'static str>)> {
+fn verdict(survey: &Survey, subject: &Subject, names_a_commit: bool) -> Option<(Exit, Option<&'static str>)> {
     match subject.is_ready() {
         true if subject.is_aimless => Some((Exit::Finding, Some("its targets match no cluster"))),
         true => Some((Exit::Fine, None)),
+        false if subject.is_current && subject.report.is_deployed() => {
+            Some((if names_a_commit { Exit::Fine } else { Exit::Finding }, Some("it is rolled back")))
+        }
         false if subject.is_stalled() => Some((Exit::Finding, None)),
         false if subject.is_current && subject.has_only_drifted && !survey.corrects_drift(subject) => {
             Some((Exit::Finding, Some("it is deployed, but has drifted, and nothing will undo that")))
@@ -107,9 +111,4 @@ fn cannot_fetch(subject: &Subject) -> bool {
     let mut stages = subject.report.failures.iter().filter(|it| !it.tolerated).filter_map(|it| it.condition);
     subject.kind == Kind::GitRepo
         && stages.any(|stage| matches!(stage, ConditionType::Accepted | ConditionType::GitPolling))
-}
-
-fn parse_commit(text: &str) -> Result<String, &'static str> {
-    let is_hash = (4..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit());
-    is_hash.then(|| text.to_lowercase()).ok_or("give the commit's hash, or at least its first four digits")
 }

@@ -4,28 +4,30 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::causes::{self, Cause, age};
+use super::deployed::{self, ObjectName};
 use super::survey::Subject;
 use super::{Reference, Whereabouts, brief};
 use crate::api::Class;
 use crate::cli::Exit;
 use crate::cli::output::{self, BAD, BOLD, BUSY, DOUBTFUL, Format, GOOD, counted, plain, styled};
 use crate::error_handling::Result;
+use crate::status;
 
 /// So that the answer fits on one screen. JSON has them all.
 const MAX_SHOWN_CAUSES: usize = 5;
-const MAX_NAMED_CLUSTERS: usize = 3;
 
 /// Explain why something is not ready, down to the root cause and its fix
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   plimsoll why gitrepo/shop
+  plimsoll why deployment/web -n shop
   plimsoll why cluster/edge-1 -n fleet-default -o json
 
 Exit 0: it is ready; 1: a terminal failure; 75: it is still waiting or retrying.")]
 pub struct Why {
-    /// gitrepo/NAME, helmop/NAME, bundle/NAME or cluster/NAME
-    #[arg(value_name = "KIND/NAME")]
-    about: Reference,
+    /// gitrepo/NAME, helmop/NAME, bundle/NAME, cluster/NAME, notifier/NAME, or any object that is deployed
+    #[arg(value_name = "KIND/NAME", value_parser = parse_about)]
+    about: About,
     /// Show every cause, not only the first five
     #[arg(long)]
     all: bool,
@@ -35,27 +37,50 @@ pub struct Why {
     whereabouts: Whereabouts,
 }
 
+#[derive(Clone, Debug)]
+enum About {
+    Ours(Reference),
+    Deployed(ObjectName),
+}
+
+fn parse_about(text: &str) -> Result<About, &'static str> {
+    text.parse().map(About::Ours).or_else(|_| text.parse().map(About::Deployed))
+}
+
 impl Why {
     pub async fn run(self) -> Result<Exit> {
-        let survey = self.whereabouts.survey(Some(&self.about)).await?;
-        let subject = survey.find(&self.about)?;
+        let about = match &self.about {
+            About::Ours(about) => about,
+            About::Deployed(name) => return deployed::explain(name, &self.whereabouts, self.output, self.all).await,
+        };
+        let survey = self.whereabouts.survey(Some(about)).await?;
+        let subject = survey.find(about)?;
         let causes = causes::of(&survey, &subject);
         print(&subject, &causes, self.output, self.all)?;
-        let blocking = causes.iter().filter(|cause| !cause.tolerated && !subject.is_ready());
-        Ok(Exit::after_classes(blocking.map(|cause| cause.class.unwrap_or(Class::Retryable))))
+        Ok(if subject.is_ready() { Exit::Fine } else { exit_after(&causes) })
     }
+}
+
+pub fn exit_after(causes: &[Cause]) -> Exit {
+    let blocking = causes.iter().filter(|cause| !cause.tolerated);
+    Exit::after_classes(blocking.map(|cause| cause.class.unwrap_or(Class::Retryable)))
+}
+
+pub fn paragraphs(causes: &[Cause], all: bool) -> Vec<String> {
+    let shown = if all { causes.len() } else { causes.len().min(MAX_SHOWN_CAUSES) };
+    let more = (shown < causes.len())
+        .then(|| format!("{}; `plimsoll why --all` shows them\n", counted(causes.len() - shown, "more cause")));
+    causes.iter().take(shown).map(paragraph).chain(more).collect()
 }
 
 pub fn print(subject: &Subject, causes: &[Cause], format: Format, all: bool) -> Result<()> {
     if format == Format::Json {
         return output::print_json(&as_json(subject, causes));
     }
-    let shown = if all { causes.len() } else { causes.len().min(MAX_SHOWN_CAUSES) };
-    let mut paragraphs = vec![headline(subject) + "\n"];
-    paragraphs.extend(causes[..shown].iter().map(paragraph));
-    if shown < causes.len() {
-        paragraphs.push(format!("{}; `plimsoll why --all` shows them\n", counted(causes.len() - shown, "more cause")));
-    }
+    let mut paragraphs = [vec![headline(subject) + "\n"], paragraphs(causes, all)].concat();
+    let waits =
+        Some(&subject.promotion).filter(|text| !text.is_empty() && causes.iter().all(|it| it.message != **text));
+    paragraphs.extend(waits.map(|text| format!("{}: {}\n", styled(BUSY, "promotion"), plain(text))));
     let warnings = subject.report.warnings.iter().map(|it| format!("{}: {}\n", styled(DOUBTFUL, "warning"), plain(it)));
     paragraphs.extend(Some(warnings.collect::<String>()).filter(|text| !text.is_empty()));
     output::print(&paragraphs.join("\n"))
@@ -70,6 +95,7 @@ fn as_json(subject: &Subject, causes: &[Cause]) -> Value {
         "ready": subject.is_ready(),
         "version": subject.version,
         "causes": causes,
+        "promotion": subject.promotion,
         "warnings": subject.report.warnings,
     })
 }
@@ -84,7 +110,7 @@ pub fn styled_state(subject: &Subject) -> String {
     styled(style, subject.state())
 }
 
-fn headline(subject: &Subject) -> String {
+pub fn headline(subject: &Subject) -> String {
     let mut line = format!("{} in {} is {}", styled(BOLD, subject), subject.key.namespace, styled_state(subject));
     if !subject.version.is_empty() {
         line += &format!(" at {}", plain(&subject.short_version()));
@@ -116,15 +142,8 @@ fn paragraph(cause: &Cause) -> String {
 }
 
 fn place(cause: &Cause) -> Option<String> {
-    let named: Vec<&str> = cause.clusters.iter().take(MAX_NAMED_CLUSTERS).map(String::as_str).collect();
-    let clusters = match cause.clusters.len() {
-        0 => None,
-        1 => Some(format!("cluster {}", named.join(""))),
-        count if count == named.len() => Some(format!("{count} clusters: {}", named.join(", "))),
-        count => Some(format!("{count} clusters: {} and {} more", named.join(", "), count - named.len())),
-    };
-    let bundle = cause.bundle.as_ref().map(|name| format!("bundle {name}"));
-    let path = cause.path.as_ref().map(|path| format!("path {path}"));
-    let parts: Vec<String> = [path, bundle, cause.object.clone(), clusters].into_iter().flatten().collect();
-    (!parts.is_empty()).then(|| parts.join("; "))
+    let (path, bundle, object) = (cause.path.as_deref(), cause.bundle.as_deref(), cause.object.as_deref());
+    let clusters = cause.clusters.iter().map(String::as_str).collect();
+    let place = status::Whereabouts { path, bundle, object, clusters, cluster_count: cause.clusters.len() };
+    Some(place.to_string()).filter(|text| !text.is_empty())
 }

@@ -5,8 +5,10 @@ use super::installation::{OUR_AGENT, has_our_agent, installs_an_agent};
 use super::survey::Survey;
 use crate::api::deletion::Leaving;
 use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, BundleDeployment, Cluster, Reason, Report};
+use crate::api::{Bundle, BundleDeployment, Cluster, GitRepo, Reason, Report};
+use crate::bundle::overrides::Overrides;
 use crate::k8s::{Key, Meta};
+use crate::target::syncs_of;
 
 pub(super) fn find(survey: &Survey) -> Vec<Finding> {
     let resources = &survey.resources;
@@ -14,6 +16,10 @@ pub(super) fn find(survey: &Survey) -> Vec<Finding> {
     found.extend(survey.unread.iter().map(|failure| Finding::blocking(Subject::Installation, failure)));
     found.extend(survey.plimsoll_elsewhere());
     found.extend(resources.clusters.iter().filter_map(|cluster| of_cluster(survey, cluster)));
+    found.extend(resources.clusters.iter().filter(|cluster| syncs_of(cluster) != 0).map(|cluster| {
+        let message = "it has been synced by hand, so Fleet will deploy everything there once more, hooks included";
+        Finding::note(Subject::Cluster(Key::of(cluster)), message)
+    }));
     if resources.deployments.iter().any(|it| installs_an_agent(it) && it.name_str() == OUR_AGENT) {
         let message = "Plimsoll manages agents, and would replace Fleet's again; first upgrade its release with \
                        `--reuse-values --set agent.image.repository=`, which removes no agent";
@@ -25,6 +31,7 @@ pub(super) fn find(survey: &Survey) -> Vec<Finding> {
             &repo.status.source.report,
             &repo.spec.confirm_deletion,
         ));
+        found.extend(of_course(repo));
     }
     for helm_op in &resources.helm_ops {
         let (report, confirmed) = (&helm_op.status.source.report, &helm_op.spec.confirm_deletion);
@@ -77,6 +84,17 @@ fn of_cluster(survey: &Survey, cluster: &Cluster) -> Option<Finding> {
     Some(Finding::note(subject, message))
 }
 
+fn of_course(repo: &GitRepo) -> Option<Finding> {
+    let message = match (&repo.spec.follow, repo.annotation(annotation::ROLLBACK)) {
+        (Some(_), _) => {
+            "Fleet ignores spec.follow, and would deploy the head of the branch; put spec.revision in its place"
+        }
+        (None, Some(_)) => "Fleet knows no rollback, and would deploy the head of the branch; push a fix, or resume it",
+        (None, None) => return None,
+    };
+    Some(Finding::blocking(Subject::GitRepo(Key::of(repo)), message))
+}
+
 fn of_source(subject: Subject, report: &Report, confirmed: &[String]) -> Vec<Finding> {
     let mut about = About::new(subject);
     holds(report).for_each(|message| about.block(message));
@@ -97,6 +115,13 @@ fn of_bundle(bundle: &Bundle) -> Vec<Finding> {
         about.block(format!(
             "{name} has left its source but is not uninstalled yet, and Fleet would go on deploying it; let that end"
         ));
+    }
+    let overrides = Overrides::of(bundle);
+    if overrides.paused {
+        about.block(format!("{name} is paused by hand, which Fleet would undo; resume it, or pause its source"));
+    }
+    if overrides.syncs != 0 {
+        about.note(format!("{name} has been synced by hand, so Fleet may deploy it once more and run its hooks"));
     }
     let options = || std::iter::once(&spec.options).chain(spec.targets.iter().map(|it| &it.options));
     if options().any(|it| !it.assertions.is_empty() || it.allow_empty) {

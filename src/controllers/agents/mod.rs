@@ -21,6 +21,7 @@ use crate::api::{
     Partition, Reason, RolloutStrategy, Values,
 };
 use crate::bundle::FleetYaml;
+use crate::bundle::overrides::Overrides;
 use crate::charts;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Queue, input_differs};
@@ -72,7 +73,10 @@ async fn keep(context: &Context, key: &Key) -> Result<()> {
             format!("no agent is managed while Bundle {key} exists; rename it"),
         )),
         (Some(agent), stored) => {
-            let mut bundle = agent.bundle(key, stored);
+            // The writer adds them again.
+            let mut stored = stored.cloned();
+            stored.iter_mut().for_each(|stored| _ = Overrides::take_from(stored));
+            let mut bundle = agent.bundle(key, stored.as_ref());
             let attachments = Attachments::detach(&mut bundle, None)?;
             context.writer.write(bundle, attachments).await.map(drop)
         }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::api::deletion::{Departure, Leaving};
-use crate::api::keys::annotation;
+use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, BundleDeployment, BundleStatus};
+use crate::bundle::overrides::Overrides;
 use crate::bundle::sync;
-use crate::controllers::context::{Context, cluster_of, git_repo_of};
+use crate::controllers::context::{Context, bundle_of, cluster_of, git_repo_of};
 use crate::controllers::deployment::STUCK_REMOVALS;
 use crate::error_handling::{Outcome, Progress, Result};
 use crate::k8s::{Key, Meta, found};
@@ -37,6 +38,11 @@ pub async fn retire(context: &Context, bundle: &Bundle, outcome: &mut Outcome) -
     let is_source_deleted =
         git_repo_of(bundle).and_then(|key| context.git_repos.get(&key)).is_some_and(|it| it.is_deleting());
     let is_removed = sync::removal(bundle).is_some() && !is_source_deleted;
+    if is_removed && Overrides::of(bundle).paused && !bundle.is_deleting() {
+        let resume = format!("plimsoll resume bundle/{} -n {}", bundle.name_str(), bundle.namespace_str());
+        outcome.progress = Progress::Paused(format!("its source no longer has it, but it stays until `{resume}`"));
+        return Ok(Some(bundle.status.clone()));
+    }
     let why = |it: &BundleDeployment| if is_removed { after_removal(it) } else { (Departure::Deleted, String::new()) };
     mark_all(context, deployments, why).await?;
     let mut roll_up = RollUp::new(ChildKind::Cluster);
@@ -92,7 +98,10 @@ pub async fn mark_all(
         else {
             return Ok(());
         };
-        let patch = json!({"metadata": {"uid": deployment.metadata.uid, "annotations": {annotation::LEAVING: mark}}});
+        let bundle = bundle_of(&deployment).and_then(|key| context.bundles.get(&key));
+        let commit = bundle.as_ref().and_then(|bundle| bundle.label(label::KEPT_AT).or(bundle.label(label::COMMIT)));
+        let annotations = json!({annotation::LEAVING: mark, annotation::LEFT_AT: commit});
+        let patch = json!({"metadata": {"uid": deployment.metadata.uid, "annotations": annotations}});
         Ok(found(context.deployments.merge_patch(&Key::of(&*deployment), &patch).await).map(drop)?)
     };
     together(CONCURRENT_WRITES, deployments.into_iter().map(mark)).await.into_iter().collect()

@@ -15,7 +15,7 @@ use kube::core::ObjectMeta;
 
 pub use self::bootstrap::local_cluster;
 use self::deployers::Deployers;
-pub(super) use self::deployers::kubeconfig_secret;
+pub(crate) use self::deployers::kubeconfig_secret;
 use super::agents::{Importer, fields_without_effect, held_back};
 use super::beside_fleet::rivals;
 use super::config::{self, CONFIG};

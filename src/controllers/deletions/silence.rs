@@ -2,6 +2,7 @@
 
 use crate::api::deletion::{Annotation, Departure, FannedOut, Hold, Leaving, SourceRef};
 use crate::api::{Bundle, BundleDeployment, ConditionType, FailureEntry, Truth};
+use crate::bundle::overrides::Overrides;
 use crate::bundle::sync::removal;
 use crate::deploy::model::intent::{Intent, Silence};
 use crate::k8s::Meta;
@@ -46,6 +47,9 @@ pub fn silence(
     let is_wanted = !bundle.is_deleting() && removal(bundle).is_none() && is_in_scope;
     match if is_wanted { selects(&bundle.spec, candidate) } else { Ok(false) } {
         Ok(true) => {}
+        Ok(false) if staying.is_some() && removal(bundle).is_some() && Overrides::of(bundle).paused => {
+            return Some(Silence::Paused.hold(name));
+        }
         Ok(false) => return staying.map(|_| Hold::Pending(format!("bundle {name} is about to leave this cluster"))),
         Err(failure) => return Some(Hold::Unknown(format!("bundle {name} cannot be targeted: {failure}"))),
     }

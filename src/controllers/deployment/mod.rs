@@ -4,8 +4,11 @@ mod dependencies;
 pub(crate) mod status;
 mod stuck_removals;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 pub(crate) use self::stuck_removals::STUCK_REMOVALS;
 use super::agents::audience;
@@ -16,6 +19,7 @@ use super::report::Reporter;
 use crate::api::BundleDeployment;
 use crate::api::deletion::Leaving;
 use crate::api::keys::annotation;
+use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::pass_result::PassResult;
 use crate::deploy::model::steps::{StepName, Steps};
 use crate::deploy::plan::facts::Goal;
@@ -43,6 +47,8 @@ struct Controller {
     is_in_charge: Box<dyn Fn() -> bool + Send + Sync>,
     context: Option<Arc<Context>>,
     only: Option<&'static str>,
+    /// What has been pruned that no status tells of yet.
+    untold: Mutex<HashMap<Key, Vec<ObjectId>>>,
 }
 
 /// The cache of deployments must be synced.
@@ -61,6 +67,7 @@ pub(crate) async fn run_scoped(setup: Setup, scope: AgentScope, only: Option<&'s
         is_in_charge,
         context: context.clone(),
         only,
+        untold: Mutex::default(),
     });
     let (woken, all) = (controller.clone(), controller.clone());
     let wake_all =
@@ -157,7 +164,7 @@ impl Controller {
 
     async fn pass(self: Arc<Self>, key: Key) -> Option<Duration> {
         let (deployer, cache) = (&self.deployer, &self.deployer.upstream.deployments);
-        let deployment = cache.get(&key);
+        let (deployment, untold) = (cache.get(&key), self.untold.lock().remove(&key));
         if key.name.is_empty()
             || !(self.is_in_charge)()
             || self.only.is_some_and(|name| *key.name != *name)
@@ -171,7 +178,7 @@ impl Controller {
             return None;
         }
         let is_whole = cache.check_decoded(&key).and_then(|()| safeguards::check(&*deployment));
-        let result = match (is_whole, Leaving::of(&deployment)) {
+        let mut result = match (is_whole, Leaving::of(&deployment)) {
             (_, Some(_)) => deployer.pass(deployment.clone(), Goal::Uninstall).await,
             (Ok(()), None) => {
                 let dependencies = dependencies::check(deployer, &deployment, &self.queue);
@@ -179,6 +186,7 @@ impl Controller {
             }
             (Err(failure), None) => PassResult { steps: Steps::of(StepName::Render, failure), ..PassResult::default() },
         };
+        result.pruned.extend(untold.into_iter().flatten());
         // Only the status and the clearance may have changed since, or a write would be refused and the pass made again.
         let is_same_work = |new: &Arc<BundleDeployment>| {
             (&new.metadata.uid, new.generation(), Leaving::of(new))
@@ -199,10 +207,13 @@ impl Controller {
         // An agent has no other status in which to tell of its watches.
         outcome.record(BESIDE_THE_STAGES, self.context.is_none().then(|| WATCH_HEALTH.failure()).flatten());
         let status = |report| status::status(deployment, &result, report);
-        let next = self.reporter.report(cache, deployment, outcome, status).await.soonest();
+        let next = self.reporter.report(cache, deployment, outcome, status).await;
+        if !next.stored && !result.pruned.is_empty() {
+            self.untold.lock().insert(key.clone(), result.pruned);
+        }
         // No event tells of a restored CRD.
         let recheck = cache.get(&key).is_some_and(|it| has_pruned_status(&it)).then_some(RECHECK_INTERVAL);
-        next.into_iter().chain(recheck).min()
+        next.soonest().into_iter().chain(recheck).min()
     }
 
     fn is_stray(&self, deployment: &BundleDeployment) -> bool {

@@ -5,14 +5,15 @@ use std::time::Duration;
 use crate::api::deletion::Leaving;
 use crate::api::keys::annotation;
 use crate::api::{
-    BundleDeployment, BundleDeploymentStatus, ConditionType, IntentStatus, ModifiedStatus, NonReadyStatus, Report,
-    ResourceCounts,
+    BundleDeployment, BundleDeploymentStatus, ConditionType, IntentStatus, ModifiedStatus, NonReadyStatus, Pruned,
+    Report, ResourceCounts,
 };
 use crate::deploy::model::pass_result::{Completion, ObjectReport, PassResult};
 use crate::deploy::model::steps::StepName;
 use crate::error_handling::{Failure, Outcome, Progress, RECHECK_INTERVAL, and_more};
 use crate::k8s::Meta;
 use crate::status::{deployment_display, patience};
+use crate::target::commits::ordering_version;
 
 const MAX_LISTED_OBJECTS: usize = 10;
 /// About 750 KB of status.
@@ -177,6 +178,13 @@ pub fn status(deployment: &BundleDeployment, result: &PassResult, report: Report
     }
     if result.intent.is_some() {
         status.intent.clone_from(&result.intent);
+    }
+    if !result.pruned.is_empty() {
+        status.pruned = Some(Pruned {
+            total: old.pruned.as_ref().map_or(0, |pruned| pruned.total).saturating_add(result.pruned.len()),
+            objects: result.pruned.iter().take(MAX_LISTED_OBJECTS).map(ToString::to_string).collect(),
+            version: ordering_version(deployment).into(),
+        });
     }
     if let Some(release) = &result.release {
         status.release.clone_from(release);

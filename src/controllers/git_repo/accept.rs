@@ -66,15 +66,8 @@ pub async fn accept(context: &Context, repo: &GitRepo) -> Result<Accepted> {
     let own_hosts =
         login.as_deref().and_then(KnownHosts::from_secret).filter(|_| !context.settings.skip_host_key_checks);
 
-    let mut chart_access = match (&by_path, &helm) {
-        (Some(secret), _) => AccessByPath::from_secret(secret)?,
-        (None, Some(secret)) => Access::from_secret(secret)?.into(),
-        (None, None) => AccessByPath::default(),
-    };
-    let scope = Scope::from_regex(&spec.helm_repo_url_regex)?;
+    let mut chart_access = chart_access(&spec, by_path.as_deref(), helm.as_deref())?;
     for access in chart_access.each_mut() {
-        access.scope = scope.clone();
-        access.tls.insecure |= spec.insecure_skip_tls_verify;
         access.fall_back_on_ca(&authorities);
         if access.known_hosts.is_empty() || context.settings.skip_host_key_checks {
             access.known_hosts = shared_hosts.clone();
@@ -96,6 +89,25 @@ pub async fn accept(context: &Context, repo: &GitRepo) -> Result<Accepted> {
         storage,
         spec,
     })
+}
+
+/// From the Secrets that `helmSecretNameForPaths` and `helmSecretName` name.
+pub(crate) fn chart_access(
+    spec: &GitRepoSpec,
+    by_path: Option<&Secret>,
+    helm: Option<&Secret>,
+) -> Result<AccessByPath> {
+    let mut all = match (by_path, helm) {
+        (Some(secret), _) => AccessByPath::from_secret(secret)?,
+        (None, Some(secret)) => Access::from_secret(secret)?.into(),
+        (None, None) => AccessByPath::default(),
+    };
+    let scope = Scope::from_regex(&spec.helm_repo_url_regex)?;
+    for access in all.each_mut() {
+        access.scope = scope.clone();
+        access.tls.insecure |= spec.insecure_skip_tls_verify;
+    }
+    Ok(all)
 }
 
 /// `spec` is the GitRepo's, perhaps with defaults filled in.

@@ -4,6 +4,8 @@
 mod accept;
 mod build;
 mod builds;
+mod course;
+mod promotion;
 mod roll_up;
 mod store;
 mod sync;
@@ -15,14 +17,18 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::accept::chart_access;
 pub use self::accept::{polling_interval, settings_of};
 use self::builds::Builds;
+use self::course::Pick;
+pub(super) use self::course::leader_of;
 pub(super) use self::store::unbuilt;
 use super::context::Context;
 use super::deletions::board::Board;
 use super::driver::guarded;
 use super::metrics::METRICS;
-use crate::api::{ConditionType, Time};
+use super::prunings::Prunings;
+use crate::api::{ConditionType, Promotion, Time};
 use crate::bundle::Folder;
 use crate::error_handling::{Failure, Outcome};
 use crate::k8s::{Key, Queue};
@@ -53,6 +59,8 @@ struct Controller {
     states: Mutex<HashMap<Key, State>>,
     /// The builds that a sync has left for the next, which follows at once.
     unfinished: Mutex<HashMap<Key, Builds>>,
+    prunings: Prunings,
+    started: Instant,
 }
 
 /// What the syncs of one GitRepo have found.
@@ -64,6 +72,7 @@ struct State {
     /// The stages up to the fetch.
     outcome: Outcome,
     fetched: Option<Fetched>,
+    promotion: Option<Promotion>,
     /// `None` until the commit has been compared with the Bundles.
     scan: Option<Arc<Scan>>,
     is_syncing: bool,
@@ -82,8 +91,8 @@ struct State {
 
 #[derive(Clone)]
 struct Fetched {
-    commit: String,
-    /// A hash of the URL, branch and revision that led to it.
+    pick: Pick,
+    /// A hash of the URL, branch, revision and leader that led to it.
     source: u64,
     /// A hash of the commit and all else that Bundles are made from.
     inputs: u64,
@@ -116,7 +125,8 @@ impl Scan {
 pub async fn run(context: Arc<Context>, prompts: Prompts, board: Arc<Board>) {
     let (syncs, roll_ups) = (METRICS.queue("GitRepo"), METRICS.queue("GitRepoStatus"));
     let (states, unfinished) = Default::default();
-    let controller = Arc::new(Controller { context, board, syncs, roll_ups, states, unfinished });
+    let (prunings, started) = (Prunings::new(roll_ups.clone()), Instant::now());
+    let controller = Arc::new(Controller { context, board, syncs, roll_ups, states, unfinished, prunings, started });
     let _subscriptions = wake::subscribe(&controller);
     *prompts.0.lock() = Arc::downgrade(&controller);
     tokio::join!(

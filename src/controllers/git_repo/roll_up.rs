@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::course::Pick;
 use super::store::input_hash;
 use super::{Controller, Scan, State};
 use crate::api::{Bundle, BundleDeployment, ConditionType, GitRepo, GitRepoStatus, Reason, Report};
@@ -11,14 +12,17 @@ use crate::controllers::context::cluster_of;
 use crate::controllers::metrics::METRICS;
 use crate::controllers::report::PROGRESS_DELAY;
 use crate::controllers::source;
-use crate::error_handling::{Outcome, Progress};
+use crate::error_handling::{Knowledge, Outcome, Progress, SourceFacts, short};
 use crate::k8s::{Key, Meta};
 use crate::status::{SourceRollUp, has_stock_agent, has_yet_to_prune};
 
 impl Controller {
     pub(super) async fn roll_up(self: Arc<Self>, key: Key) -> Option<Duration> {
         let context = &*self.context;
-        let repo = context.ours(&context.git_repos, &key)?;
+        let Some(repo) = context.ours(&context.git_repos, &key) else {
+            self.prunings.forget(&key);
+            return None;
+        };
         // Otherwise a sync is on its way, and will ask for a roll-up.
         let is_current = |state: &State| state.uid == repo.metadata.uid && state.generation == repo.generation();
         let state = self.states.lock().get(&key).filter(|state| is_current(state)).cloned()?;
@@ -28,7 +32,9 @@ impl Controller {
             return Some(PROGRESS_DELAY - age);
         }
 
-        let (outcome, roll_up) = self.assess(&repo, &state);
+        let (mut outcome, roll_up) = self.assess(&repo, &state);
+        let pruning = self.prunings.take(&key, &outcome.progress);
+        outcome.source = Some(Box::new(SourceFacts { pruning, ..facts(&repo, &state, &roll_up) }));
         let mut is_ready = false;
         let status = |report: Report| {
             is_ready = report.is(ConditionType::Ready);
@@ -52,14 +58,16 @@ impl Controller {
     fn assess(&self, repo: &GitRepo, state: &State) -> (Outcome, SourceRollUp) {
         let key = Key::of(repo);
         let mut outcome = state.outcome.clone();
-        outcome.input_changed = state.fetched.as_ref().is_some_and(|fetched| fetched.commit != repo.status.commit);
+        outcome.input_changed = state.fetched.as_ref().is_some_and(|fetched| fetched.pick.commit != repo.status.commit);
         let is_news = outcome.input_changed || repo.status.source.report.observed_generation != repo.generation();
         let bundles = self.context.bundles_of_git_repo.get(&key);
         let Some(scan) = &state.scan else {
             let roll_up = source::roll_up(&self.context, &bundles, |_| is_news && state.is_syncing);
             roll_up.pass_up(&mut outcome);
             if !repo.is_deleting() {
-                source::limit_progress(&mut outcome, Progress::Unknown);
+                let waits = state.promotion.as_ref().filter(|promotion| promotion.commit.is_empty());
+                let at_best = waits.map_or(Progress::Unknown, |promotion| Progress::Waiting(promotion.message.clone()));
+                source::limit_progress(&mut outcome, at_best);
                 return (outcome, roll_up);
             }
             if bundles.is_empty() && !state.is_fresh {
@@ -137,12 +145,36 @@ fn has_yet_to_report(bundle: &Bundle) -> bool {
         && report.failures.iter().all(|it| it.reason != Reason::DeletionHeld)
 }
 
+/// Until a fetch succeeds, it is the one that the status names.
+fn pick(repo: &GitRepo, state: &State) -> Pick {
+    let stored =
+        || Pick { commit: repo.status.commit.clone(), head: repo.status.head().into(), subject: String::new() };
+    state.fetched.as_ref().map_or_else(stored, |fetched| fetched.pick.clone())
+}
+
+fn facts(repo: &GitRepo, state: &State, roll_up: &SourceRollUp) -> SourceFacts {
+    let Pick { commit, subject, head } = pick(repo, state);
+    let rollback = (commit != head).then(|| {
+        let end = if repo.spec.follow.is_some() { "another commit is promoted" } else { "the branch moves" };
+        let resume = format!("plimsoll resume gitrepo/{} -n {}", repo.name_str(), repo.namespace_str());
+        format!("rolled back from {} to {} until {end}, or until `{resume}`", short(&head), short(&commit))
+    });
+    let knowledge = match &state.scan {
+        Some(scan) if scan.is_finished => Knowledge::All,
+        Some(_) => Knowledge::Part,
+        None if state.promotion.as_ref().is_some_and(|promotion| promotion.commit.is_empty()) => Knowledge::All,
+        None => Knowledge::Nothing,
+    };
+    let (chronicle, bundles) = (repo.status.chronicle.clone(), roll_up.facts());
+    SourceFacts { version: commit, chronicle, subject, rollback, knowledge, bundles, ..SourceFacts::default() }
+}
+
 fn status(repo: &GitRepo, state: &State, roll_up: &SourceRollUp, report: Report) -> GitRepoStatus {
     let old = &repo.status;
     let has_own_failure = report.failures.iter().any(|failure| failure.condition.is_some() && !failure.tolerated);
     let is_scanned = state.scan.as_ref().map(|scan| scan.is_finished && scan.due.is_empty());
-    let commit = state.fetched.as_ref().map_or(&old.commit, |fetched| &fetched.commit);
-    let is_as_before = *commit == old.commit && old.source.report.observed_generation == repo.generation();
+    let Pick { commit, head, .. } = pick(repo, state);
+    let is_as_before = commit == old.commit && old.source.report.observed_generation == repo.generation();
     let job = match is_scanned {
         _ if repo.is_deleting() => "Terminating",
         _ if has_own_failure && report.is(ConditionType::Stalled) => "Failed",
@@ -156,8 +188,11 @@ fn status(repo: &GitRepo, state: &State, roll_up: &SourceRollUp, report: Report)
         } else {
             old.update_generation
         },
-        commit: commit.clone(),
-        polling_commit: commit.clone(),
+        rolled_back_from: if commit == head { String::new() } else { head.clone() },
+        promotion: state.promotion.as_ref().or(old.promotion.as_ref()).filter(|_| repo.spec.follow.is_some()).cloned(),
+        chronicle: old.chronicle.clone(),
+        commit,
+        polling_commit: head,
         git_job_status: job.into(),
         source: roll_up.status(report),
         ..GitRepoStatus::default()

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::accept::{Accepted, accept, polling_interval};
 use super::builds::Builds;
+use super::course::{Course, leader_of, pinned};
 use super::store::Store;
 use super::{Controller, Fetched, Scan, State};
 use crate::api::deletion::SourceKind;
@@ -71,13 +72,16 @@ impl Controller {
         let accepted = async {
             driver::admit(&self.context.git_repos, &mut repo, Some(finalizer::GIT_REPO)).await?;
             driver::admit_safeguarded(&self.context.git_repos, &mut repo).await?;
-            accept(&self.context, &repo).await
+            let accepted = accept(&self.context, &repo).await?;
+            Ok((self.course(&repo, &accepted)?, accepted))
         };
-        let Some(accepted) = outcome.check(ConditionType::Accepted, accepted.await) else {
+        let Some((course, accepted)) = outcome.check(ConditionType::Accepted, accepted.await) else {
             self.publish(&repo, outcome, |_| ());
             return None;
         };
         let key = Key::of(&*repo);
+        outcome.record(ConditionType::Accepted, course.failure.clone());
+        course.changes_in.into_iter().for_each(|wait| self.syncs.add_after(key.clone(), wait));
         let (job, commit, means) =
             (Job::new(format!("{} {key}", SourceKind::GitRepo)), OnceLock::new(), means(&accepted));
         let settings =
@@ -91,7 +95,7 @@ impl Controller {
         };
         let again = tokio::select! {
             biased;
-            again = job.run(self.fetch_and_store(&repo, accepted, outcome, builds, &commit)) => again,
+            again = job.run(self.fetch_and_store(&repo, accepted, course, outcome, builds, &commit)) => again,
             never = Box::pin(watch) => never,
         };
         if job.is_cancelled() {
@@ -101,7 +105,7 @@ impl Controller {
         again
     }
 
-    /// Ends when the spec or the Secrets have changed, or when a newer commit than `commit` has come.
+    /// Ends when the spec or the Secrets have changed, or when another commit than `commit` is to be deployed.
     async fn until_outdated(&self, repo: &GitRepo, its_means: u64, commit: &OnceLock<String>) {
         let (context, key, mut wakes) = (&*self.context, Key::of(repo), work::wakes());
         tokio::time::sleep(SHORT_SYNC * (1 << self.update(&key, |state| state.times_overtaken).min(10))).await;
@@ -111,16 +115,17 @@ impl Controller {
                 None => wakes.next().await,
             }
             let work = |it: &GitRepo| (it.metadata.uid.clone(), it.generation(), it.is_deleting());
-            if context.ours(&context.git_repos, &key).is_none_or(|newest| work(&newest) != work(repo)) {
+            let Some(newest) = context.ours(&context.git_repos, &key).filter(|it| work(it) == work(repo)) else {
                 return;
-            }
+            };
             let Ok(accepted) = accept(context, repo).await else { continue };
             if means(&accepted) != its_means {
                 return;
             }
-            let Some(commit) = commit.get() else { continue };
+            let Some((commit, course)) = commit.get().zip(self.course(&newest, &accepted).ok()) else { continue };
+            let Some(wanted) = course.wanted.clone() else { continue };
             let job = Job::new(format!("{} {key}", SourceKind::GitRepo));
-            if job.run(self.fetch(&accepted, accepted.wanted.clone())).await.is_ok_and(|head| head.commit != *commit) {
+            if job.run(self.fetch(&accepted, wanted)).await.is_ok_and(|head| course.commit_at(&head.commit) != commit) {
                 return self.update(&key, |state| state.times_overtaken += 1);
             }
         }
@@ -131,47 +136,59 @@ impl Controller {
         &self,
         repo: &GitRepo,
         accepted: Accepted,
+        course: Course,
         mut outcome: Outcome,
         mut builds: Builds,
         fetched: &OnceLock<String>,
     ) -> Option<Duration> {
         let key = Key::of(repo);
-        let source = fingerprint((&accepted.spec.repo, &accepted.spec.branch, &accepted.spec.revision));
+        let source =
+            fingerprint((&accepted.spec.repo, &accepted.spec.branch, &accepted.spec.revision, leader_of(repo)));
         let last = self.update(&key, |state| state.fetched.clone()).filter(|last| last.source == source);
-
-        let started = Instant::now();
-        let snapshot = self.fetch(&accepted, accepted.wanted.clone()).await;
-        if Job::current().is_some_and(|job| job.is_cancelled()) {
-            return None;
-        }
-        let asked_to_wait = snapshot.as_ref().err().and_then(|failure| failure.retry_after).unwrap_or_default();
-        let until_next_poll = outcome.poll_every.unwrap_or(RECHECK_INTERVAL).max(asked_to_wait);
-        let snapshot = outcome.check(ConditionType::GitPolling, snapshot);
-        METRICS.count_fetch(&key, snapshot.is_some(), started.elapsed());
-        // While the server is away, a pause or a deleted Bundle is still served from the last commit.
-        let is_reachable = snapshot.is_some();
-        let commit = snapshot.as_ref().map(|snapshot| &snapshot.commit).or(last.as_ref().map(|last| &last.commit));
-        let Some(commit) = commit.cloned() else {
-            self.publish(repo, outcome, |_| ());
+        let Some(wanted) = course.wanted.clone() else {
+            self.publish(repo, outcome, |state| state.promotion = course.promotion);
             return None;
         };
 
+        let started = Instant::now();
+        let (pick, snapshot, failure) = self.pick(&accepted, &course, wanted, last.as_ref()).await;
+        if Job::current().is_some_and(|job| job.is_cancelled()) {
+            return None;
+        }
+        let asked_to_wait = failure.as_ref().and_then(|failure| failure.retry_after).unwrap_or_default();
+        let until_next_poll = outcome.poll_every.unwrap_or(RECHECK_INTERVAL).max(asked_to_wait);
+        let is_reachable = failure.is_none();
+        outcome.record(ConditionType::GitPolling, failure);
+        METRICS.count_fetch(&key, is_reachable, started.elapsed());
+        let Some(pick) = pick else {
+            self.publish(repo, outcome, |state| state.promotion = course.promotion);
+            return None;
+        };
+        if is_reachable {
+            outcome.check(ConditionType::GitPolling, self.drop_spent_rollback(&key, &course, &pick.head).await);
+        }
+
+        let commit = pick.commit.clone();
         let inputs =
             fingerprint((&commit, repo.generation(), serde_json::json!(accepted.settings), accepted.secret_versions));
-        let has_moved = last.is_none_or(|last| last.commit != commit);
+        let has_moved = last.is_none_or(|last| last.pick.commit != commit);
         let (needs_scan, hook_came) = self.publish(repo, outcome, |state| {
             state.polled = is_reachable.then(Time::now).or(state.polled);
-            if state.fetched.as_ref().is_none_or(|fetched| fetched.inputs != inputs) {
-                state.fetched = Some(Fetched { commit: commit.clone(), source, inputs, since: Instant::now() });
-                state.scan = None;
-            }
+            let since = state.fetched.as_ref().filter(|fetched| fetched.inputs == inputs).map(|fetched| fetched.since);
+            state.scan.take_if(|_| since.is_none());
+            state.fetched =
+                Some(Fetched { pick: pick.clone(), source, inputs, since: since.unwrap_or_else(Instant::now) });
+            state.promotion = course.promotion;
             if has_moved && commit != repo.status.commit {
                 state.deploying_since = Some(started);
             }
             let is_awaited = |(notice, came): &(super::Notice, Instant)| {
-                !notice.commit.is_empty() && notice.commit != commit && came.elapsed() < HOOK_PATIENCE
+                !notice.commit.is_empty() && notice.commit != pick.head && came.elapsed() < HOOK_PATIENCE
             };
-            let awaited = state.hook.as_ref().filter(|hook| is_reachable && !has_moved && is_awaited(hook));
+            let awaited = state
+                .hook
+                .as_ref()
+                .filter(|hook| is_reachable && !has_moved && repo.spec.follow.is_none() && is_awaited(hook));
             (self.needs_scan(&key, state), awaited.map(|(_, came)| *came))
         });
         if needs_scan {
@@ -179,8 +196,10 @@ impl Controller {
             if is_reachable {
                 fetched.get_or_init(|| commit.clone());
             }
-            let pinned = Wanted { branch: None, revision: Some(commit) };
-            let snapshot = if is_reachable { snapshot } else { self.fetch(&accepted, pinned).await.ok() };
+            let snapshot = match snapshot {
+                Some(snapshot) => Some(snapshot),
+                None => self.fetch(&accepted, pinned(&commit)).await.ok(),
+            };
             if let Some(snapshot) = snapshot {
                 Store::new(self, repo, accepted, snapshot).run(&mut builds, until_next_poll).await;
                 if builds.unfinished().next().is_some() {
@@ -192,7 +211,7 @@ impl Controller {
         hook_came.map(|came| backoff(came.elapsed()).max(HOOK_PAUSE))
     }
 
-    async fn fetch(&self, accepted: &Accepted, wanted: Wanted) -> Result<Snapshot> {
+    pub(super) async fn fetch(&self, accepted: &Accepted, wanted: Wanted) -> Result<Snapshot> {
         let (git, remote) = (self.context.git.clone(), accepted.remote.clone());
         blocking::slow(&Address::parse(&remote.url)?.server(), move || git.fetch(&remote, &wanted)).await
     }

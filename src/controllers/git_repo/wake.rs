@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::Controller;
 use super::accept::DEFAULT_CREDENTIALS;
+use super::course::leader_of;
+use crate::api::deletion::SourceKind;
 use crate::api::{Bundle, BundleDeployment, GitRepo, Reason};
 use crate::controllers::config::KNOWN_HOSTS;
 use crate::controllers::context::{bundle_of, coalescing_delay, git_repo_of};
@@ -16,8 +18,16 @@ use crate::webhook::Notice;
 pub fn subscribe(controller: &Arc<Controller>) -> Vec<Subscription> {
     let context = &controller.context;
     let [hooks, bundles, deployments, secrets, config_maps, rules] = std::array::from_fn(|_| controller.clone());
+    let (followers, syncs) =
+        (context.git_repos.index(|repo| Vec::from_iter(leader_of(repo))), controller.syncs.clone());
     let mut subscriptions = vec![
         context.git_repos.wake_on_input(&controller.syncs),
+        controller.prunings.subscribe(context, SourceKind::GitRepo),
+        context.git_repos.on_change(move |old, new| {
+            if let Some(leader) = new.or(old).filter(|_| old.map(as_leader) != new.map(as_leader)) {
+                followers.get(&Key::of(leader)).iter().for_each(|follower| syncs.add(Key::of(&**follower)));
+            }
+        }),
         context
             .git_repos
             .on_change(move |old, new| old.zip(new).into_iter().for_each(|(old, new)| hooks.after_repo(old, new))),
@@ -50,6 +60,12 @@ pub fn subscribe(controller: &Arc<Controller>) -> Vec<Subscription> {
     let sync_namespace = move |namespace: &str| rules.context.git_repos.wake_in(namespace, &rules.syncs, |_| true);
     subscriptions.extend(policy::on_change(context, sync_namespace));
     subscriptions
+}
+
+/// What a GitRepo that follows it reads.
+fn as_leader(repo: &GitRepo) -> impl PartialEq {
+    let report = &repo.status.source.report;
+    (repo.generation(), report.observed_generation, report.is_ready(), &repo.status.chronicle.history)
 }
 
 fn has_failure(repo: &GitRepo, reason: Reason) -> bool {

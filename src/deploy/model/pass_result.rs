@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::object::ObjectId;
 use super::steps::Steps;
 use crate::api::{DeployedResource, IntentStatus, ModifiedStatus, NonReadyStatus, Reason, UninstallPhase};
 use crate::error_handling::Failure;
@@ -46,6 +47,8 @@ pub struct PassResult {
     pub began_revision: bool,
     /// The pass waits until a peer has rendered, so it can neither confirm nor clear a failure.
     pub is_inconclusive: bool,
+    /// What it deleted for good.
+    pub pruned: Vec<ObjectId>,
 }
 
 impl PassResult {

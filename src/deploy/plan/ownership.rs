@@ -54,6 +54,7 @@ pub fn ownership(cx: &mut Planning, release: &Release, item: &Item, live: &LiveO
                 _ if id.is_foundation() => return Ok(Ownership::Shared),
                 _ if may_take => return Ok(Ownership::Taken),
                 None => return Err(wait_for_peer(cx, holder, id)),
+                Some(false) if is_paused_sibling(cx, holder) => paused_holder(holder, id),
                 Some(false) => format!("bundles {} and {own} both want {id}; remove it from one", holder.name_str()),
             }
         }
@@ -65,6 +66,15 @@ pub fn ownership(cx: &mut Planning, release: &Release, item: &Item, live: &LiveO
         },
     };
     Err(Failure::new(Reason::OwnershipConflict, format!("{conflict}, or set helm.takeOwnership")).into())
+}
+
+/// It may have given the thing up in a change that it cannot act on.
+fn is_paused_sibling(cx: &Planning, holder: &BundleDeployment) -> bool {
+    holder.spec.paused && SourceRef::of(holder) == SourceRef::of(cx.deployment())
+}
+
+fn paused_holder(holder: &BundleDeployment, thing: impl std::fmt::Display) -> String {
+    format!("{thing} belongs to bundle {}, which is paused; if it is moving, resume that bundle", holder.name_str())
 }
 
 /// `None` if the holder's word is still to come.
@@ -118,6 +128,10 @@ pub fn check_release_is_free(cx: &mut Planning, latest: Option<&Release>) -> Pla
     if lags(cx, holder)? {
         cx.out.result.is_inconclusive = true;
         return Err(Stop::Early(StepResult::waiting(format!("waiting until bundle {name} has this commit"))));
+    }
+    if is_paused_sibling(cx, holder) {
+        let message = paused_holder(holder, format_args!("the release {}", owner.release));
+        return Err(Failure::new(Reason::OwnershipConflict, message).into());
     }
     let message = format!(
         "bundles {name} and {} both want the release {}; set another helm.releaseName in one",

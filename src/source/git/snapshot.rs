@@ -80,6 +80,13 @@ impl Snapshot {
         })
     }
 
+    /// The first paragraph of the commit's message, on one line.
+    pub(crate) fn subject(&self) -> Result<String> {
+        self.with_repository(|git| {
+            Ok(String::from_utf8_lossy(git.find_commit(self.id)?.summary_bytes().unwrap_or_default()).into_owned())
+        })
+    }
+
     /// The same files, but entering a submodule that has not been fetched yet fails at once.
     pub(crate) fn as_far_as_fetched(&self) -> Self {
         let submodules = Mutex::new(self.submodules.lock().clone());

@@ -61,7 +61,7 @@ pub(super) async fn send(
     }
 }
 
-pub(super) fn client_for(tls: &Tls) -> Result<Client> {
+pub(crate) fn client_for(tls: &Tls) -> Result<Client> {
     static CLIENTS: LazyLock<Mutex<IndexMap<Tls, Client>>> = LazyLock::new(Mutex::default);
     let mut clients = CLIENTS.lock();
     let client = match clients.shift_remove(tls) {

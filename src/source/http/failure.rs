@@ -13,7 +13,7 @@ use crate::api::Reason;
 use crate::error_handling::Failure;
 
 /// A longer Retry-After is cut to this, so that one odd answer cannot park an object for days.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub(super) fn of_refusal(response: &Response, body: &[u8]) -> Failure {
     let (status, mut words) = (response.status(), words::of_body(body, &response.asked.secrets));
@@ -83,7 +83,7 @@ fn explain(meant: Meaning, response: &Response, credentials: Sent) -> (Reason, S
 }
 
 /// Retry-After is a number of seconds or a date.
-pub(super) fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
+pub(crate) fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
     let wait = match value.trim().parse() {
         Ok(seconds) => Duration::from_secs(seconds),
         Err(_) => jiff::fmt::rfc2822::parse(value).ok()?.timestamp().duration_since(now).try_into().ok()?,

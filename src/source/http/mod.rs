@@ -23,7 +23,8 @@ use reqwest::{Client, Method};
 use url::Url;
 
 pub(crate) use self::audience::Audience;
-pub(crate) use self::client::{unusable, wait_for};
+pub(crate) use self::client::{client_for, unusable, wait_for};
+pub(crate) use self::failure::{MAX_RETRY_AFTER, retry_after};
 pub use self::login::{Login, may_share_login};
 pub(crate) use self::pace::Pace;
 pub(crate) use self::proxy::{Proxies, Proxy};

@@ -16,17 +16,10 @@ use crate::deploy::model::object::ObjectId;
 use crate::deploy::model::peers::{Peers, has_a_say, hash_of_heard, release_key, uninstall_phase};
 use crate::error_handling::{Failure, and_more, capped};
 use crate::k8s::Meta;
+use crate::names::names_kind;
 
 const SYSTEM_NAMESPACES: [&str; 4] = ["default", LOCAL_NAMESPACE, "fleet-default", "cattle-system"];
 const SYSTEM_PREFIXES: [&str; 2] = ["kube-", "cattle-fleet-"];
-/// What kubectl also calls the kinds that hold data.
-const SHORT_NAMES: [(&str, &str); 5] = [
-    ("pvc", "PersistentVolumeClaim"),
-    ("pv", "PersistentVolume"),
-    ("ns", "Namespace"),
-    ("crd", "CustomResourceDefinition"),
-    ("sts", "StatefulSet"),
-];
 /// A hold that should end in a moment is a wait for this long. Then it is reported, and stops nothing else.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_NAMED_OBJECTS: usize = 3;
@@ -70,6 +63,11 @@ impl Permit {
 
     pub fn resource_version(&self) -> u64 {
         self.resource_version
+    }
+
+    /// The object is not just being replaced.
+    pub fn is_for_good(&self) -> bool {
+        matches!(self.cause, Cause::Unwanted | Cause::ReleaseNamespace)
     }
 
     /// Whether what it owns is to outlive it.
@@ -343,15 +341,6 @@ fn unconfirmed(
 pub fn confirmation<'a>(mut kinds: impl Iterator<Item = &'a str>, clearance: &Clearance) -> Option<Hold> {
     let kind = kinds.find(|kind| clearance.confirm.iter().any(|listed| names_kind(listed, kind)))?;
     (!is_approved(Some(clearance))).then(|| Hold::Unconfirmed(format!("spec.confirmDeletion lists {kind}")))
-}
-
-/// Takes what kubectl takes, since a name that matched nothing would silently protect nothing.
-fn names_kind(listed: &str, kind: &str) -> bool {
-    let listed = listed.trim().split('.').next().unwrap_or_default().to_lowercase();
-    let lower = kind.to_lowercase();
-    let is_plural = listed.strip_prefix(&lower).is_some_and(|ending| matches!(ending, "" | "s" | "es"))
-        || listed.strip_suffix("ies").is_some_and(|stem| lower.strip_suffix('y') == Some(stem));
-    is_plural || SHORT_NAMES.contains(&(listed.as_str(), kind))
 }
 
 /// The tolerated failure for a hold on `subjects`, which are objects or a release.

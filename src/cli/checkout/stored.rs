@@ -1,0 +1,70 @@
+//! Reads a GitRepo's repository with the credentials that the cluster has for it, if the user may read those.
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
+
+use super::credentials::users_known_hosts;
+use super::{Checkout, Findings, temporary_folder};
+use crate::api::keys::label;
+use crate::api::{Bundle, GitRepo, Reason};
+use crate::blocking;
+use crate::controllers::{chart_access, settings_of};
+use crate::error_handling::Result;
+use crate::k8s::{Key, call, found, segment};
+use crate::source::chart::Charts;
+use crate::source::git::{Credentials, GitCache, KnownHosts, Remote, Wanted};
+use crate::source::http::Tls;
+
+/// One commit of a GitRepo, as Bundles.
+pub struct Built {
+    pub commit: String,
+    pub subject: String,
+    pub(super) bundles: Vec<Bundle>,
+    pub(super) findings: Findings,
+}
+
+pub(super) async fn secret(client: &Client, key: &Key) -> Result<Option<Secret>> {
+    if key.name.is_empty() {
+        return Ok(None);
+    }
+    let secrets = Api::<Secret>::namespaced(client.clone(), &segment(&key.namespace));
+    Ok(found(call(format!("read Secret {key}"), secrets.get(&segment(&key.name))).await)?)
+}
+
+pub async fn remote_of(client: &Client, repo: &GitRepo) -> Result<Remote> {
+    let spec = &repo.spec;
+    let name = if spec.client_secret_name.is_empty() { "gitcredential" } else { &spec.client_secret_name };
+    let login = match secret(client, &Key::of(repo).sibling(name)).await {
+        Err(failure) if failure.reason == Reason::Forbidden && spec.client_secret_name.is_empty() => None,
+        answer => answer?,
+    };
+    Ok(Remote {
+        url: spec.repo.clone(),
+        credentials: login.as_ref().map(Credentials::from_secret).transpose()?.unwrap_or_default(),
+        tls: Tls { ca_bundle: spec.ca_bundle.0.clone(), insecure: spec.insecure_skip_tls_verify },
+        known_hosts: login.as_ref().and_then(KnownHosts::from_secret).or_else(users_known_hosts).unwrap_or_default(),
+    })
+}
+
+/// As if the GitRepo were not paused.
+pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Built> {
+    let (spec, key, remote) = (&repo.spec, Key::of(repo), remote_of(client, repo).await?);
+    let by_path = secret(client, &key.sibling(&spec.helm_secret_name_for_paths)).await?;
+    let helm = secret(client, &key.sibling(&spec.helm_secret_name)).await?;
+    let mut checkout = Checkout {
+        root: Default::default(),
+        paths: spec.paths.clone(),
+        listed: spec.bundles.clone(),
+        settings: crate::bundle::Settings { paused: false, ..settings_of(repo, spec) },
+        access: chart_access(spec, by_path.as_ref(), helm.as_ref())?,
+    };
+    let (cache, wanted) = (temporary_folder()?, Wanted { branch: None, revision: Some(revision.into()) });
+    blocking::run(move || {
+        let git = GitCache::new(cache.path().join("git"));
+        let snapshot = git.fetch(&remote, &wanted)?;
+        checkout.settings.labels.insert(label::COMMIT.into(), snapshot.commit.clone());
+        let (bundles, findings) = checkout.build(&snapshot, &Charts::new(cache.path(), git), |_, _| Ok(()));
+        Ok(Built { subject: snapshot.subject()?, commit: snapshot.commit.clone(), bundles, findings })
+    })
+    .await
+}

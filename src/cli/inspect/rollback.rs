@@ -1,0 +1,201 @@
+//! `plimsoll rollback`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clap::Args;
+use serde_json::json;
+
+use super::survey::{Kind, Subject, Survey};
+use super::{Reference, Whereabouts, parse_commit, reference_to};
+use crate::api::deletion::Annotation;
+use crate::api::{self, EntryResult, GitRepo, GitRepoStatus, HistoryEntry, Reason};
+use crate::cli::Exit;
+use crate::cli::checkout::prunes::{self, Prunes};
+use crate::cli::checkout::stored::{self, Built};
+use crate::cli::output::{self, BAD, DOUBTFUL, Format, plain, styled};
+use crate::error_handling::{Failure, Result, presentable, short};
+use crate::k8s::Key;
+use crate::status;
+
+const COMMIT_DIGITS: usize = 40;
+/// Somebody is waiting to roll back, and the gate does not depend on the preview.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// Deploy an earlier commit until the branch moves, and show what that prunes
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  plimsoll rollback gitrepo/shop --dry-run
+  plimsoll rollback gitrepo/shop --to 3f9c2ab
+  plimsoll resume gitrepo/shop
+
+It holds until the branch moves or `plimsoll resume`. Meanwhile Ready is False, with the reason RolledBack.")]
+pub struct Rollback {
+    #[arg(value_name = "gitrepo/NAME", value_parser = reference_to(&[Kind::GitRepo]))]
+    about: Reference,
+    /// The commit to deploy [default: the last Ready one before the head]
+    #[arg(long, value_name = "COMMIT", value_parser = parse_commit)]
+    to: Option<String>,
+    /// Only show what it would prune
+    #[arg(long)]
+    dry_run: bool,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    whereabouts: Whereabouts,
+}
+
+impl Rollback {
+    pub async fn run(self) -> Result<Exit> {
+        let survey = self.whereabouts.survey(Some(&self.about)).await?;
+        let subject = survey.find(&self.about)?;
+        let repo = Survey::object(&survey.git_repos, &subject)?;
+        let (mut to, from) =
+            (target(&repo.status, self.to.as_deref()).map_err(|it| it.context(&subject))?, repo.status.head());
+        let known = repo.status.chronicle.entry(&to);
+        let mut title = known.map(|entry| entry.subject.clone()).unwrap_or_default();
+
+        let built = in_time(stored::build(survey.client(), &repo, &to)).await;
+        let previewed = match built {
+            Ok(built) => {
+                (to, title) = (built.commit.clone(), presentable(&built.subject));
+                in_time(self.preview(&survey, &subject, &repo, built)).await
+            }
+            // The controller may still have a commit that it has deployed, and reach a server that we cannot.
+            Err(failure)
+                if to.len() == COMMIT_DIGITS && (known.is_some() || failure.reason != Reason::RevisionNotFound) =>
+            {
+                Err(failure)
+            }
+            Err(failure) => return Err(failure),
+        };
+        let is_previewed = previewed.is_ok();
+        let prunes = match previewed {
+            Err(failure) if self.dry_run => return Err(failure),
+            Err(failure) => Prunes {
+                warnings: [format!("what this prunes cannot be shown: {failure}")].into(),
+                ..Prunes::default()
+            },
+            Ok(prunes) => prunes,
+        };
+        if to == from {
+            let message = format!("{} is the head of {subject}; `plimsoll resume` ends a rollback", short(&to));
+            return Err(Failure::new(Reason::SpecInvalid, message));
+        }
+        if !self.dry_run {
+            let now = Survey::object(&survey.git_repos, &subject)?;
+            if now.status.head() != from {
+                let message = format!(
+                    "{subject} has just moved on to {}; look at that, or run this again",
+                    short(now.status.head())
+                );
+                return Err(Failure::new(Reason::Conflict, message));
+            }
+            let order = api::Rollback { to: to.clone(), from: from.into(), while_paused: now.spec.paused };
+            survey.patch(&subject, &json!({"metadata": {"annotations": {api::Rollback::KEY: order.text()}}})).await?;
+        }
+        if self.output == Format::Json {
+            let mut report = json!(prunes);
+            (report["from"], report["to"], report["dryRun"]) = (json!(from), json!(to), json!(self.dry_run));
+            return output::print_json(&report).map(|()| Exit::Fine);
+        }
+        prunes.warnings.iter().for_each(|warning| output::print_warning(warning));
+        let verb = if self.dry_run { "would roll back" } else { "rolls back" };
+        let mut lines = vec![format!("{subject} {verb} from {} to {} {}", short(from), short(&to), plain(&title))];
+        lines.extend(
+            listed(&styled(BAD, "prunes"), &prunes.prunes)
+                .chain(listed(&styled(DOUBTFUL, "may prune"), &prunes.may_prune)),
+        );
+        lines.extend((is_previewed && lines.len() == 1).then(|| "  nothing is pruned".into()));
+        let resume = format!("`plimsoll resume {subject} -n {}`", subject.key.namespace);
+        lines.extend((!self.dry_run).then(|| match repo.spec.paused {
+            true => format!("It is paused, so nothing changes until {resume}. A second resume ends the rollback."),
+            false => format!("It holds until the next commit, or {resume}."),
+        }));
+        output::print(&(lines.join("\n") + "\n")).map(|()| Exit::Fine)
+    }
+
+    async fn preview(&self, survey: &Survey, subject: &Subject, repo: &GitRepo, built: Built) -> Result<Prunes> {
+        let bundles = survey.bundles_of(subject);
+        let deployments = bundles.iter().flat_map(|bundle| survey.deployments_of(&Subject::of_bundle(bundle)));
+        let clusters: BTreeMap<Key, _> =
+            deployments.filter_map(|it| survey.cluster_of(&it)).map(|it| (Key::of(&*it), it)).collect();
+        if clusters.len() < repo.status.source.desired_ready_clusters {
+            return Err(Failure::new(
+                Reason::Forbidden,
+                "not all of its Bundles, BundleDeployments and Clusters can be listed",
+            ));
+        }
+        let each = clusters
+            .into_values()
+            .map(|cluster| (cluster.clone(), survey.deployments.in_namespace(&cluster.status.namespace)));
+        prunes::of((survey.client(), &self.whereabouts.connection.config().await?), repo, built, each.collect()).await
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Failure::new(Reason::TimedOut, format!("it takes more than {} s", PATIENCE.as_secs()));
+    tokio::time::timeout(PATIENCE, Box::pin(work)).await.map_err(late)?
+}
+
+/// In full, if the history has it.
+fn target(status: &GitRepoStatus, asked: Option<&str>) -> Result<String> {
+    let (head, chronicle) = (status.head(), &status.chronicle);
+    let invalid = |problem: &str| Failure::new(Reason::SpecInvalid, problem);
+    if head.is_empty() {
+        return Err(invalid("it has no commit yet, so there is nothing to roll back"));
+    }
+    if let Some(asked) = asked {
+        let fitting: BTreeSet<&str> =
+            chronicle.history.iter().map(|it| &*it.commit).filter(|it| it.starts_with(asked)).collect();
+        return match Vec::from_iter(fitting)[..] {
+            [] => Ok(asked.into()),
+            [only] => Ok(only.into()),
+            [..] => Err(invalid("more than one commit begins so; give more digits")),
+        };
+    }
+    let is_good =
+        |entry: &&HistoryEntry| entry.result == EntryResult::Ready && entry.ready_at.is_some() && entry.commit != head;
+    let before_head =
+        chronicle.history.iter().skip_while(|entry| entry.commit != head).find(is_good).map(|entry| &entry.commit);
+    let older = Some(&chronicle.last_ready_commit).filter(|commit| !commit.is_empty() && *commit != head);
+    before_head
+        .or(older)
+        .cloned()
+        .ok_or_else(|| invalid("no earlier commit is known to have been Ready; name one with --to"))
+}
+
+fn listed<'a>(verb: &'a str, objects: &'a BTreeMap<String, BTreeSet<String>>) -> impl Iterator<Item = String> + 'a {
+    objects.iter().map(move |(object, clusters)| {
+        let (cluster_count, clusters) = (clusters.len(), clusters.iter().map(String::as_str).collect());
+        let place = status::Whereabouts { path: None, bundle: None, object: None, clusters, cluster_count };
+        format!("  {verb} {} on {}", plain(object), plain(&place.to_string()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Newest first. A capital is Ready, and a small letter Stalled.
+    #[rstest::rstest]
+    #[case::past_the_failures("d c B A", "d", "", Some("B"))]
+    #[case::from_a_healthy_head("C B A", "C", "C", Some("B"))]
+    #[case::again_while_rolled_back("A c B A", "c", "A", Some("B"))]
+    #[case::not_to_what_was_rolled_back("d A B A", "d", "A", Some("A"))]
+    #[case::beyond_the_history("d c b", "d", "A", Some("A"))]
+    #[case::the_first_commit("A", "A", "A", None)]
+    fn the_default_is_the_last_ready_commit_before_the_head(
+        #[case] history: &str,
+        #[case] head: &str,
+        #[case] last_ready: &str,
+        #[case] expected: Option<&str>,
+    ) {
+        let entry = |commit: &str| match commit == commit.to_uppercase() {
+            true => json!({"commit": commit, "result": "Ready", "readyAt": "2026-01-01T00:00:00Z"}),
+            false => json!({"commit": commit, "result": "Stalled"}),
+        };
+        let history = Vec::from_iter(history.split(' ').map(entry));
+        let status = json!({"commit": head, "lastReadyCommit": last_ready, "history": history});
+        assert_eq!(target(&serde_json::from_value(status).unwrap(), None).ok().as_deref(), expected);
+    }
+}

@@ -1,0 +1,114 @@
+//! Which commit a GitRepo that follows another may deploy, and what is still waiting. No I/O.
+//!
+//! A commit that is replaced goes on soaking for as long as its successors stay healthy, and is remembered here after it
+//! has left the other's history. Or nothing would get through a busy branch.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use crate::api::{Chronicle, EntryResult, HistoryEntry, Promotion, Time, WaitingCommit};
+use crate::error_handling::short;
+
+/// Of those that have soaked, and of those that have not.
+const MAX_WAITING: usize = 10;
+
+pub struct Terms<'a> {
+    pub soak: Duration,
+    /// `None` if no approval is needed.
+    pub approved: Option<Vec<&'a str>>,
+    /// The command that approves, but for the commit.
+    pub approve: String,
+}
+
+/// The GitRepo that is followed.
+pub struct Leader<'a> {
+    /// `namespace/name`.
+    pub name: String,
+    pub chronicle: &'a Chronicle,
+    /// It is known to be Ready at this moment.
+    pub is_ready: bool,
+}
+
+pub fn advance(before: &Promotion, leader: &Leader, terms: &Terms, now: Time) -> Promotion {
+    let is_approved = |it: &WaitingCommit| terms.approved.as_ref().map(|approved| approved.contains(&&*it.commit));
+    let mut waiting = candidates(before, leader, terms.soak, now);
+    let passed = waiting.iter().position(|it| it.soaked && is_approved(it) != Some(false));
+    let commit = passed.and_then(|at| waiting.drain(at..).next()).map_or(before.commit.clone(), |it| it.commit);
+
+    // The soaks that end first count most, and of those that have ended, the newest.
+    let (soaking, mut counts) = (waiting.iter().filter(|it| !it.soaked).count(), [0, 0]);
+    waiting.retain(|it| {
+        let count = &mut counts[usize::from(it.soaked)];
+        *count += 1;
+        let has_room =
+            if it.soaked { *count <= MAX_WAITING } else { *count == 1 || soaking - *count < MAX_WAITING - 1 };
+        has_room || is_approved(it) == Some(true)
+    });
+    let mut promotion = Promotion { from: leader.name.clone(), message: String::new(), commit, waiting };
+    promotion.message = message(&promotion, leader, terms);
+    promotion
+}
+
+/// When the next soak is over.
+pub fn changes_in(promotion: &Promotion, now: jiff::Timestamp) -> Option<Duration> {
+    let ends = promotion.waiting.iter().filter(|it| !it.soaked).map(|it| it.until.timestamp().duration_since(now));
+    ends.filter_map(|left| Duration::try_from(left + jiff::SignedDuration::from_secs(1)).ok()).min()
+}
+
+/// The commits newer than the present one that have soaked or still may, newest first.
+fn candidates(before: &Promotion, leader: &Leader, soak: Duration, now: Time) -> Vec<WaitingCommit> {
+    let Chronicle { history, healthy_since: run, .. } = leader.chronicle;
+    let remembered = if before.from == leader.name { before.waiting.as_slice() } else { &[] };
+    let last_healthy = if leader.is_ready { Some(now) } else { history.iter().filter_map(|it| it.healthy_since).max() };
+    let candidate = |commit: &str, since: Time, replaced: Option<Time>| {
+        let until = Time::from(since.timestamp().checked_add(soak).ok()?);
+        let is_in_run = run.is_some_and(|run| run <= since);
+        // Times are cut to the second, so only a later one proves that the whole soak has passed.
+        let has_lasted = soak.is_zero() || replaced.max(last_healthy.filter(|_| is_in_run)) > Some(until);
+        let had_lasted =
+            |old: &WaitingCommit| old.soaked && old.commit == commit && old.since == since && old.until >= until;
+        let soaked = has_lasted || remembered.iter().any(had_lasted);
+        (soaked || is_in_run).then(|| WaitingCommit { commit: commit.into(), since, until, soaked })
+    };
+
+    let (mut seen, mut found) = (HashSet::new(), Vec::new());
+    let replacements = std::iter::once(None).chain(history.iter().map(|entry| Some(entry.seen_at)));
+    for (entry, replaced) in history.iter().zip(replacements).filter(|(entry, _)| !entry.rollback) {
+        if entry.commit == before.commit {
+            return found;
+        }
+        // A commit that came back is judged by its last stay.
+        let since = Some(entry).filter(|entry| seen.insert(&entry.commit)).and_then(|entry| entry.healthy_since);
+        found.extend(since.and_then(|since| candidate(&entry.commit, since, replaced)));
+    }
+    // A rollback may have gone back past any of the older ones.
+    let older = remembered.iter().filter(|it| {
+        !seen.contains(&it.commit) && history.iter().all(|entry| !entry.rollback || entry.seen_at < it.since)
+    });
+    found.extend(older.filter_map(|it| candidate(&it.commit, it.since, None)));
+    found
+}
+
+fn message(promotion: &Promotion, leader: &Leader, terms: &Terms) -> String {
+    let (name, waiting) = (&leader.name, &promotion.waiting);
+    let approval = waiting.iter().find(|it| it.soaked).map(|it| {
+        format!("{} waits for approval: run `{} --commit {}`", short(&it.commit), terms.approve, short(&it.commit))
+    });
+    let soak = waiting.iter().rfind(|it| !it.soaked).map(|it| {
+        format!("{} soaks on GitRepo {name} until {}, and that must be Ready then", short(&it.commit), it.until)
+    });
+    let is_unproven = |head: &&HistoryEntry| head.healthy_since.is_none() && head.commit != promotion.commit;
+    let head = leader.chronicle.history.first().filter(is_unproven).map(|head| match head.result {
+        _ if head.rollback => format!("GitRepo {name} is rolled back"),
+        EntryResult::Ready => format!("{} is not healthy on GitRepo {name}", short(&head.commit)),
+        result => format!("{} is {result} on GitRepo {name}", short(&head.commit)),
+    });
+    let parts: Vec<String> = [approval, soak, head].into_iter().flatten().collect();
+    match parts.is_empty() && promotion.commit.is_empty() {
+        true => format!("no commit has been Ready on GitRepo {name} yet"),
+        false => parts.join("; "),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use clap::Parser;
 use serde_json::json;
-use testbed::{Gitea, Object, World, greeting};
+use testbed::{Gitea, Object, Repo, World, greeting};
+
+const FILE: &str = "web/greeting.yaml";
 
 #[derive(Parser)]
 struct Options {
@@ -22,7 +24,7 @@ async fn main() -> Result<()> {
 
 async fn tour(world: &World) -> Result<()> {
     let repo = world.gitea.create_private_repo("shop").await?;
-    repo.push([("web/greeting.yaml", greeting("hello"))]).await?;
+    repo.push_saying("Add a greeting", FILE, greeting("hello")).await?;
 
     heading("1. A GitRepo names a Secret that does not exist");
     let app = world.create_gitrepo(&repo, json!({"clientSecretName": "git-login", "paths": ["web"]})).await?;
@@ -34,21 +36,34 @@ async fn tour(world: &World) -> Result<()> {
     app.becomes_ready().await?;
     show_state(world).await?;
 
-    heading("3. A push changes the greeting");
-    app.becomes_ready_at(&repo.push([("web/greeting.yaml", greeting("bonjour"))]).await?).await?;
+    heading("3. A Notifier is created, and a push changes the greeting");
+    let token = json!({"token": world.gitea.status_token().await?});
+    world
+        .create_notifier("statuses", json!({"type": "CommitStatus", "forge": "Gitea"}), token)
+        .await?
+        .becomes_ready()
+        .await?;
+    app.becomes_ready_at(&repo.push_saying("Greet in French", FILE, greeting("bonjour")).await?).await?;
     show_state(world).await?;
+    show_statuses(&repo, "success").await?;
 
     heading("4. A push breaks the file; what was deployed stays");
-    repo.push([("web/greeting.yaml", greeting("hola").replace("data:\n  value", "data: [\n  value"))]).await?;
+    repo.push_saying("Greet in Spanish", FILE, greeting("hola").replace("data:\n  value", "data: [\n  value")).await?;
     app.fails_with("ManifestInvalid").await?;
     explain(world, &app).await?;
-    println!("\n$ plimsoll why gitrepo/shop");
-    print!("{}", world.plane.plimsoll(["why", "gitrepo/shop"]).output().await?.stdout);
+    plimsoll(world, &["why", "gitrepo/shop"]).await?;
+    show_statuses(&repo, "failure").await?;
     show_greeting(world).await?;
 
     heading("5. A push fixes it");
-    app.becomes_ready_at(&repo.push([("web/greeting.yaml", greeting("hola"))]).await?).await?;
+    app.becomes_ready_at(&repo.push_saying("Close the bracket", FILE, greeting("hola")).await?).await?;
     show_state(world).await?;
+
+    heading("6. It is rolled back all the same");
+    plimsoll(world, &["rollback", "gitrepo/shop"]).await?;
+    app.has("/status/display/state", "RolledBack").await?;
+    show_greeting(world).await?;
+    plimsoll(world, &["history", "gitrepo/shop"]).await?;
 
     println!("\nStopping everything. `make dev` leaves the same stack running for you to push to.");
     Ok(())
@@ -109,6 +124,18 @@ async fn show_state(world: &World) -> Result<()> {
 
 async fn show_greeting(world: &World) -> Result<()> {
     kubectl(world, &["-n", &world.name, "get", "configmap", "greeting", "-o", "jsonpath={.data.value}"]).await
+}
+
+async fn show_statuses(repo: &Repo, last: &str) -> Result<()> {
+    println!("\nThe statuses of {:.7} on Gitea:", repo.head());
+    repo.gets_status(&repo.head(), last).await?.iter().for_each(|status| println!("  {status}"));
+    Ok(())
+}
+
+async fn plimsoll(world: &World, args: &[&str]) -> Result<()> {
+    let output = world.plane.plimsoll(args).output().await?;
+    print!("\n$ plimsoll {}\n{}{}", args.join(" "), output.stdout, output.stderr);
+    Ok(())
 }
 
 async fn kubectl(world: &World, args: &[&str]) -> Result<()> {

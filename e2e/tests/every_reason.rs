@@ -239,6 +239,9 @@ impl Scene {
                 let metadata = json!({"annotations": {"plimsoll.dev/safeguards": r#"{"fields":["gate"]}"#}});
                 Ok((self.world.create("Bundle", &here, json!({"metadata": metadata, "spec": {}})).await?, here))
             }
+            Reason::ReceiverUnreachable => self.answering(503).notifier().await,
+            Reason::ReceiverRefused => self.answering(401).notifier().await,
+            Reason::ReceiverGone => self.answering(410).notifier().await,
             Reason::AgentReported => self.stock_agent(jiff::Timestamp::now()).await,
             Reason::AgentSilent => self.stock_agent(jiff::Timestamp::UNIX_EPOCH).await,
             Reason::StorageUnavailable => {
@@ -305,6 +308,13 @@ impl Scene {
         self.world.create_secret(&self.world.name, "Opaque", json!({"basicHTTP": "true"})).await?;
         self.start(files! {"app/fleet.yaml" => options}, json!({"helmSecretName": self.world.name}), "app/fleet.yaml:1")
             .await
+    }
+
+    async fn notifier(&self) -> Result<Provoked> {
+        let notifier =
+            self.world.create_notifier("hook", json!({"type": "Webhook"}), json!({"url": self.mock.url()})).await?;
+        notifier.becomes_ready().await?;
+        self.spec(json!({}), "").await.map(|_| (notifier, self.world.named("hook")))
     }
 
     async fn missing_artifact(&self) -> Result<Provoked> {

@@ -43,6 +43,7 @@ mod steps;
 mod stored_formats;
 mod takeover;
 mod targeting;
+mod telling;
 mod tenants;
 mod tools;
 mod truth;

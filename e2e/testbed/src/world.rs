@@ -11,6 +11,7 @@ use crate::manifests::merged;
 use crate::wait::eventually;
 
 const FLEET_API: &str = "fleet.cattle.io/v1alpha1";
+const OWN_API: &str = "plimsoll.dev/v1alpha1";
 const LOCAL_WORKSPACE: &str = "fleet-local";
 const WORLD_LABEL: &str = "testbed.plimsoll.dev/world";
 const SHARD_LABEL: &str = "fleet.cattle.io/shard-ref";
@@ -19,7 +20,7 @@ const SHARD_LABEL: &str = "fleet.cattle.io/shard-ref";
 ///
 /// Objects are deployed to the namespace [`name`](Self::name). GitRepos and their Secrets live in the
 /// [`workspace`](Self::workspace), which other tests share, so their names start with `name`.
-/// Dropping the world deletes its GitRepos, HelmOps and Clusters, so that they are no longer polled or watched.
+/// Dropping the world deletes its Notifiers, GitRepos, HelmOps and Clusters, so that they come to rest.
 pub struct World {
     pub name: String,
     pub workspace: String,
@@ -135,11 +136,20 @@ impl World {
         self.create("GitRepo", name, json!({"spec": merged(usual, spec)})).await
     }
 
-    /// Creates or updates one of Fleet's kinds in the workspace, labelled for this world's controller.
+    /// Creates or updates one of Plimsoll's kinds in the workspace, labelled for this world's controller.
     pub async fn create(&self, kind: &str, name: &str, fields: Value) -> Result<Object> {
         let labels = json!({WORLD_LABEL: self.name, SHARD_LABEL: self.sharded.then_some(&self.name)});
         let metadata = json!({"name": name, "namespace": self.workspace, "labels": labels});
-        self.apply(merged(fields, json!({"apiVersion": FLEET_API, "kind": kind, "metadata": metadata}))).await
+        let api_version = if kind == "Notifier" { OWN_API } else { FLEET_API };
+        self.apply(merged(fields, json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}))).await
+    }
+
+    /// A Notifier of this world's sources, and its Secret with `data`. Both are named `NAME-suffix`.
+    pub async fn create_notifier(&self, suffix: &str, spec: Value, data: Value) -> Result<Object> {
+        let name = self.named(suffix);
+        self.create_secret(&name, "Opaque", data).await?;
+        let usual = json!({"secretName": name, "selector": {"matchLabels": {WORLD_LABEL: self.name}}});
+        self.create("Notifier", &name, json!({"spec": merged(usual, spec)})).await
     }
 
     /// Creates or updates a Secret in the workspace. `data` maps keys to plain text.
@@ -251,6 +261,7 @@ impl Drop for World {
         let (api, workspace) = (self.api().clone(), self.workspace.clone());
         let ours = format!("{WORLD_LABEL}={}", self.name);
         runtime().spawn(async move {
+            api.delete_all("Notifier", &workspace, &ours).await?;
             api.delete_all("GitRepo", &workspace, &ours).await?;
             api.delete_all("HelmOp", &workspace, &ours).await?;
             api.delete_all("Cluster", &workspace, &ours).await

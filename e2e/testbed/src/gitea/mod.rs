@@ -113,7 +113,16 @@ impl Gitea {
 
     /// A new token that stands in for the password, but can only read.
     pub async fn access_token(&self) -> Result<String> {
-        let wanted = json!({"name": unique("token-"), "scopes": ["read:repository", "read:package"]});
+        self.token_for(&["read:repository", "read:package"]).await
+    }
+
+    /// A new token that may post commit statuses.
+    pub async fn status_token(&self) -> Result<String> {
+        self.token_for(&["write:repository"]).await
+    }
+
+    async fn token_for(&self, scopes: &[&str]) -> Result<String> {
+        let wanted = json!({"name": unique("token-"), "scopes": scopes});
         let request = self.api(Method::POST, &format!("/users/{}/tokens", Self::USER)).json(&wanted);
         let request = request.basic_auth(Self::USER, Some(Self::PASSWORD));
         let token: serde_json::Value =
@@ -147,7 +156,11 @@ impl Gitea {
 
     /// The names and versions of an owner's packages, OCI artifacts among them.
     pub async fn packages(&self, owner: &str) -> Result<Vec<serde_json::Value>> {
-        let request = self.api(Method::GET, &format!("/packages/{owner}")).basic_auth(Self::USER, Some(Self::PASSWORD));
+        self.list(&format!("/packages/{owner}")).await
+    }
+
+    async fn list(&self, path: &str) -> Result<Vec<serde_json::Value>> {
+        let request = self.api(Method::GET, path).basic_auth(Self::USER, Some(Self::PASSWORD));
         in_background(async { Ok(request.send().await?.error_for_status()?.json().await?) }).await
     }
 

@@ -13,7 +13,9 @@ use serde_json::json;
 use super::Gitea;
 use crate::command::{Command, tool};
 use crate::host::{scratch_dir, unique};
+use crate::kube::text;
 use crate::server::Server;
+use crate::wait::eventually;
 
 const AUTHOR: &str = "Tester <tester@example.com>";
 const WITHOUT_HOOKS: &str = "--receive-pack=git -c core.hooksPath=/dev/null receive-pack";
@@ -133,6 +135,24 @@ impl Repo {
         self.commit(files.into_iter().map(|(path, content)| Change::write(path, content))).await
     }
 
+    /// As [`push`](Self::push), with a commit message.
+    pub async fn push_saying(&self, message: &str, path: &str, content: impl AsRef<[u8]>) -> Result<String> {
+        self.commit_saying(message, &self.head(), "main", [Change::write(path, content)]).await
+    }
+
+    /// Waits until the commit's newest status is `state`, and gives all of them as `state: description`, oldest first.
+    pub async fn gets_status(&self, commit: &str, state: &str) -> Result<Vec<String>> {
+        let path = format!("/repos/{}/{}/statuses/{commit}", Gitea::USER, self.name);
+        let newest_is_it = || async {
+            let mut all = self.gitea.list(&path).await?;
+            all.sort_by_key(|status| status["id"].as_i64());
+            let lines =
+                all.iter().map(|status| format!("{}: {}", text(&status["status"]), text(&status["description"])));
+            Ok(all.last().is_some_and(|status| status["status"] == state).then(|| lines.collect()))
+        };
+        eventually(&format!("the status {state} on {commit}"), newest_is_it).await
+    }
+
     /// Commits the removal of a file or folder.
     pub async fn remove(&self, path: &str) -> Result<String> {
         self.commit([Change::remove(path)]).await
@@ -182,7 +202,16 @@ impl Repo {
         branch: &str,
         changes: impl IntoIterator<Item = Change>,
     ) -> Result<String> {
-        let message = unique("Change ");
+        self.commit_saying(&unique("Change "), parent, branch, changes).await
+    }
+
+    async fn commit_saying(
+        &self,
+        message: &str,
+        parent: &str,
+        branch: &str,
+        changes: impl IntoIterator<Item = Change>,
+    ) -> Result<String> {
         let mut script = Vec::new();
         writeln!(script, "commit refs/heads/{branch}\nmark :1\ncommitter {}", signature()?)?;
         writeln!(script, "data {}\n{message}", message.len())?;

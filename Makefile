@@ -40,7 +40,7 @@ image: tools ## Write the image to target/plimsoll-image.tar, with no container 
 conformance: tools ## Compare the binary that `make test` built with recordings of stock Fleet
 	$(WITH_TOOLS) scripts/conformance.sh
 
-demo: tools ## Watch a push deploy, and two failures be explained, on a private cluster
+demo: tools ## Watch pushes deploy, fail, get a commit status and be rolled back, on a private cluster
 	$(CARGO) build --bin plimsoll --example demo
 	$(CARGO) run --quiet --example demo
 

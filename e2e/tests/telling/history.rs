@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::manifests::{claim, deployment};
+use testbed::manifests::deployment;
 use testbed::{Change, Launch, World, eventually, greeting, text};
 
 use super::{order, results};
@@ -10,8 +10,7 @@ use crate::story::{Story, map, web_chart};
 
 #[tokio::test]
 async fn the_status_the_events_and_the_log_tell_the_story() -> Result<()> {
-    let files =
-        files! {"web/it.yaml" => greeting("hello"), "web/claim.yaml" => claim("data"), "old/it.yaml" => map("old", "")};
+    let files = files! {"web/it.yaml" => greeting("hello"), "web/data.yaml" => map("data", ""), "old/it.yaml" => map("old", "")};
     let story = Story::on(World::with_own_controller(Launch::default()).await?, files, json!({"paths": ["*"]})).await?;
     let (Story { world, repo, app }, first) = (&story, story.repo.head());
     app.becomes_ready().await?;
@@ -21,7 +20,7 @@ async fn the_status_the_events_and_the_log_tell_the_story() -> Result<()> {
     world.object("Deployment", "slow").appears().await?;
     app.has("/status/commit", &*slow).await?;
     let changes =
-        [Change::write("web/it.yaml", greeting("hi")), Change::remove("web/claim.yaml"), Change::remove("old")];
+        [Change::write("web/it.yaml", greeting("hi")), Change::remove("web/data.yaml"), Change::remove("old")];
     let pruning = repo.commit(changes).await?;
     app.becomes_ready_at(&pruning).await?;
     let last = repo.push_saying("Say \x1b[2Jmore\n\nThe body.", "README.md", "nothing to deploy").await?;
@@ -39,7 +38,7 @@ async fn the_status_the_events_and_the_log_tell_the_story() -> Result<()> {
     let as_json: Value = serde_json::from_str(&order(world, "history", "gitrepo", app, &["-o", "json"]).await?)?;
     assert_eq!(as_json["history"], *history);
 
-    let claim = format!("PersistentVolumeClaim {}/data", world.name);
+    let data = format!("ConfigMap {}/data", world.name);
     let told = eventually("the events", || async {
         let events = app.events().await?;
         let of = |reason: &str| {
@@ -52,7 +51,7 @@ async fn the_status_the_events_and_the_log_tell_the_story() -> Result<()> {
         };
         let pruned = of("Pruned").concat();
         let is_all = of("Deployed").concat().contains(&last)
-            && pruned.contains(&claim)
+            && pruned.contains(&data)
             && pruned.contains("/old")
             && pruned.contains(&pruning);
         Ok(is_all.then(|| ["GotNewCommit", "Deployed", "Recovered"].map(|reason| of(reason).len())))
@@ -70,7 +69,7 @@ async fn the_status_the_events_and_the_log_tell_the_story() -> Result<()> {
     );
     assert_eq!(
         [
-            lines(&[&claim, &pruning, "no longer has it"]),
+            lines(&[&data, &pruning, "no longer has it"]),
             lines(&["/old", &pruning, "no longer has its bundle"]),
             lines(&["Conflict"])
         ],

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::removal;
+use crate::api::deletion::Leaving;
 use crate::api::{Bundle, BundleDeployment, BundleState, BundleStatus, PartitionStatus, WaitReason};
 use crate::controllers::context::Context;
 use crate::error_handling::{Failure, Outcome, Progress};
@@ -128,6 +129,10 @@ fn standing(
             pending
         }
     };
+    // A held removal counts as ready, but this cluster is wanted again and has yet to be told.
+    if standing.state == BundleState::Ready && current.is_some_and(|it| Leaving::of(it).is_some()) {
+        standing = Standing::new(BundleState::WaitApplied, "");
+    }
     if let Some(hold) = hold.filter(|_| !is_promoted(target, current) && standing.message.is_empty()) {
         standing.message = hold.to_owned();
     }

@@ -357,7 +357,7 @@ spec:
                       description: For a GitRepo.
                       type: string
                     healthySince:
-                      description: Since when it was healthy without a break. Unset once it has been rolled back.
+                      description: Since when it was healthy without a break. Unset once it is withdrawn.
                       format: date-time
                       type: string
                     id:
@@ -366,6 +366,9 @@ spec:
                       type: integer
                     message:
                       description: The first failure, if it is Stalled or matches no cluster.
+                      type: string
+                    optionsHash:
+                      description: "For a HelmOp: a hash of its values and options."
                       type: string
                     readyAt:
                       description: When it was first healthy on every target.
@@ -395,10 +398,13 @@ spec:
                     version:
                       description: For a HelmOp.
                       type: string
+                    withdrawn:
+                      description: A rollback or a forced push has gone back past it.
+                      type: boolean
                   type: object
                 type: array
               incidents:
-                description: The causes that stall it, and the last ten that have ended. Oldest first.
+                description: The causes that stall it, and the last twenty that have ended. Oldest first.
                 items:
                   description: One cause, on however many clusters.
                   properties:
@@ -426,7 +432,7 @@ spec:
                       format: date-time
                       type: string
                     endedWith:
-                      description: The commit or chart version at which it ended.
+                      description: The commit or chart version at the later of those two times.
                       type: string
                     id:
                       description: Higher for each later incident.
@@ -440,6 +446,10 @@ spec:
                     path:
                       type: string
                     reason:
+                      type: string
+                    recoveredAt:
+                      description: When the source then came to rest with no cause left.
+                      format: date-time
                       type: string
                     since:
                       description: When it began to stall the source.

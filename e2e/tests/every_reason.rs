@@ -241,7 +241,6 @@ impl Scene {
             }
             Reason::ReceiverUnreachable => self.answering(503).notifier().await,
             Reason::ReceiverRefused => self.answering(401).notifier().await,
-            Reason::ReceiverGone => self.answering(410).notifier().await,
             Reason::AgentReported => self.stock_agent(jiff::Timestamp::now()).await,
             Reason::AgentSilent => self.stock_agent(jiff::Timestamp::UNIX_EPOCH).await,
             Reason::StorageUnavailable => {

@@ -24,7 +24,7 @@ structs! {
         pub last_ready_commit: String,
         /// Since when no commit has failed, lost its health or been rolled back.
         pub healthy_since: Option<Time>,
-        /// The causes that stall it, and the last ten that have ended. Oldest first.
+        /// The causes that stall it, and the last twenty that have ended. Oldest first.
         pub incidents: Vec<Incident>,
         /// A hash of the Bundles as they were last healthy.
         pub healthy_bundles: String,
@@ -39,7 +39,7 @@ structs! {
         pub subject: String,
         /// When it was first healthy on every target.
         pub ready_at: Option<Time>,
-        /// Since when it was healthy without a break. Unset once it has been rolled back.
+        /// Since when it was healthy without a break. Unset once it is withdrawn.
         pub healthy_since: Option<Time>,
         /// What stalled it or, if it is Ready, what was tolerated.
         pub reasons: Vec<Reason>,
@@ -47,6 +47,10 @@ structs! {
         pub message: String,
         /// It was deployed by `plimsoll rollback`.
         pub rollback: bool,
+        /// A rollback or a forced push has gone back past it.
+        pub withdrawn: bool,
+        /// For a HelmOp: a hash of its values and options.
+        pub options_hash: String,
         /// It changed no Bundle.
         pub unchanged: bool,
     } always {
@@ -73,7 +77,9 @@ structs! {
         pub began_with: String,
         /// When it was known to be over.
         pub ended_at: Option<Time>,
-        /// The commit or chart version at which it ended.
+        /// When the source then came to rest with no cause left.
+        pub recovered_at: Option<Time>,
+        /// The commit or chart version at the later of those two times.
         pub ended_with: String,
     } always {
         /// Higher for each later incident.

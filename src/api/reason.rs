@@ -106,7 +106,6 @@ pub enum Reason {
     FieldsLost,
     ReceiverUnreachable,
     ReceiverRefused,
-    ReceiverGone,
 }
 
 /// An agent newer than this program may know more reasons; its report must still be read.

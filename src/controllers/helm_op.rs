@@ -20,8 +20,8 @@ use crate::api::keys::{finalizer, label};
 use crate::api::{Bundle, Bytes, ConditionType, HelmOp, HelmOpOptions, HelmOpSpec, HelmOpStatus, Reason, Time};
 use crate::blocking;
 use crate::bundle::default_target;
-use crate::error_handling::{Failure, Knowledge, Outcome, Progress, Result, SourceFacts};
-use crate::fingerprint::fingerprint;
+use crate::error_handling::{Failure, Knowledge, Outcome, Progress, Result, SourceFacts, presentable};
+use crate::fingerprint::{fingerprint, stable_hash};
 use crate::k8s::{Cache, Key, Meta, Queue};
 use crate::source::chart::{Access, Location, version};
 use crate::work::{self, Job};
@@ -147,7 +147,8 @@ impl Reconciler for Controller {
         source::limit_progress(outcome, at_best);
         outcome.source = Some(Box::new(SourceFacts {
             chronicle: op.status.chronicle.clone(),
-            version: version.clone(),
+            version: if version.is_empty() { archive_of(op) } else { version.clone() },
+            options_hash: options_hash(op),
             is_chart: true,
             bundles: roll_up.facts(),
             pruning: self.prunings.take(&Key::of(op), &outcome.progress),
@@ -199,6 +200,20 @@ impl Controller {
         self.polls.lock().insert(key, Poll { inputs, version: version.clone(), time: Time::now(), due: None });
         version
     }
+}
+
+/// A chart that is given by its URL has no version, so its history goes by the name of the file.
+fn archive_of(op: &HelmOp) -> String {
+    let url = op.spec.bundle.options.helm.as_ref().and_then(|helm| url::Url::parse(&helm.chart).ok());
+    url.and_then(|url| url.path_segments()?.next_back().map(presentable)).unwrap_or_default()
+}
+
+/// A pause, a sync and a new constraint deploy nothing new by themselves.
+fn options_hash(op: &HelmOp) -> String {
+    let mut spec = op.spec.bundle.clone();
+    (spec.paused, spec.options.force_sync_generation) = Default::default();
+    spec.options.helm.iter_mut().for_each(|helm| helm.version.clear());
+    format!("{:x}", stable_hash(&[&serde_json::json!(spec).to_string()]))
 }
 
 /// An index may list `1.2`, which would read as a constraint again.

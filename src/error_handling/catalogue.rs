@@ -235,8 +235,5 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
         ReceiverRefused => (Recheck,
             "A Notifier's receiver refused the credentials or the URL, or answered with a redirect.",
             "Follow its words, and check the `url` or `token` in the Notifier's Secret. The message is kept."),
-        ReceiverGone => (OnChange,
-            "A Notifier's receiver says that its URL is no longer in use.",
-            "Put a new `url` in the Notifier's Secret. What has not been delivered then follows."),
     }
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::verdict::{Circumstances, Finding};
 use super::{BESIDE_THE_STAGES, Knowledge, Outcome, Progress, SourceFacts, Transition, capped, incidents};
-use crate::api::{Chronicle, ConditionType, EntryResult, FailureEntry, HistoryEntry, Reason, Report, Time};
+use crate::api::{Chronicle, ConditionType, EntryResult, FailureEntry, HistoryEntry, Place, Reason, Report, Time};
 
 const MAX_ENTRIES: usize = 10;
 const MAX_ENTRY_MESSAGE_BYTES: usize = 400;
@@ -19,21 +19,25 @@ pub(super) fn advance(
 ) -> (Chronicle, Vec<Transition>) {
     let mut past = Past { chronicle: source.chronicle.clone(), transitions: Vec::new(), source, now: given.now };
     // As after an upgrade: the status is about this version, but has no entry for it.
-    let is_old_news = !outcome.input_changed && source.chronicle.history.is_empty();
+    let is_old_news = given.has_same_input(outcome) && source.chronicle.history.is_empty();
     past.begin_entry(is_old_news);
     past.transitions.extend(source.pruning.clone().map(Transition::Pruned));
 
     let counts = |it: &&Finding| it.stalls && (it.is_own() || source.knowledge != Knowledge::Nothing);
     let stalling: Vec<&FailureEntry> = findings.iter().filter(counts).map(|finding| &finding.entry).collect();
-    let (of_access, of_version): (Vec<_>, Vec<_>) = stalling.iter().partition(|failure| is_about_access(failure));
-    let has_no_verdict = past.chronicle.history.first().is_some_and(|it| it.result == EntryResult::Progressing);
+    let is_of_version = |failure: &&FailureEntry| {
+        let Place { bundle, cluster, .. } = failure.place.clone();
+        let held_back = (bundle.unwrap_or_default(), cluster.unwrap_or_default(), failure.reason);
+        !is_about_access(failure.condition) && !source.bundles.held_back.contains(&held_back)
+    };
+    let of_version: Vec<&FailureEntry> = stalling.iter().copied().filter(is_of_version).collect();
+    let lacks_only_access = stalling.iter().any(|failure| is_about_access(failure.condition))
+        && matches!(outcome.progress, Progress::Done | Progress::Unknown);
     if report.is_deployed() {
         past.succeed(&report.failures, is_old_news && given.previous.is_ready());
     } else if !of_version.is_empty() {
         past.stall(&of_version);
-    } else if !of_access.is_empty() && has_no_verdict {
-        past.stall(&of_access);
-    } else if of_access.is_empty() || !matches!(outcome.progress, Progress::Done | Progress::Unknown) {
+    } else if !lacks_only_access {
         past.falter();
     }
 
@@ -44,9 +48,9 @@ pub(super) fn advance(
 }
 
 /// A server that cannot be read says nothing against the version that runs.
-fn is_about_access(failure: &FailureEntry) -> bool {
+pub(super) fn is_about_access(stage: Option<ConditionType>) -> bool {
     use ConditionType::{Accepted, GitPolling, Polled};
-    failure.condition.is_some_and(|stage| [Accepted, GitPolling, Polled, BESIDE_THE_STAGES].contains(&stage))
+    stage.is_some_and(|stage| [Accepted, GitPolling, Polled, BESIDE_THE_STAGES].contains(&stage))
 }
 
 /// By the clock, so that IDs still rise after a status was lost or its object made anew.
@@ -67,11 +71,12 @@ struct Past<'a> {
 
 impl Past<'_> {
     fn begin_entry(&mut self, is_old_news: bool) {
-        let (SourceFacts { version, subject, is_chart, .. }, history) = (self.source, &mut self.chronicle.history);
+        let (SourceFacts { version, subject, parent, options_hash, is_chart, .. }, history) =
+            (self.source, &mut self.chronicle.history);
         let rollback = self.source.rollback.is_some();
         match history.first_mut() {
             _ if version.is_empty() => return,
-            Some(last) if last.name() == version && last.rollback == rollback => {
+            Some(last) if last.name() == version && (last.rollback, &last.options_hash) == (rollback, options_hash) => {
                 if last.subject.is_empty() {
                     last.subject.clone_from(subject);
                 }
@@ -83,18 +88,32 @@ impl Past<'_> {
             }
             Some(_) | None => {}
         }
-        if rollback {
-            // Whatever their health, a person has found fault with them.
-            history.iter_mut().take_while(|it| it.name() != version).for_each(|it| it.healthy_since = None);
-            self.chronicle.healthy_since = None;
+        // What came after this commit's last stay, or after its parent, is no part of it.
+        let stay_of = |commit: &String| history.iter().position(|entry| entry.commit == *commit && !entry.rollback);
+        let passed = if rollback {
+            stay_of(version).or(Some(history.len()))
+        } else {
+            stay_of(version).or(parent.as_ref().and_then(stay_of))
+        };
+        for entry in history.iter_mut().take(passed.unwrap_or_default()).filter(|entry| !entry.rollback) {
+            (entry.withdrawn, entry.healthy_since) = (true, None);
         }
+        self.chronicle.healthy_since.take_if(|_| rollback);
+        let is_news = !is_old_news && (!is_chart || history.first().is_none_or(|last| last.version != *version));
         let (id, seen_at) = (next_id(history.first().map(|last| last.id), self.now), self.now.into());
-        let mut entry = HistoryEntry { id, seen_at, rollback, subject: subject.clone(), ..HistoryEntry::default() };
+        let mut entry = HistoryEntry {
+            id,
+            seen_at,
+            rollback,
+            subject: subject.clone(),
+            options_hash: options_hash.clone(),
+            ..HistoryEntry::default()
+        };
         if *is_chart { &mut entry.version } else { &mut entry.commit }.clone_from(version);
         history.insert(0, entry);
         history.truncate(MAX_ENTRIES);
         let (commit, subject) = (version.clone(), subject.clone());
-        self.transitions.extend((!is_old_news).then_some(match (rollback, is_chart) {
+        self.transitions.extend(is_news.then_some(match (rollback, is_chart) {
             (true, _) => Transition::RolledBack { commit, subject },
             (false, true) => Transition::GotNewChartVersion { version: commit },
             (false, false) => Transition::GotNewCommit { commit, subject },

@@ -6,13 +6,14 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::history::{distinct, next_id};
+use super::history::{distinct, is_about_access, next_id};
 use super::verdict::Finding;
 use super::{Knowledge, Outcome, Recovery, SourceFacts, Transition, describe, time_out};
 use crate::api::{FailureEntry, Incident, Place, Reason};
 
 const MAX_OPEN: usize = 20;
-const MAX_ENDED: usize = 10;
+/// All that are open may end at once, before a receiver has been told.
+const MAX_ENDED: usize = MAX_OPEN;
 const MAX_NAMED_CLUSTERS: usize = 3;
 
 pub(super) struct Evidence<'a> {
@@ -22,17 +23,16 @@ pub(super) struct Evidence<'a> {
     pub is_deployed: bool,
 }
 
-/// Gives a transition when the last cause has ended.
+/// Gives a transition once the last cause has ended and the source has come to rest.
 pub(super) fn advance(
     incidents: &mut Vec<Incident>,
     stalling: &[&FailureEntry],
     evidence: &Evidence,
     now: Timestamp,
 ) -> Option<Transition> {
-    let (version, mut ended) = (&evidence.source.version, Vec::new());
+    let version = &evidence.source.version;
     for incident in incidents.iter_mut().filter(|it| it.ended_at.is_none() && evidence.ends(it)) {
         (incident.ended_at, incident.ended_with) = (Some(now.into()), version.clone());
-        ended.push(incident.reason);
     }
 
     let is_open = |incident: &&Incident| incident.ended_at.is_none();
@@ -58,8 +58,15 @@ pub(super) fn advance(
         *surplus -= usize::from(goes);
         !goes
     });
-    (open == 0 && !ended.is_empty())
-        .then(|| Transition::Recovered { version: version.clone(), reasons: distinct(ended.into_iter()) })
+    if open > 0 || !evidence.is_at_rest() || evidence.is_aimless() {
+        return None;
+    }
+    let recover = |incident: &mut Incident| {
+        (incident.recovered_at, incident.ended_with) = (Some(now.into()), version.clone());
+        incident.reason
+    };
+    let reasons = distinct(incidents.iter_mut().filter(|it| it.recovered_at.is_none()).map(recover));
+    (!reasons.is_empty()).then(|| Transition::Recovered { version: version.clone(), reasons })
 }
 
 /// A server that is away is one cause, however many folders and bundles need it.
@@ -112,11 +119,24 @@ fn count_clusters(incident: &mut Incident, stalling: &[&FailureEntry], source: &
 }
 
 impl Evidence<'_> {
+    fn is_at_rest(&self) -> bool {
+        self.is_deployed || (self.source.knowledge == Knowledge::All && !self.source.bundles.is_under_way)
+    }
+
+    /// Then its Bundles are Ready because they run nowhere.
+    fn is_aimless(&self) -> bool {
+        self.findings.iter().any(|finding| finding.entry.reason == Reason::NoClustersMatched)
+    }
+
     fn ends(&self, incident: &Incident) -> bool {
-        let bundles = &self.source.bundles;
-        let is_at_rest =
-            incident.bundle.as_ref().map_or(!bundles.is_under_way, |name| !bundles.troubled.contains(name));
-        let is_known = self.is_deployed || (self.source.knowledge == Knowledge::All && is_at_rest);
+        let is_known = match &incident.bundle {
+            Some(_) if self.is_aimless() => false,
+            Some(name) => {
+                self.is_deployed
+                    || (self.source.knowledge == Knowledge::All && !self.source.bundles.troubled.contains(name))
+            }
+            None => is_about_access(incident.condition) || self.is_at_rest(),
+        };
         let is_listed = || {
             let mut failures = self.findings.iter().map(|finding| &finding.entry);
             failures.any(|it| !it.tolerated && is_its_cause(incident, it.reason, &it.place))

@@ -13,6 +13,10 @@ pub(crate) struct SourceFacts {
     pub version: String,
     pub is_chart: bool,
     pub subject: String,
+    /// The commit before it, unless it is a merge.
+    pub parent: Option<String>,
+    /// A HelmOp's. Other options make another entry for the same version.
+    pub options_hash: String,
     /// The words for the rollback that is in force.
     pub rollback: Option<String>,
     pub knowledge: Knowledge,
@@ -38,6 +42,8 @@ pub(crate) struct BundleFacts {
     pub is_under_way: bool,
     /// On how many clusters a Bundle fails for a reason, where its list of failures is cut short.
     pub spread: BTreeMap<(String, Reason), usize>,
+    /// The failures of deployments that are held at an older version, as bundle, cluster and reason.
+    pub held_back: BTreeSet<(String, String, Reason)>,
     /// Changes with any Bundle's spec.
     pub digest: u64,
     /// How many are targeted.

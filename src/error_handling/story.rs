@@ -17,13 +17,15 @@ pub struct Story {
     pub transitions: Vec<Transition>,
     pub now: Timestamp,
     commit: String,
+    parent: Option<String>,
     is_rolled_back: bool,
 }
 
 impl Story {
     /// Its words are passes: `+a` fetches the commit `a`, `<a` rolls back to it, `ok` finds all healthy, `..` finds the
     /// bundle `web` on its way, `!web,db` finds those failing on two clusters, `git` is refused by the server, `none`
-    /// matches no cluster, and `?` knows nothing. A number lets as many seconds go by. `a'` has the files of `a`.
+    /// matches no cluster, and `?` knows nothing. A number lets as many seconds go by. `a'` has the files of `a`,
+    /// `+b^a` has the parent `a`, and `~web` fails as `!web` does, but is held at an older commit.
     pub fn of(words: &str) -> Self {
         let mut story = Self { now: Timestamp::constant(1_800_000_000, 0), ..Self::default() };
         story.play(words);
@@ -42,21 +44,26 @@ impl Story {
     fn pass(&mut self, word: &str) {
         let (mut outcome, mut knowledge) = (Outcome::of(ConditionType::Ready, Ok(Progress::Done)), Knowledge::All);
         let mut bundles = BundleFacts { clusters: 2, ..BundleFacts::default() };
-        let refusal = (word == "git").then(|| Failure::new(Reason::GitAuthFailed, "refused"));
+        let refusal = word.starts_with("git").then(|| Failure::new(Reason::GitAuthFailed, "refused"));
         outcome.record(ConditionType::GitPolling, refusal);
         match word.split_at(1) {
             (how @ ("+" | "<"), commit) => {
+                let (commit, parent) =
+                    commit.split_once('^').map_or((commit, None), |(commit, parent)| (commit, Some(parent)));
+                self.parent = parent.map(Into::into);
                 (self.commit, self.is_rolled_back, outcome.input_changed) = (commit.into(), how == "<", true);
                 (outcome.progress, knowledge) = (Progress::Working("reading".into()), Knowledge::Nothing);
             }
-            ("!", failing) => {
+            (how @ ("!" | "~"), failing) => {
+                let held_back = ["x", "y"].map(|cluster| (failing.into(), cluster.into(), Reason::ManifestInvalid));
+                bundles.held_back.extend(held_back.into_iter().filter(|_| how == "~"));
                 bundles.troubled.extend(failing.split(',').map(String::from));
                 outcome
                     .inherited
                     .extend(failing.split(',').flat_map(|bundle| ["x", "y"].map(|cluster| failure(bundle, cluster))));
                 outcome.progress = Progress::Working("failing".into());
             }
-            _ if word == ".." => {
+            _ if word.ends_with("..") => {
                 (bundles.troubled, bundles.is_under_way) = (["web".into()].into(), true);
                 outcome.progress = Progress::Working("applying".into());
             }
@@ -72,6 +79,7 @@ impl Story {
             version: self.commit.clone(),
             subject: format!("Change {}", self.commit),
             rollback: self.is_rolled_back.then(|| "rolled back".into()),
+            parent: self.parent.clone(),
             knowledge,
             bundles,
             ..SourceFacts::default()

@@ -19,6 +19,8 @@ fn joined(words: impl Iterator<Item = String>) -> String {
 #[case::broken_later("+a ok !web", "a=Stalled", "a")]
 #[case::a_verdict_outlasts_new_work("+a ok .. +b", "b=Progressing a=Ready", "a")]
 #[case::git_says_nothing_of_what_runs("+a ok git", "a=Ready", "a")]
+#[case::nor_of_what_is_on_its_way("+a git.. ..", "a=Progressing", "")]
+#[case::a_fix_behind_a_pause("+a !web +b ~web", "b=Progressing a=Stalled", "")]
 #[case::on_no_cluster("+a none", "a=Ready", "")]
 #[case::rolled_back("+a ok +b !web <a ok", "a=Ready b=Stalled a=Ready", "a")]
 #[case::a_pass_that_knows_nothing("+a ok <z ? +b ?", "b=Progressing z=Overtaken a=Ready", "a")]
@@ -38,6 +40,8 @@ fn each_commit_has_its_last_verdict(#[case] words: &str, #[case] expected: &str,
 #[case::not_until_the_last_cause_ends("+a !web,db !db ok", "GotNewCommit:a Stalled:a Deployed:a Recovered:a")]
 #[case::access("+a ok git ? ok", "GotNewCommit:a Deployed:a Recovered:a")]
 #[case::on_no_cluster("+a none", "GotNewCommit:a")]
+#[case::nor_by_leaving_every_cluster("+a !web none", "GotNewCommit:a Stalled:a")]
+#[case::nor_while_another_bundle_is_on_its_way("+a !db +b ..", "GotNewCommit:a Stalled:a GotNewCommit:b")]
 #[case::rolled_back("+b !web <a ok", "GotNewCommit:b Stalled:b RolledBack:a Deployed:a Recovered:a")]
 fn each_turn_is_named_once(#[case] words: &str, #[case] expected: &str) {
     let story = Story::of(words);
@@ -50,6 +54,7 @@ fn each_turn_is_named_once(#[case] words: &str, #[case] expected: &str) {
 #[case::a_push_that_mends_nothing("+a !web +b .. !web", "web:2:open")]
 #[case::one_of_two_is_mended("+a !db,web +b .. !web", "db:2:b web:2:open")]
 #[case::not_while_its_bundle_is_on_its_way("+a !web +b ..", "web:2:open")]
+#[case::access_is_back_during_a_deployment("+a git.. ..", ":0:a")]
 #[case::it_comes_back("+a !web ok !web", "web:2:a web:2:open")]
 #[case::access_is_back_beside_another_cause("+a git !web", ":0:a web:2:open")]
 fn a_cause_ends_when_its_place_is_healthy(#[case] words: &str, #[case] expected: &str) {
@@ -117,7 +122,7 @@ proptest! {
         story.play(&format!("30 {last}"));
         prop_assert_eq!((&story.chronicle, &story.transitions), (&before.chronicle, &before.transitions));
         let history = &story.chronicle.history;
-        prop_assert!(history.len() <= 10 && story.chronicle.incidents.len() <= 13);
+        prop_assert!(history.len() <= 10 && story.chronicle.incidents.len() <= 23);
         prop_assert!(history.is_sorted_by(|newer, older| newer.id > older.id));
         prop_assert!(history.iter().skip(1).all(|entry| entry.result != EntryResult::Progressing));
     }

@@ -36,7 +36,7 @@ pub(crate) enum Transition {
         clusters: usize,
         is_unchanged: bool,
     },
-    /// The last cause has ended.
+    /// The last cause has ended, and nothing is under way.
     Recovered {
         version: String,
         reasons: Vec<Reason>,

@@ -49,13 +49,9 @@ impl Answer<'_> {
             ),
             429 => (Reason::RateLimited, "it is limiting our requests"),
             403 if wait.is_some() || says(&["rate limit"]) => (Reason::RateLimited, "it is limiting our requests"),
-            404 | 410 if matches!(request.kind, NotifierType::Slack | NotifierType::Discord) => {
-                (Reason::ReceiverGone, "put a new url there")
-            }
-            410 if !is_forge => (Reason::ReceiverGone, "put a new url there"),
+            404 | 410 if !is_forge => (Reason::ReceiverRefused, "check that the url is still in use"),
             408 | 409 | 423 | 425 => (Reason::ReceiverUnreachable, "check the receiver"),
             401 | 403 => (Reason::ReceiverRefused, credentials),
-            404 if !is_forge => (Reason::ReceiverRefused, credentials),
             // GitHub hides a missing right so.
             404 => (
                 Reason::RequestRefused,

@@ -43,10 +43,15 @@ impl Note {
                 let last = ended.iter().filter_map(|incident| incident.ended_at).max();
                 let is_left = |it: &&Incident| Some(it.since) <= last && it.ended_at.is_none_or(|end| Some(end) > last);
                 let left = listed(source.chronicle.incidents.iter().filter(is_left));
-                let title = if left.is_empty() { "has recovered" } else { "has recovered in part" };
+                let title = match (left.is_empty(), ended.iter().all(|incident| incident.recovered_at.is_some())) {
+                    (true, true) => "has recovered",
+                    (true, false) => "has recovered in part, and is still being deployed",
+                    (false, _) => "has recovered in part",
+                };
                 let at = version(ended.last().map_or("", |incident| &incident.ended_with));
                 (format!("{name} {title}"), vec![("Over", listed(ended.iter().copied())), ("Still failing", left), at])
             }
+            News::Gone => (format!("{name} was deleted, or is no longer picked, while it was failing"), Vec::new()),
             News::Deployed(entry) => {
                 let verb = if entry.rollback { "is rolled back to" } else { "has deployed" };
                 (format!("{name} {verb} {}", short(entry.name())), vec![version(entry.name())])

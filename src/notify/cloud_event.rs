@@ -15,8 +15,9 @@ use crate::error_handling::describe;
 /// Keeps an event below the 20 kB that Standard Webhooks asks for.
 const MAX_FAILURES_BYTES: usize = 16_000;
 
-pub fn event(source: &Source, news: &News, id: &str, time: Timestamp) -> Value {
+pub fn event(source: &Source, news: &News, id: &str, time: Timestamp) -> Option<Value> {
     let (kind, version, incidents) = match news {
+        News::Gone => return None,
         News::Deployed(entry) => ("deployed", entry.name(), &[][..]),
         News::Failed(incident) => ("failed", &*incident.began_with, std::slice::from_ref(incident)),
         News::Recovered(ended) => {
@@ -41,7 +42,7 @@ pub fn event(source: &Source, news: &News, id: &str, time: Timestamp) -> Value {
         data["subject"] = json!(entry.map_or("", |entry| &entry.subject));
         data["rollback"] = json!(entry.is_some_and(|entry| entry.rollback));
     }
-    json!({
+    Some(json!({
         "specversion": "1.0",
         "id": id,
         "type": format!("dev.plimsoll.{kind}"),
@@ -50,7 +51,7 @@ pub fn event(source: &Source, news: &News, id: &str, time: Timestamp) -> Value {
         "time": time,
         "datacontenttype": "application/json",
         "data": data,
-    })
+    }))
 }
 
 fn failure(incident: &Incident) -> Value {

@@ -33,6 +33,8 @@ pub enum News<'a> {
     /// It is empty if they have left the source's status by now.
     Recovered(Vec<&'a Incident>),
     Deployed(&'a HistoryEntry),
+    /// The source went while it was failing.
+    Gone,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,8 +43,6 @@ pub struct CommitStatus {
     pub commit: String,
     pub state: State,
     pub description: String,
-    /// The source has moved on, so this must not keep the status of a later commit waiting.
-    pub is_past: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -93,8 +93,11 @@ pub fn next<'a>(told: &Told, source: &Source<'a>, kind: NotifierType, now: Times
 }
 
 /// When a failure will have outlasted a blip.
-pub fn changes_in(told: &Told, source: &Source, now: Timestamp) -> Option<Duration> {
-    BLIP.checked_sub(now.duration_since(failure(told, source)?.time))?.try_into().ok()
+pub fn changes_in(source: &Source, now: Timestamp) -> Option<Duration> {
+    let open = source.chronicle.incidents.iter().filter(|incident| incident.ended_at.is_none());
+    let left =
+        open.filter_map(|it| Duration::try_from(BLIP.checked_sub(now.duration_since(it.since.timestamp()))?).ok());
+    left.filter(|left| !left.is_zero()).min()
 }
 
 fn failure<'a>(told: &Told, source: &Source<'a>) -> Option<Due<'a>> {
@@ -115,24 +118,17 @@ fn failure<'a>(told: &Told, source: &Source<'a>) -> Option<Due<'a>> {
     })
 }
 
-/// A program takes a recovery to mean that all is well, so one that is `whole` waits for the last cause.
+/// A program takes a recovery to mean that all is well, so one that is `whole` waits until the source has recovered.
 fn recovery<'a>(told: &Told, source: &Source<'a>, whole: bool, now: Timestamp) -> Option<Due<'a>> {
     let (mut incidents, all) = (told.incidents.clone()?, &source.chronicle.incidents);
-    let last = *incidents.open.last()?;
-    let mut ended: Vec<&Incident> =
-        all.iter().filter(|it| incidents.open.contains(&it.id) && it.ended_at.is_some()).collect();
-    let ends = ended.iter().filter_map(|incident| incident.ended_at);
+    let (last, end) = (*incidents.open.last()?, |it: &Incident| if whole { it.recovered_at } else { it.ended_at });
+    let told_of = || all.iter().filter(|it| incidents.open.contains(&it.id));
     // One that has left the status is known to be over only when nothing fails and the newest version is healthy.
-    let is_well = source.chronicle.history.first().is_some_and(|head| head.result == EntryResult::Ready);
-    let time = if whole { ends.max() } else { ends.min() }.or(is_well.then(|| now.into()))?;
-    let is_last = all.iter().all(|incident| incident.since > time || incident.ended_at.is_some());
-    if (whole || ended.is_empty()) && !is_last {
-        return None;
-    }
-    ended.retain(|incident| incident.ended_at <= Some(time));
-    let is_open =
-        |id: i64| all.iter().any(|incident| incident.id == id && incident.ended_at.is_none_or(|end| end > time));
-    incidents.open.retain(|id| is_open(*id) || (!is_last && all.iter().all(|incident| incident.id != *id)));
+    let is_well = all.iter().all(|incident| incident.recovered_at.is_some())
+        && source.chronicle.history.first().is_some_and(|head| head.healthy_since.is_some());
+    let time = told_of().filter_map(end).min().or(is_well.then(|| now.into()))?;
+    let ended: Vec<&Incident> = told_of().filter(|it| end(it) == Some(time)).collect();
+    incidents.open.retain(|id| all.iter().find(|it| it.id == *id).map_or(!is_well, |it| end(it) != Some(time)));
     Some(Due {
         id: format!("recovered-{}", ended.last().map_or(last, |incident| incident.id)),
         message: Message::News(News::Recovered(ended)),
@@ -161,6 +157,8 @@ fn status<'a>(told: &Told, source: &Source, now: Timestamp) -> Option<Due<'a>> {
     {
         return Some(closing);
     }
+    let mut open = source.chronicle.incidents.iter().filter(|incident| incident.ended_at.is_none());
+    let has_only_just_failed = open.next().is_some_and(|oldest| now.duration_since(oldest.since.timestamp()) < BLIP);
     // A commit that is rolled back to keeps the status that it had.
     let mut unsaid = history.iter().rev().filter(|entry| !entry.rollback).filter_map(|entry| {
         let is_same = entry.id == last.id && !last.commit.is_empty();
@@ -169,23 +167,38 @@ fn status<'a>(told: &Told, source: &Source, now: Timestamp) -> Option<Due<'a>> {
         let is_sudden =
             !is_same && !is_past && !entry.unchanged && now.duration_since(entry.seen_at.timestamp()) < RECENT;
         let (state, description) = words(entry, if is_sudden { EntryResult::Progressing } else { entry.result });
+        let is_blip = state == State::Failure && entry.ready_at.is_some() && !is_past && has_only_just_failed;
         let repo = if is_same { &last.repo } else { source.repo }.to_owned();
-        let status = CommitStatus { commit: entry.commit.clone(), repo, state, description, is_past };
-        let due = posting(entry.id, status, entry.seen_at.timestamp());
-        (entry.id > last.id || (is_same && due.told != *told)).then_some(due)
+        let status = CommitStatus { commit: entry.commit.clone(), repo, state, description };
+        let due = posting(entry.id, status, &entry.reasons, entry.seen_at.timestamp());
+        (!is_blip && (entry.id > last.id || (is_same && due.told != *told))).then_some(due)
     });
     unsaid.next()
 }
 
-/// For a pending commit whose entry, or whose source, has gone.
-pub fn closing<'a>(told: &Told, now: Timestamp) -> Option<Due<'a>> {
-    let Posted { id, commit, repo, .. } = told.posted.clone().filter(|posted| posted.pending)?;
-    let description = "No longer being deployed; its verdict is not known".into();
-    Some(posting(id, CommitStatus { repo, commit, state: State::Closed, description, is_past: true }, now))
+/// What is owed for a source that is deleted, or no longer picked. A program has no event for that.
+pub fn farewell<'a>(told: &Told, kind: NotifierType, now: Timestamp) -> Option<Due<'a>> {
+    match kind {
+        NotifierType::CommitStatus => closing(told, now),
+        NotifierType::Webhook => None,
+        NotifierType::Slack | NotifierType::Teams | NotifierType::Discord => {
+            let id = format!("gone-{}", told.incidents.as_ref()?.open.last()?);
+            Some(Due { message: Message::News(News::Gone), id, time: now, told: Told::default() })
+        }
+    }
 }
 
-fn posting<'a>(id: i64, status: CommitStatus, time: Timestamp) -> Due<'a> {
-    let digest = format!("{:x}", stable_hash(&[status.state.into(), &status.description]));
+/// For a pending commit whose entry, or whose source, has gone.
+fn closing<'a>(told: &Told, now: Timestamp) -> Option<Due<'a>> {
+    let Posted { id, commit, repo, .. } = told.posted.clone().filter(|posted| posted.pending)?;
+    let description = "No longer being deployed; its verdict is not known".into();
+    Some(posting(id, CommitStatus { repo, commit, state: State::Closed, description }, &[], now))
+}
+
+/// The same failure in other words is not posted again.
+fn posting<'a>(id: i64, status: CommitStatus, reasons: &[Reason], time: Timestamp) -> Due<'a> {
+    let reasons = reasons.iter().filter(|_| status.state != State::Pending).map(<&str>::from);
+    let digest = format!("{:x}", stable_hash(&Vec::from_iter(reasons.chain([status.state.into()]))));
     let (commit, repo, pending) = (status.commit.clone(), status.repo.clone(), status.state == State::Pending);
     Due {
         id: format!("status-{id}-{digest}"),
@@ -198,7 +211,7 @@ fn posting<'a>(id: i64, status: CommitStatus, time: Timestamp) -> Due<'a> {
 fn words(entry: &HistoryEntry, result: EntryResult) -> (State, String) {
     let tolerated = Vec::from_iter(entry.reasons.iter().map(Reason::to_string)).join(", ");
     match result {
-        EntryResult::Progressing => (State::Pending, "Being deployed".into()),
+        EntryResult::Progressing => (State::Pending, "Not yet healthy on every cluster".into()),
         EntryResult::Overtaken => (State::Closed, "Overtaken by another commit before it had a verdict".into()),
         EntryResult::Stalled => (State::Failure, entry.message.clone()),
         EntryResult::Ready if entry.reasons.contains(&Reason::NoClustersMatched) => {

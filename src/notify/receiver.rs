@@ -103,7 +103,7 @@ impl Receiver {
                 Note::of(source, news).for_discord().to_string()
             }
             NotifierType::Webhook => {
-                let body = cloud_event::event(source, news, id, time).to_string();
+                let body = cloud_event::event(source, news, id, time)?.to_string();
                 let signature = cloud_event::signature(&self.signing_keys, id, now.as_second(), &body);
                 headers = vec![
                     ("content-type", "application/cloudevents+json".into()),

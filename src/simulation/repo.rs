@@ -179,6 +179,7 @@ impl Repo {
 
     pub fn source(&self, all: &[Self]) -> Source {
         let neighbour = |other: &Self| Neighbour {
+            is_follower: false,
             name: NAMES[other.number].into(),
             hold: other.not_read(self.commit),
             unbuilt: other.unbuilt(),

@@ -55,6 +55,7 @@ pub struct SourceRollUp {
     kept: Vec<(String, usize)>,
     /// See `BundleFacts`.
     spread: BTreeMap<(String, Reason), usize>,
+    held_back: BTreeSet<(String, String, Reason)>,
     digest: u64,
 }
 
@@ -67,6 +68,7 @@ impl Default for SourceRollUp {
             deployments: BTreeMap::new(),
             kept: Vec::new(),
             spread: BTreeMap::new(),
+            held_back: BTreeSet::new(),
             digest: 0,
         }
     }
@@ -105,6 +107,9 @@ impl SourceRollUp {
             let state = if is_current {
                 let wanted_id = wanted_id(&deployment);
                 let standing = deployment_standing(&deployment, wanted_id, find_cluster(&cluster).as_deref());
+                let held_back = standing.failures.iter().filter(|_| deployment.spec.deployment_id != wanted_id);
+                self.held_back
+                    .extend(held_back.map(|it| (bundle.name_str().to_owned(), cluster.to_string(), it.reason)));
                 failures.push(standing.failures);
                 standing.state
             } else {
@@ -125,6 +130,7 @@ impl SourceRollUp {
             troubled: self.bundles.troubled().iter().map(|(name, _)| name.clone()).collect(),
             is_under_way: self.bundles.troubled().iter().any(|(_, standing)| is_under_way(standing)),
             spread: self.spread.clone(),
+            held_back: self.held_back.clone(),
             digest: self.digest,
             clusters: self.deployments.len(),
         }

@@ -98,6 +98,11 @@ async fn a_helmop_has_a_history_of_versions() -> Result<()> {
     assert_eq!(world.greeting().await?, "hello 1.0.0");
     order(&world, "resume", "helmop", &op, &[]).await?;
     assert_eq!(results(&op.has("/status/lastReadyCommit", "1.1.0").await?), [("1.1.0", "Ready"), ("1.0.0", "Ready")]);
+    op.patch_spec(json!({"helm": {"values": {"word": "hi"}}})).await?;
+    op.until("have an entry for its new values", |it| {
+        results(it) == [("1.1.0", "Ready"), ("1.1.0", "Ready"), ("1.0.0", "Ready")]
+    })
+    .await?;
     assert!(order(&world, "history", "helmop", &op, &[]).await?.starts_with("VERSION"));
     op.has_event("Deployed").await.map(drop)
 }

@@ -32,7 +32,7 @@ async fn gitea_shows_pending_and_then_the_verdict_with_its_file_and_line() -> Re
     let good = repo.push(files! {"web/it.yaml" => greeting("hi")}).await?;
     assert_eq!(
         repo.gets_status(&good, "success").await?,
-        ["pending: Being deployed", "success: Healthy on every cluster"]
+        ["pending: Not yet healthy on every cluster", "success: Healthy on every cluster"]
     );
     let broken = repo.push(files! {"web/it.yaml" => "kind: ConfigMap\ndata: ["}).await?;
     let red = repo.gets_status(&broken, "failure").await?;
@@ -122,7 +122,22 @@ async fn one_cause_on_a_hundred_clusters_is_one_message() -> Result<()> {
     // What comes after it shows that no second message was on its way.
     story.repo.push(files! {"web/it.yaml" => map("it", "2"), "other/fleet.yaml" => "helm: yes"}).await?;
     assert_eq!(chat.hears(&["FleetYamlInvalid"]).await?.len(), 2);
-    Ok(())
+    story.app.patch(json!({"metadata": {"labels": {"testbed.plimsoll.dev/world": null}}})).await?;
+    chat.hears(&["while it was failing"]).await?;
+    story.app.delete().await
+}
+
+#[tokio::test]
+async fn a_message_that_is_refused_gives_way_to_the_next() -> Result<()> {
+    let world = World::start().await?;
+    let hook = Service::start(&world, "Webhook", json!({})).await?;
+    hook.answer_once(Answer::status(422), Duration::ZERO);
+    let story = Story::on(world, files! {"it.yaml" => greeting("hello")}, json!({})).await?;
+    hook.notifier.fails_with("RequestRefused").await?;
+    story.deploy(files! {"it.yaml" => greeting("hi")}).await?;
+    assert_eq!(hook.hears(&[&story.repo.head()]).await?.len(), 1);
+    assert!(text(&hook.notifier.has_event("Ignored").await?["message"]).contains("gave up"));
+    hook.notifier.becomes_ready().await.map(drop)
 }
 
 #[tokio::test]

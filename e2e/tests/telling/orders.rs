@@ -99,3 +99,22 @@ async fn why_takes_any_deployed_object() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_pause_also_holds_a_removal_that_was_ordered_before_it() -> Result<()> {
+    let story =
+        Story::deployed(files! {"a/it.yaml" => map("a", ""), "b/it.yaml" => map("b", "")}, json!({"paths": ["*"]}))
+            .await?;
+    let (Story { world, repo, app }, b) = (&story, story.world.bundle("b"));
+    order(world, "pause", "gitrepo", app, &[]).await?;
+    b.has("/spec/paused", true).await?;
+    repo.remove("b").await?;
+    let deployment = world.bundle_deployment("b").await?;
+    deployment.until("be leaving", |it| it["metadata"]["annotations"]["plimsoll.dev/leaving"].is_string()).await?;
+    order(world, "pause", "bundle", &b, &[]).await?;
+    order(world, "resume", "gitrepo", app, &[]).await?;
+    deployment.until("be held", |it| it["status"].to_string().contains("the bundle is paused")).await?;
+    assert!(world.object("ConfigMap", "b").exists().await?);
+    order(world, "resume", "bundle", &b, &[]).await?;
+    world.object("ConfigMap", "b").disappears().await
+}

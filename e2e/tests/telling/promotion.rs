@@ -82,3 +82,40 @@ async fn an_approval_lets_its_own_commit_through_and_no_later_one() -> Result<()
     assert!(production.fails_with("SpecInvalid").await?.message.contains("another repository"));
     Ok(())
 }
+
+#[tokio::test]
+async fn an_object_that_moves_between_two_followers_waits_for_the_second() -> Result<()> {
+    let files = files! {"a/it.yaml" => map("a", ""), "a/data.yaml" => map("data", ""), "b/it.yaml" => map("b", "")};
+    let staging = Story::deployed(files, json!({"paths": ["*"]})).await?;
+    let (world, namespace) = (&staging.world, staging.world.named("prod"));
+    let spec = |path, approval| json!({"follow": {"gitRepo": world.name, "approval": approval}, "paths": [path], "targetNamespace": namespace});
+    let giver = world.create_gitrepo_named(&world.named("giver"), &staging.repo, spec("a", false)).await?;
+    let heir = world.create_gitrepo_named(&world.named("heir"), &staging.repo, spec("b", false)).await?;
+    tokio::try_join!(giver.becomes_ready(), heir.becomes_ready())?;
+    heir.patch_spec(spec("b", true)).await?;
+    let data = world.plane.object("ConfigMap", &namespace, "data");
+    let uid = data.uid().await?;
+
+    let moved = staging.repo.commit([Change::rename("a/data.yaml", "b/data.yaml")]).await?;
+    giver
+        .until("hold it", |it| testbed::failures(it).iter().any(|it| it.message.contains("has not been promoted")))
+        .await?;
+    order(world, "approve", "gitrepo", &heir, &[]).await?;
+    heir.becomes_ready_at(&moved).await?;
+    giver.until("let go", |it| testbed::is_ready(it) && testbed::failures(it).is_empty()).await?;
+    assert_eq!(data.uid().await?, uid);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bundle_that_comes_back_broken_while_its_removal_is_held_is_never_ready() -> Result<()> {
+    let files = files! {"a/it.yaml" => map("a", ""), "b/it.yaml" => map("b", "")};
+    let staging = Story::deployed(files, json!({"paths": ["*"], "confirmDeletion": ["ConfigMap"]})).await?;
+    let removed = staging.repo.remove("b").await?;
+    staging.app.has("/status/lastReadyCommit", &*removed).await?;
+    staging
+        .breaks(files! {"b/it.yaml" => map("b", ""), "b/bad.yaml" => map("Not_A_Name", "")}, "ApplyRejected")
+        .await?;
+    assert_eq!(staging.app.status().await?["lastReadyCommit"], *removed);
+    Ok(())
+}

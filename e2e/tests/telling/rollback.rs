@@ -123,3 +123,20 @@ async fn the_prunes_of_a_cluster_that_only_its_agent_reaches_are_taken_from_its_
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_rollback_holds_back_a_push_that_was_not_fetched_yet_and_goes_to_no_later_commit() -> Result<()> {
+    let world = World::start().await?;
+    let repo = world.repo_with(files! {"it.yaml" => greeting("good")}).await?;
+    let (good, bad) = (repo.head(), repo.push(files! {"it.yaml" => greeting("bad")}).await?);
+    let app = world.create_gitrepo(&repo, json!({"disablePolling": true})).await?;
+    app.becomes_ready_at(&bad).await?;
+    let unseen = repo.push(files! {"it.yaml" => greeting("unseen")}).await?;
+    assert!(
+        run(&world, "rollback", "gitrepo", &app, &["--to", &unseen]).await?.stderr.contains("not among the commits")
+    );
+    assert!(order(&world, "rollback", "gitrepo", &app, &["--to", &good[..8]]).await?.contains("held back too"));
+    assert_eq!(is_rolled_back_to(&app, &good).await?["status"]["rolledBackFrom"], *unseen);
+    assert_eq!(run(&world, "wait", "gitrepo", &app, &["--commit", &unseen]).await?.code, Some(1));
+    Ok(())
+}

@@ -19,6 +19,8 @@ use crate::source::http::Tls;
 pub struct Built {
     pub commit: String,
     pub subject: String,
+    /// Of the branch, as the server has it now. `None` for a GitRepo that follows another.
+    pub head: Option<String>,
     pub(super) bundles: Vec<Bundle>,
     pub(super) findings: Findings,
 }
@@ -59,12 +61,15 @@ pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Bu
         access: chart_access(spec, by_path.as_ref(), helm.as_ref())?,
     };
     let (cache, wanted) = (temporary_folder()?, Wanted { branch: None, revision: Some(revision.into()) });
+    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    let branch = spec.follow.is_none().then(|| Wanted { branch: given(&spec.branch), revision: given(&spec.revision) });
     blocking::run(move || {
         let git = GitCache::new(cache.path().join("git"));
         let snapshot = git.fetch(&remote, &wanted)?;
         checkout.settings.labels.insert(label::COMMIT.into(), snapshot.commit.clone());
-        let (bundles, findings) = checkout.build(&snapshot, &Charts::new(cache.path(), git), |_, _| Ok(()));
-        Ok(Built { subject: snapshot.subject()?, commit: snapshot.commit.clone(), bundles, findings })
+        let (bundles, findings) = checkout.build(&snapshot, &Charts::new(cache.path(), git.clone()), |_, _| Ok(()));
+        let head = branch.and_then(|branch| git.fetch(&remote, &branch).ok()).map(|head| head.commit);
+        Ok(Built { head, subject: snapshot.subject()?, commit: snapshot.commit.clone(), bundles, findings })
     })
     .await
 }

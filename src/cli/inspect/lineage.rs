@@ -82,7 +82,7 @@ async fn keep_asking(client: Client, repo: Arc<GitRepo>, tip: String, commit: St
     }
 }
 
-async fn on_server(client: Client, repo: &GitRepo, tip: String, commit: &str) -> Result<bool> {
+pub async fn on_server(client: Client, repo: &GitRepo, tip: String, commit: &str) -> Result<bool> {
     let remote = remote_of(&client, repo).await?;
     // Held here, so that it is removed even if the search is abandoned.
     let folder = tempfile::tempdir().map_err(|error| Failure::new(Reason::StorageUnavailable, error))?;

@@ -146,11 +146,16 @@ fn pause(survey: &Survey, subject: &Subject) -> Result<Order> {
         Kind::Bundle => overriding(survey, subject, |it| it.paused = true)?.0,
         _ => json!({"spec": {"paused": true}}),
     };
-    Ok((patch, "is paused".into()))
+    let doubt = subject
+        .has_a_bundle
+        .then_some("; but if the bundle that deploys it sets spec.paused, a sync there undoes this");
+    Ok((patch, format!("is paused{}", doubt.unwrap_or_default())))
 }
 
 fn resume(survey: &Survey, subject: &Subject) -> Result<Order> {
-    let (mut patch, was_paused) = (json!({"spec": {"paused": null}}), is_paused(survey, subject)?);
+    let was_paused = is_paused(survey, subject)?;
+    // A parent repository may say `paused: false`, and would take anything else for drift.
+    let mut patch = if was_paused { json!({"spec": {"paused": false}}) } else { json!({}) };
     let mut words = if was_paused { "is resumed" } else { "is not paused" }.to_owned();
     match subject.kind {
         Kind::Bundle => {

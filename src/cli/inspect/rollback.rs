@@ -6,18 +6,18 @@ use clap::Args;
 use serde_json::json;
 
 use super::survey::{Kind, Subject, Survey};
-use super::{Reference, Whereabouts, parse_commit, reference_to};
+use super::{Reference, Whereabouts, lineage, parse_commit, reference_to};
 use crate::api::deletion::Annotation;
 use crate::api::{self, EntryResult, GitRepo, GitRepoStatus, HistoryEntry, Reason};
+use crate::bundle::overrides::Overrides;
 use crate::cli::Exit;
 use crate::cli::checkout::prunes::{self, Prunes};
 use crate::cli::checkout::stored::{self, Built};
 use crate::cli::output::{self, BAD, DOUBTFUL, Format, plain, styled};
 use crate::error_handling::{Failure, Result, presentable, short};
-use crate::k8s::Key;
+use crate::k8s::{Key, Meta};
 use crate::status;
 
-const COMMIT_DIGITS: usize = 40;
 /// Somebody is waiting to roll back, and the gate does not depend on the preview.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 
@@ -44,32 +44,22 @@ pub struct Rollback {
     whereabouts: Whereabouts,
 }
 
+struct Plan {
+    to: String,
+    /// The subject of that commit.
+    title: String,
+    from: String,
+    prunes: Result<Prunes>,
+}
+
 impl Rollback {
     pub async fn run(self) -> Result<Exit> {
         let survey = self.whereabouts.survey(Some(&self.about)).await?;
         let subject = survey.find(&self.about)?;
         let repo = Survey::object(&survey.git_repos, &subject)?;
-        let (mut to, from) =
-            (target(&repo.status, self.to.as_deref()).map_err(|it| it.context(&subject))?, repo.status.head());
-        let known = repo.status.chronicle.entry(&to);
-        let mut title = known.map(|entry| entry.subject.clone()).unwrap_or_default();
-
-        let built = in_time(stored::build(survey.client(), &repo, &to)).await;
-        let previewed = match built {
-            Ok(built) => {
-                (to, title) = (built.commit.clone(), presentable(&built.subject));
-                in_time(self.preview(&survey, &subject, &repo, built)).await
-            }
-            // The controller may still have a commit that it has deployed, and reach a server that we cannot.
-            Err(failure)
-                if to.len() == COMMIT_DIGITS && (known.is_some() || failure.reason != Reason::RevisionNotFound) =>
-            {
-                Err(failure)
-            }
-            Err(failure) => return Err(failure),
-        };
-        let is_previewed = previewed.is_ok();
-        let prunes = match previewed {
+        let Plan { to, title, from, prunes } = self.plan(&survey, &subject, &repo).await?;
+        let is_previewed = prunes.is_ok();
+        let mut prunes = match prunes {
             Err(failure) if self.dry_run => return Err(failure),
             Err(failure) => Prunes {
                 warnings: [format!("what this prunes cannot be shown: {failure}")].into(),
@@ -77,20 +67,23 @@ impl Rollback {
             },
             Ok(prunes) => prunes,
         };
-        if to == from {
-            let message = format!("{} is the head of {subject}; `plimsoll resume` ends a rollback", short(&to));
-            return Err(Failure::new(Reason::SpecInvalid, message));
+        let paused = survey.bundles_of(&subject).into_iter().filter(|bundle| Overrides::of(bundle).paused);
+        prunes.warnings.extend(
+            paused.map(|it| format!("bundle/{} is paused, and goes back only once it is resumed", it.name_str())),
+        );
+        if from != repo.status.head() {
+            prunes.warnings.insert(format!("the branch has moved on to {}, which is held back too", short(&from)));
         }
         if !self.dry_run {
             let now = Survey::object(&survey.git_repos, &subject)?;
-            if now.status.head() != from {
+            if ![&*from, repo.status.head()].contains(&now.status.head()) {
                 let message = format!(
                     "{subject} has just moved on to {}; look at that, or run this again",
                     short(now.status.head())
                 );
                 return Err(Failure::new(Reason::Conflict, message));
             }
-            let order = api::Rollback { to: to.clone(), from: from.into(), while_paused: now.spec.paused };
+            let order = api::Rollback { to: to.clone(), from: from.clone(), while_paused: now.spec.paused };
             survey.patch(&subject, &json!({"metadata": {"annotations": {api::Rollback::KEY: order.text()}}})).await?;
         }
         if self.output == Format::Json {
@@ -100,11 +93,9 @@ impl Rollback {
         }
         prunes.warnings.iter().for_each(|warning| output::print_warning(warning));
         let verb = if self.dry_run { "would roll back" } else { "rolls back" };
-        let mut lines = vec![format!("{subject} {verb} from {} to {} {}", short(from), short(&to), plain(&title))];
-        lines.extend(
-            listed(&styled(BAD, "prunes"), &prunes.prunes)
-                .chain(listed(&styled(DOUBTFUL, "may prune"), &prunes.may_prune)),
-        );
+        let mut lines = vec![format!("{subject} {verb} from {} to {} {}", short(&from), short(&to), plain(&title))];
+        lines.extend(listed(&styled(BAD, "prunes"), &prunes.prunes));
+        lines.extend(listed(&styled(DOUBTFUL, "may prune"), &prunes.may_prune));
         lines.extend((is_previewed && lines.len() == 1).then(|| "  nothing is pruned".into()));
         let resume = format!("`plimsoll resume {subject} -n {}`", subject.key.namespace);
         lines.extend((!self.dry_run).then(|| match repo.spec.paused {
@@ -112,6 +103,37 @@ impl Rollback {
             false => format!("It holds until the next commit, or {resume}."),
         }));
         output::print(&(lines.join("\n") + "\n")).map(|()| Exit::Fine)
+    }
+
+    async fn plan(&self, survey: &Survey, subject: &Subject, repo: &GitRepo) -> Result<Plan> {
+        let (status, head) = (&repo.status, repo.status.head());
+        let asked = target(status, self.to.as_deref()).map_err(|failure| failure.context(subject))?;
+        let entry = status.chronicle.entry(&asked);
+        let has_run = entry.is_some() || asked == status.chronicle.last_ready_commit;
+        let invalid = |problem: String| Err(Failure::new(Reason::SpecInvalid, problem));
+        if head.starts_with(&asked) {
+            return invalid(format!("{} is the head of {subject}; `plimsoll resume` ends a rollback", short(head)));
+        }
+        let built = match in_time(stored::build(survey.client(), repo, &asked)).await {
+            // The controller may still have a commit that it has deployed, and reach a server that we cannot.
+            Err(failure) if has_run => {
+                let title = entry.map(|entry| entry.subject.clone()).unwrap_or_default();
+                return Ok(Plan { to: asked, title, from: head.into(), prunes: Err(failure) });
+            }
+            built => built?,
+        };
+        let (to, title) = (built.commit.clone(), presentable(&built.subject));
+        // Or this would be a way around a promotion.
+        if !has_run && !in_time(lineage::on_server(survey.client().clone(), repo, head.into(), &to)).await? {
+            return invalid(format!(
+                "{} is not among the commits shortly before {}; to deploy it, set spec.revision",
+                short(&to),
+                short(head)
+            ));
+        }
+        // The order wakes a fetch, and would be spent at once by a push that the controller has yet to see.
+        let from = built.head.clone().filter(|newest| *newest != to).unwrap_or_else(|| head.into());
+        Ok(Plan { to, title, from, prunes: in_time(self.preview(survey, subject, repo, built)).await })
     }
 
     async fn preview(&self, survey: &Survey, subject: &Subject, repo: &GitRepo, built: Built) -> Result<Prunes> {
@@ -153,11 +175,23 @@ fn target(status: &GitRepoStatus, asked: Option<&str>) -> Result<String> {
             [..] => Err(invalid("more than one commit begins so; give more digits")),
         };
     }
-    let is_good =
-        |entry: &&HistoryEntry| entry.result == EntryResult::Ready && entry.ready_at.is_some() && entry.commit != head;
+    let is_good = |entry: &&HistoryEntry| {
+        let is_withdrawn = chronicle
+            .history
+            .iter()
+            .find(|it| it.commit == entry.commit && !it.rollback)
+            .is_some_and(|it| it.withdrawn);
+        entry.result == EntryResult::Ready
+            && entry.ready_at.is_some()
+            && entry.commit != head
+            && (entry.rollback || !is_withdrawn)
+    };
     let before_head =
         chronicle.history.iter().skip_while(|entry| entry.commit != head).find(is_good).map(|entry| &entry.commit);
-    let older = Some(&chronicle.last_ready_commit).filter(|commit| !commit.is_empty() && *commit != head);
+    let is_older = |commit: &&String| {
+        !commit.is_empty() && *commit != head && chronicle.entry(commit).is_none_or(|it| it.rollback)
+    };
+    let older = Some(&chronicle.last_ready_commit).filter(is_older);
     before_head
         .or(older)
         .cloned()
@@ -176,12 +210,13 @@ fn listed<'a>(verb: &'a str, objects: &'a BTreeMap<String, BTreeSet<String>>) ->
 mod tests {
     use super::*;
 
-    /// Newest first. A capital is Ready, and a small letter Stalled.
+    /// Newest first. A capital is Ready, a small letter Stalled, and `W` is withdrawn.
     #[rstest::rstest]
     #[case::past_the_failures("d c B A", "d", "", Some("B"))]
     #[case::from_a_healthy_head("C B A", "C", "C", Some("B"))]
     #[case::again_while_rolled_back("A c B A", "c", "A", Some("B"))]
     #[case::not_to_what_was_rolled_back("d A B A", "d", "A", Some("A"))]
+    #[case::not_to_what_was_pushed_away("B W B A", "B", "B", Some("A"))]
     #[case::beyond_the_history("d c b", "d", "A", Some("A"))]
     #[case::the_first_commit("A", "A", "A", None)]
     fn the_default_is_the_last_ready_commit_before_the_head(
@@ -191,7 +226,9 @@ mod tests {
         #[case] expected: Option<&str>,
     ) {
         let entry = |commit: &str| match commit == commit.to_uppercase() {
-            true => json!({"commit": commit, "result": "Ready", "readyAt": "2026-01-01T00:00:00Z"}),
+            true => {
+                json!({"commit": commit, "result": "Ready", "withdrawn": commit == "W", "readyAt": "2026-01-01T00:00:00Z"})
+            }
             false => json!({"commit": commit, "result": "Stalled"}),
         };
         let history = Vec::from_iter(history.split(' ').map(entry));

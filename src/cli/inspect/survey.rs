@@ -19,6 +19,7 @@ use crate::cli::output;
 use crate::controllers::config;
 use crate::controllers::context::{bundle_of, cluster_of, git_repo_of, helm_op_of};
 use crate::controllers::polling_interval;
+use crate::deploy::model::marks::SET_HASH_LABEL;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Cache, Cached, Index, Key, Meta, Selection, Subscription};
 use crate::names;
@@ -62,6 +63,10 @@ pub struct Subject {
     pub is_aimless: bool,
     /// All of its version is deployed and healthy, but for drift.
     pub has_only_drifted: bool,
+    /// A bundle deploys this very object.
+    pub has_a_bundle: bool,
+    /// The commit that a rollback keeps from the clusters.
+    pub rolled_back_from: String,
     /// What a promotion waits for.
     pub promotion: String,
     /// What an approval of it as it now is says.
@@ -82,6 +87,8 @@ impl Subject {
                 String::new()
             },
             poll_every: None,
+            has_a_bundle: object.label(SET_HASH_LABEL).is_some(),
+            rolled_back_from: String::new(),
             promotion: String::new(),
             is_aimless: report.failures.iter().any(|failure| failure.reason == Reason::NoClustersMatched),
             has_only_drifted: summary.modified > 0 && summary.modified + summary.ready == summary.desired_ready,
@@ -94,7 +101,13 @@ impl Subject {
         let subject = Self::new(Kind::GitRepo, repo, &source.report, commit, &source.summary);
         let has_only_drifted = subject.has_only_drifted && repo.status.git_job_status == "Current";
         let promotion = repo.status.promotion.as_ref().map(|it| it.message.clone()).unwrap_or_default();
-        Self { poll_every: polling_interval(&repo.spec), has_only_drifted, promotion, ..subject }
+        Self {
+            poll_every: polling_interval(&repo.spec),
+            has_only_drifted,
+            promotion,
+            rolled_back_from: repo.status.rolled_back_from.clone(),
+            ..subject
+        }
     }
 
     fn of_helm_op(helm_op: &HelmOp) -> Self {

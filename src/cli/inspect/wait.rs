@@ -68,6 +68,9 @@ impl Wait {
             {
                 remark.into_iter().for_each(|remark| output::print_note(&format!("{subject}: {remark}")));
                 return Ok((subject, exit));
+            } else if self.commit.as_ref().is_some_and(|commit| subject.rolled_back_from.starts_with(commit)) {
+                output::print_note(&format!("{subject}: it is rolled back from this commit"));
+                return Ok((subject, Exit::Finding));
             } else if has_arrived && !is_at_commit {
                 let newer = subject.short_version();
                 let message = format!("{subject} moved on to {newer} before this commit was ready; wait for that one");

@@ -2,6 +2,7 @@
 //! passes approvals on, and removes a BundleDeployment once it is uninstalled. It sleeps while nothing is to be deleted.
 
 pub mod board;
+mod neighbours;
 mod observe;
 mod order;
 pub(crate) mod plan;

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use super::board::{Board, SyncState};
+use super::neighbours::{are_of_one_stage, follow_the_same, is_past};
 use super::plan::{Neighbour, Source, incomplete};
 use crate::api::deletion::{Annotation, Broken, Changed, Fetch, Hold, SourceKind, SourceRef, approval_of};
 use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, ConditionType, GitRepo, GoDuration, Rollback, Time};
+use crate::api::{Bundle, ConditionType, GitRepo, Rollback, Time};
 use crate::bundle::sync::removal;
 use crate::controllers::context::{Context, git_repo_of, helm_op_of};
-use crate::controllers::git_repo::{leader_of, unbuilt};
+use crate::controllers::git_repo::unbuilt;
 use crate::fingerprint::stable_hash;
 use crate::k8s::{Key, Meta};
-use crate::source::git::Address;
 use crate::target::safeguards::kinds_to_confirm;
 
 /// The same for every GitRepo of a branch that asks, and another once any of them has moved. So two that ask do not
@@ -88,20 +88,32 @@ fn of_git_repo(context: &Context, board: &Board, repo: &Arc<GitRepo>, to_prompt:
     for other in context.git_repos.in_namespace(repo.namespace_str()).into_iter().filter(|_| !is_rolled_back) {
         // An unset branch is whichever the server calls its default, so only a commit in common tells.
         let has_met = |theirs: &str| theirs == commit || changes.iter().any(|it| it.after.commit == theirs);
-        if other.name_str() == repo.name_str() || other.is_deleting() || !follow_the_same(repo, &other, has_met) {
+        let find = |key: &Key| context.git_repos.get(key);
+        let is_follower = are_of_one_stage(repo, &other, &find);
+        if other.name_str() == repo.name_str()
+            || other.is_deleting()
+            || !(is_follower || follow_the_same(repo, &other, has_met))
+        {
             continue;
         }
-        let theirs = synced(context, board, &other);
-        let behind = (theirs.commit != commit).then(|| {
-            // Either may be the one that is behind.
-            to_prompt.extend([other.clone(), repo.clone()]);
-            match other.status.rolled_back_from == commit {
-                true => Hold::Unknown(format!("GitRepo {} is rolled back", other.name_str())),
-                false => not_read(&other),
+        let (name, theirs) = (other.name_str().to_owned(), synced(context, board, &other));
+        let behind = match theirs.commit == commit {
+            true => None,
+            false if other.status.rolled_back_from == commit => {
+                Some(Hold::Unknown(format!("GitRepo {name} is rolled back")))
             }
-        });
-        let (name, hold) = (other.name_str().to_owned(), behind.max(theirs.hold));
-        same_branch.push(Neighbour { name, hold, unbuilt: theirs.unbuilt, bundles: theirs.bundles });
+            false if is_follower => {
+                let is_behind = !is_past(&other, repo, &commit, &find);
+                is_behind.then(|| Hold::Pending(format!("GitRepo {name} has not been promoted to this commit yet")))
+            }
+            false => {
+                // Either may be the one that is behind.
+                to_prompt.extend([other.clone(), repo.clone()]);
+                Some(not_read(&other))
+            }
+        };
+        let (hold, unbuilt, bundles) = (behind.max(theirs.hold), theirs.unbuilt, theirs.bundles);
+        same_branch.push(Neighbour { name, is_follower, hold, unbuilt, bundles });
     }
     let version = approval_of(&commit, &**repo);
     Source {
@@ -116,26 +128,6 @@ fn of_git_repo(context: &Context, board: &Board, repo: &Arc<GitRepo>, to_prompt:
         same_branch,
         ..Source::default()
     }
-}
-
-fn follow_the_same(one: &GitRepo, other: &GitRepo, has_met: impl Fn(&str) -> bool) -> bool {
-    let (ours, theirs) = (&one.spec, &other.spec);
-    let is_same_ref = match (ours.revision.is_empty(), ours.branch.is_empty() || theirs.branch.is_empty()) {
-        _ if ours.follow.is_some() || theirs.follow.is_some() => are_promoted_together(one, other),
-        _ if ours.revision != theirs.revision => false,
-        (false, _) => true,
-        (true, is_default) => ours.branch == theirs.branch || (is_default && has_met(&other.status.commit)),
-    };
-    let place = |url: &str| Address::parse(url).ok().map(|address| address.repository());
-    is_same_ref && (ours.repo == theirs.repo || place(&ours.repo).is_some_and(|ours| Some(ours) == place(&theirs.repo)))
-}
-
-fn are_promoted_together(one: &GitRepo, other: &GitRepo) -> bool {
-    let soak = |repo: &GitRepo| {
-        let follow = repo.spec.follow.as_ref().filter(|follow| !follow.approval)?;
-        Some(follow.soak.as_ref().and_then(GoDuration::parse).unwrap_or_default())
-    };
-    leader_of(one) == leader_of(other) && soak(one).is_some() && soak(one) == soak(other)
 }
 
 struct Synced {

@@ -11,6 +11,7 @@ use super::silence::{has_rendered_nothing, silence, stray};
 use crate::api::deletion::{Annotation, Changed, Clearance, Departure, Fetch, HeldRemoval, Hold, Leaving, SourceRef};
 use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, Cluster, Time, UninstallPhase};
+use crate::bundle::overrides::Overrides;
 use crate::bundle::sync::removal;
 use crate::controllers::agents::audience;
 use crate::deploy::model::intent::{last_wanted, listed};
@@ -45,6 +46,8 @@ pub struct Source {
 #[derive(Default)]
 pub struct Neighbour {
     pub name: String,
+    /// It may be days behind, so it counts only on the clusters that it deploys to.
+    pub is_follower: bool,
     /// Why it is not known which of its Bundles the commit changes.
     pub hold: Option<Hold>,
     /// Why some of its folders give no Bundle, and when those last changed.
@@ -121,7 +124,11 @@ impl<'a, 's> Survey<'a, 's> {
         let silence = |bundle: &Bundle| {
             silence(bundle, by_name.get(bundle.name_str()).copied(), site.candidate, (site.is_in_scope)(bundle))
         };
-        let unread = source.same_branch.iter().filter_map(|neighbour| neighbour.hold.clone());
+        let is_here = |neighbour: &&Neighbour| {
+            let theirs = Some(SourceRef { name: &neighbour.name, ..of });
+            !neighbour.is_follower || site.deployments.iter().any(|it| SourceRef::of(it) == theirs)
+        };
+        let unread = source.same_branch.iter().filter(is_here).filter_map(|neighbour| neighbour.hold.clone());
         let silences = source.bundles.iter().filter_map(|bundle| silence(bundle));
         let neighbours = source.same_branch.iter().flat_map(|neighbour| {
             let silent = neighbour.bundles.iter().filter_map(|it| Some((silence(it)?, Changed::on(&**it)?.at)));
@@ -182,8 +189,9 @@ fn hold(survey: &Survey, deployment: &BundleDeployment, leaving: Option<Leaving>
             let is_first = survey.source.is_deleting && survey.own.iter().any(|it| Leaving::of(it).is_none());
             return is_first.then(|| Hold::Pending("the other bundles of its source are about to leave".into()));
         }
-        (Some(Departure::Mistargeted | Departure::Untargeted), Some(bundle))
-            if bundle.spec.paused && removal(bundle).is_none() =>
+        (Some(departure), Some(bundle))
+            if Overrides::of(bundle).paused
+                || (bundle.spec.paused && removal(bundle).is_none() && departure != Departure::Removed) =>
         {
             Some(Hold::Frozen("the bundle is paused".into()))
         }

@@ -9,7 +9,7 @@ use super::accept::Accepted;
 use super::promotion::{self, Leader, Terms};
 use super::{Controller, Fetched};
 use crate::api::deletion::Annotation;
-use crate::api::{Follow, GitRepo, Promotion, Reason, Rollback, Time, approved_commits};
+use crate::api::{Follow, GitRepo, Promotion, Reason, Rollback, Time, WaitReason, approved_commits};
 use crate::blocking;
 use crate::error_handling::{Failure, Result, capped, presentable};
 use crate::k8s::{Key, Meta, found};
@@ -45,6 +45,8 @@ impl Course {
 pub struct Pick {
     pub commit: String,
     pub subject: String,
+    /// `None` for a merge.
+    pub parent: Option<String>,
     /// Another commit, during a rollback.
     pub head: String,
 }
@@ -144,12 +146,13 @@ impl Controller {
                 None => self.fetch(accepted, pinned(&commit)).await.map_err(|it| it.context("cannot roll back"))?,
             };
             let server = Address::parse(&accepted.remote.url)?.server();
-            blocking::slow(&server, move || Ok((snapshot.subject()?, snapshot))).await
+            blocking::slow(&server, move || Ok((snapshot.subject()?, snapshot.parents()?, snapshot))).await
         };
         match read.await {
-            Ok((subject, snapshot)) => {
+            Ok((subject, mut parents, snapshot)) => {
+                let parent = parents.pop().filter(|_| parents.is_empty());
                 let subject = capped(presentable(&subject), MAX_SUBJECT_BYTES);
-                (Some(Pick { commit, subject, head }), Some(snapshot), failure)
+                (Some(Pick { commit, subject, parent, head }), Some(snapshot), failure)
             }
             Err(unread) => (last.cloned(), None, failure.or(Some(unread))),
         }
@@ -192,7 +195,13 @@ fn terms<'a>(repo: &'a GitRepo, follow: &Follow) -> Result<Terms<'a>> {
         return Err(invalid("spec.follow and spec.revision both say what to deploy; remove one of them"));
     }
     let soak = follow.soak.as_ref().map_or(Some(Duration::ZERO), |written| written.parse());
+    let chronicle = &repo.status.chronicle;
+    let is_held = repo.spec.paused || repo.status.source.report.wait_reason() == Some(WaitReason::Paused);
+    let has_yet_to_run = chronicle.history.first().is_some_and(|head| head.ready_at.is_none() && !head.rollback);
     Ok(Terms {
+        retreat: (is_held && has_yet_to_run)
+            .then_some(&*chronicle.last_ready_commit)
+            .filter(|commit| !commit.is_empty()),
         soak: soak.ok_or_else(|| invalid("spec.follow.soak is no duration; write it as 30m or 24h"))?,
         approved: follow.approval.then(|| approved_commits(repo)),
         approve: format!("plimsoll approve gitrepo/{} -n {}", repo.name_str(), repo.namespace_str()),

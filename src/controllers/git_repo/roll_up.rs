@@ -147,13 +147,12 @@ fn has_yet_to_report(bundle: &Bundle) -> bool {
 
 /// Until a fetch succeeds, it is the one that the status names.
 fn pick(repo: &GitRepo, state: &State) -> Pick {
-    let stored =
-        || Pick { commit: repo.status.commit.clone(), head: repo.status.head().into(), subject: String::new() };
+    let stored = || Pick { commit: repo.status.commit.clone(), head: repo.status.head().into(), ..Pick::default() };
     state.fetched.as_ref().map_or_else(stored, |fetched| fetched.pick.clone())
 }
 
 fn facts(repo: &GitRepo, state: &State, roll_up: &SourceRollUp) -> SourceFacts {
-    let Pick { commit, subject, head } = pick(repo, state);
+    let Pick { commit, subject, parent, head } = pick(repo, state);
     let rollback = (commit != head).then(|| {
         let end = if repo.spec.follow.is_some() { "another commit is promoted" } else { "the branch moves" };
         let resume = format!("plimsoll resume gitrepo/{} -n {}", repo.name_str(), repo.namespace_str());
@@ -166,7 +165,7 @@ fn facts(repo: &GitRepo, state: &State, roll_up: &SourceRollUp) -> SourceFacts {
         None => Knowledge::Nothing,
     };
     let (chronicle, bundles) = (repo.status.chronicle.clone(), roll_up.facts());
-    SourceFacts { version: commit, chronicle, subject, rollback, knowledge, bundles, ..SourceFacts::default() }
+    SourceFacts { version: commit, chronicle, subject, parent, rollback, knowledge, bundles, ..SourceFacts::default() }
 }
 
 fn status(repo: &GitRepo, state: &State, roll_up: &SourceRollUp, report: Report) -> GitRepoStatus {

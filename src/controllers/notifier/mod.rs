@@ -2,9 +2,10 @@
 //! crash repeats at most the one that was on its way.
 
 mod accept;
+mod outbox;
 mod setbacks;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,21 +14,17 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 
 use self::accept::Audience;
+use self::outbox::Outbox;
 use self::setbacks::Setbacks;
 use super::context::Context;
 use super::driver::{self, Reconciler, StatusOf};
 use super::metrics::METRICS;
 use super::report::Next;
 use super::source::RANCHER_NAMESPACE;
-use crate::api::{Chronicle, ConditionType, Ledger, Notifier, NotifierStatus, Reason, Time};
-use crate::error_handling::{Failure, Outcome, Progress, Result};
-use crate::fingerprint::stable_hash;
+use crate::api::{Chronicle, ConditionType, Ledger, Notifier, NotifierStatus, Time};
+use crate::error_handling::{Outcome, Progress, Result};
 use crate::k8s::{Cache, Cached, Key, Meta, Queue, Subscription, input_differs};
-use crate::notify::Source;
-use crate::notify::plan::{self, Due, Message};
-use crate::notify::post::{self, Request};
-use crate::notify::receiver::Receiver;
-use crate::source::http::Tls;
+use crate::notify::post;
 use crate::work;
 
 /// A pass holds none while it waits for a receiver.
@@ -133,60 +130,48 @@ impl Controller {
         outcome: &mut Outcome,
     ) -> Result<()> {
         let (audience, now) = (Audience::of(&self.context, notifier)?, Timestamp::now());
-        let (sources, kind) = (audience.sources(), audience.interests.kind);
-        take_in(ledger, &audience, &sources, notifier.generation(), now);
-        let (receiver, inputs) = accept::receiver(&self.context, notifier, kind).await?;
-        outcome.warnings = Some(audience.warnings.iter().cloned().chain(receiver.warning()).collect());
+        let mut outbox = Outbox::new(&audience, now);
+        outbox.take_in(ledger, notifier.generation());
+        let (receiver, inputs) = accept::receiver(&self.context, notifier, audience.interests.kind).await?;
         if memory.inputs.replace(inputs).is_some_and(|earlier| earlier != inputs) {
             (memory.setbacks, ledger.not_before) = Default::default();
         }
+        let setbacks = &mut memory.setbacks;
+        let given_up = outbox.fill(ledger, setbacks);
+        given_up.iter().for_each(|warning| tracing::warn!(kind = "Notifier", object = %Key::of(notifier), "{warning}"));
+        outcome.warnings = Some([audience.warnings.clone(), given_up, Vec::from_iter(receiver.warning())].concat());
 
-        let next = |(name, told): (&String, _)| match sources.get(name) {
-            Some(source) => Some((name.clone(), plan::next(told, source, kind, now)?)),
-            None => Some((name.clone(), plan::closing(told, now)?)),
-        };
-        let waiting: Vec<(String, Due)> = ledger.told.iter().filter_map(next).collect();
-        memory.setbacks.keep_for(&Vec::from_iter(waiting.iter().map(|(name, _)| name.as_str())));
-        let allowed = waiting.iter().filter(|(name, due)| memory.setbacks.allow(name, &due.id, Instant::now()));
-        let first = allowed.min_by_key(|(name, due)| (memory.setbacks.has(name), due.time));
-        let blips = sources.iter().filter_map(|(name, source)| plan::changes_in(ledger.told.get(name)?, source, now));
-        let mut waits = Vec::from_iter(blips.chain(memory.setbacks.next_due_in(Instant::now())));
-        let mut knows = waiting.is_empty() || memory.setbacks.failures().next().is_some();
-        if let Some((name, due)) = first {
+        let mut waits = Vec::from_iter(outbox.changes_in().into_iter().chain(setbacks.next_due_in(Instant::now())));
+        // After a restart, a failure stands until its message has been tried again.
+        let mut knows = outbox.is_empty() || setbacks.failures().next().is_some();
+        if let Some((name, due)) = outbox.first(setbacks) {
             let (identity, pace) = (receiver.identity(), receiver.pace(audience.site.as_ref()));
             let rest = ledger.not_before.and_then(|time| time.timestamp().duration_since(now).try_into().ok());
             let unstored = (*ledger != notifier.status.ledger).then_some(Duration::ZERO);
             let wait = rest.or(unstored).or_else(|| self.take_turn(identity, pace));
             waits.push(wait.unwrap_or_default());
             if wait.is_none() {
-                let sent = async {
-                    let (request, tls) = request(notifier, &audience, &receiver, name, sources.get(name), due)?;
-                    work::aside(post::send(&request, &tls)).await
+                let sent = match outbox.request(notifier, &receiver, name, due) {
+                    Ok((request, tls)) => work::aside(post::send(&request, &tls)).await,
+                    Err(failure) => Err(failure),
                 };
-                let sent = sent.await;
                 let rest = sent.as_ref().map_or_else(|failure| failure.retry_after, |rest| *rest).unwrap_or_default();
                 self.free_at.lock().insert(identity, Instant::now() + rest.max(pace));
                 let end = Timestamp::now().checked_add(rest + Duration::from_secs(1)).ok();
                 ledger.not_before = end.filter(|_| rest >= SHORTEST_STORED_REST).map(Time::from);
                 match sent {
-                    Err(failure) if !is_beyond_help(&failure, due) => {
-                        memory.setbacks.note(kind, name, &due.id, failure, Instant::now())
+                    Ok(_) => {
+                        ledger.told.insert(name.into(), due.told.clone());
+                        ledger.last_delivery_time = Some(Time::now());
+                        setbacks.clear(name);
                     }
-                    sent => {
-                        ledger.told.insert(name.clone(), due.told.clone());
-                        ledger.last_delivery_time = sent.is_ok().then(Time::now).or(ledger.last_delivery_time);
-                        memory.setbacks.clear(name);
-                        sent.err().iter().for_each(
-                            |it| tracing::warn!(object = %Key::of(notifier), "gave up on an old commit's status: {it}"),
-                        );
-                    }
+                    Err(failure) => setbacks.note(receiver.kind, name, &due.id, failure, Instant::now()),
                 }
                 knows = true;
             }
         }
-        // After a restart, a failure stands until its message has been tried again.
         if knows {
-            outcome.record(ConditionType::Ready, memory.setbacks.failures());
+            outcome.record(ConditionType::Ready, setbacks.failures());
             let has_failed = outcome.failures().next().is_some();
             outcome.progress =
                 if has_failed { Progress::Working("a message is waiting".into()) } else { Progress::Done };
@@ -203,53 +188,4 @@ impl Controller {
         free_at.entry(receiver).or_insert(now + pace);
         wait
     }
-}
-
-/// Notes where the telling begins for each new source, and forgets those that have gone and are owed nothing.
-fn take_in(
-    ledger: &mut Ledger,
-    audience: &Audience,
-    sources: &BTreeMap<String, Source>,
-    generation: i64,
-    now: Timestamp,
-) {
-    ledger.found_forge = audience.site.as_ref().and_then(|site| site.found(generation));
-    ledger.told.retain(|name, told| {
-        sources.contains_key(name) || (audience.site.is_some() && plan::closing(told, now).is_some())
-    });
-    for (name, source) in sources {
-        ledger.told.insert(name.clone(), plan::begin(ledger.told.get(name), source, audience.interests, now));
-    }
-}
-
-/// A commit that the source has left behind may no longer exist.
-fn is_beyond_help(failure: &Failure, due: &Due) -> bool {
-    matches!(failure.reason, Reason::RequestRefused | Reason::SpecInvalid)
-        && matches!(&due.message, Message::Status(status) if status.is_past)
-}
-
-/// `source` is `None` if it has gone.
-fn request(
-    notifier: &Notifier,
-    audience: &Audience,
-    receiver: &Receiver,
-    name: &str,
-    source: Option<&Source>,
-    due: &Due,
-) -> Result<(Request, Tls)> {
-    let bare_name = name.split_once('/').map_or(name, |(_, name)| name);
-    let request = match &due.message {
-        Message::Status(status) => {
-            let (context, branch) =
-                (format!("{}/{bare_name}", notifier.namespace_str()), source.map_or("", |it| it.branch));
-            audience.site.as_ref().map(|site| receiver.status(site, status, &context, branch)).transpose()?
-        }
-        Message::News(news) => {
-            let id = format!("msg_{:016x}", stable_hash(&[&notifier.uid().unwrap_or_default(), name, &due.id]));
-            source.and_then(|source| receiver.news(source, news, &id, due.time, Timestamp::now()))
-        }
-    };
-    let request = request.ok_or_else(|| Failure::new(Reason::InternalError, "a message does not suit spec.type"))?;
-    let ca_bundle = [&*receiver.tls.ca_bundle, audience.authorities_of(bare_name)].join(&b'\n');
-    Ok((request, Tls { ca_bundle, ..receiver.tls }))
 }

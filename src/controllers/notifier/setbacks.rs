@@ -39,17 +39,30 @@ impl Setbacks {
         self.all.retain(|scope, _| scope.as_deref().is_some_and(|other| other != source));
     }
 
-    /// A failure ends with the last message that it could hold up.
-    pub fn keep_for(&mut self, waiting: &[&str]) {
-        self.all.retain(|scope, _| scope.as_deref().map_or(!waiting.is_empty(), |source| waiting.contains(&source)));
+    /// `waiting` has each source's next message. A refusal says nothing of another message, and any failure ends with the
+    /// last one that it could hold up.
+    pub fn keep_for(&mut self, waiting: &BTreeMap<&str, &str>) {
+        self.all.retain(|scope, setback| match scope {
+            Some(source) => waiting
+                .get(source.as_str())
+                .is_some_and(|next| setback.failure.is_retryable() || setback.message == *next),
+            None => !waiting.is_empty(),
+        });
     }
 
-    /// A refusal of one message says nothing of the next.
-    pub fn allow(&self, source: &str, message: &str, now: Instant) -> bool {
-        let is_due = |it: &Setback| it.due.is_some_and(|due| due <= now);
+    pub fn allow(&self, source: &str, now: Instant) -> bool {
         let own = self.all.get(&Some(source.to_owned()));
-        self.all.get(&None).is_none_or(is_due)
-            && own.is_none_or(|it| is_due(it) || (it.message != message && !it.failure.is_retryable()))
+        self.all.get(&None).into_iter().chain(own).all(|setback| setback.due.is_some_and(|due| due <= now))
+    }
+
+    /// Forgets the refusal of this very message, and gives it.
+    pub fn take_refusal(&mut self, source: &str, message: &str) -> Option<Failure> {
+        let scope = Some(source.to_owned());
+        let is_of_the_message = |it: &&Setback| {
+            matches!(it.failure.reason, Reason::RequestRefused | Reason::SpecInvalid) && it.message == message
+        };
+        self.all.get(&scope).filter(is_of_the_message)?;
+        self.all.remove(&scope).map(|setback| setback.failure)
     }
 
     pub fn has(&self, source: &str) -> bool {
@@ -69,24 +82,27 @@ impl Setbacks {
 mod tests {
     use super::*;
 
-    /// Whether the same message, the source's next one and another source's may be sent at once, and two minutes later.
+    /// Whether the same message, the source's next one and another source's may be sent at once.
     #[rstest::rstest]
-    #[case::chat_is_down(NotifierType::Slack, Reason::ReceiverUnreachable, [false; 3], true)]
-    #[case::one_message_is_refused(NotifierType::Slack, Reason::RequestRefused, [false, true, true], true)]
-    #[case::the_url_is_gone(NotifierType::Discord, Reason::ReceiverGone, [false; 3], false)]
-    #[case::one_repository_is_closed(NotifierType::CommitStatus, Reason::ReceiverRefused, [false, true, true], true)]
-    #[case::one_repository_is_broken(NotifierType::CommitStatus, Reason::ReceiverUnreachable, [false, false, true], true)]
-    #[case::the_token_is_limited(NotifierType::CommitStatus, Reason::RateLimited, [false; 3], true)]
+    #[case::chat_is_down(NotifierType::Slack, Reason::ReceiverUnreachable, [false; 3])]
+    #[case::one_message_is_refused(NotifierType::Slack, Reason::RequestRefused, [false, true, true])]
+    #[case::one_repository_is_closed(NotifierType::CommitStatus, Reason::ReceiverRefused, [false, true, true])]
+    #[case::one_repository_is_broken(NotifierType::CommitStatus, Reason::ReceiverUnreachable, [false, false, true])]
+    #[case::the_token_is_limited(NotifierType::CommitStatus, Reason::RateLimited, [false; 3])]
     fn a_failure_holds_up_only_what_it_is_about(
         #[case] kind: NotifierType,
         #[case] reason: Reason,
         #[case] at_once: [bool; 3],
-        #[case] later: bool,
     ) {
         let (mut setbacks, now) = (Setbacks::default(), Instant::now());
         setbacks.note(kind, "a", "1", Failure::new(reason, "no"), now);
-        assert_eq!([("a", "1"), ("a", "2"), ("b", "1")].map(|(source, id)| setbacks.allow(source, id, now)), at_once);
-        assert_eq!(setbacks.allow("a", "1", now + Duration::from_secs(120)), later);
+        let allows = |source, next| {
+            let mut setbacks = setbacks.clone();
+            setbacks.keep_for(&[("a", next), ("b", "1")].into());
+            setbacks.allow(source, now)
+        };
+        assert_eq!([allows("a", "1"), allows("a", "2"), allows("b", "1")], at_once);
+        assert!(setbacks.allow("a", now + Duration::from_secs(120)));
         setbacks.clear("a");
         assert_eq!(setbacks.failures().count(), 0);
     }

@@ -8,7 +8,7 @@ use rstest::rstest;
 
 use super::source;
 use crate::api::NotifierType::{self, CommitStatus, Discord, Slack, Teams, Webhook};
-use crate::api::Reason::{self, RateLimited, ReceiverGone, ReceiverRefused, ReceiverUnreachable, RequestRefused};
+use crate::api::Reason::{self, RateLimited, ReceiverRefused, ReceiverUnreachable, RequestRefused};
 use crate::error_handling::story::Story;
 use crate::notify::answer::Answer;
 use crate::notify::cloud_event::{signature, signing_key};
@@ -80,10 +80,9 @@ fn a_malformed_secret_is_explained(#[case] kind: NotifierType, #[case] data: &[(
 #[rstest]
 #[case::taken(Slack, 200, &[], "ok", None, 0)]
 #[case::slacks_api(Slack, 200, &[], r#"{"ok":false,"error":"not_authed"}"#, Some(ReceiverRefused), 0)]
-#[case::archived(Slack, 410, &[], "channel_is_archived", Some(ReceiverGone), 0)]
-#[case::deleted(Discord, 404, &[], "", Some(ReceiverGone), 0)]
-#[case::stop(Webhook, 410, &[], "", Some(ReceiverGone), 0)]
-#[case::being_deployed(Webhook, 404, &[], "", Some(ReceiverRefused), 0)]
+#[case::archived(Slack, 410, &[], "channel_is_archived", Some(ReceiverRefused), 0)]
+#[case::deleted(Discord, 404, &[], "", Some(ReceiverRefused), 0)]
+#[case::stop(Webhook, 410, &[], "", Some(ReceiverRefused), 0)]
 #[case::moved(Webhook, 308, &[], "", Some(ReceiverRefused), 0)]
 #[case::down(Teams, 503, &[("retry-after", "7")], "", Some(ReceiverUnreachable), 7000)]
 #[case::in_the_body(Discord, 429, &[], r#"{"retry_after":1.5}"#, Some(RateLimited), 1500)]

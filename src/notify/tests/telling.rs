@@ -22,6 +22,7 @@ fn told(kind: NotifierType, before: &str, words: &str) -> String {
         while let Some(due) = plan::next(told, &source, kind, story.now).filter(|_| !is_away) {
             said.push(match &due.message {
                 Message::Status(status) => format!("{}:{:?}", status.commit, status.state),
+                Message::News(News::Gone) => "gone".into(),
                 Message::News(News::Deployed(entry)) => format!("deployed:{}", entry.commit),
                 Message::News(News::Failed(it)) => format!("failed:{}", it.bundle.as_deref().unwrap_or("git")),
                 Message::News(News::Recovered(all)) => {
@@ -50,10 +51,13 @@ fn told(kind: NotifierType, before: &str, words: &str) -> String {
     "failed:db failed:web over:db,web deployed:a"
 )]
 #[case::one_cause_gives_way_to_another(Webhook, "+a !db 5 !web 5 ok", "failed:db failed:web over:db,web deployed:a")]
+#[case::not_while_it_is_on_its_way(Webhook, "+a !db 5 +b .. 60", "failed:db")]
 #[case::only_what_changed_something(Webhook, "+a ok .. ok +a' ok +b +b' ok", "deployed:a deployed:b'")]
 #[case::no_deployment_is_lost(Webhook, "[ +a ok 1 +b ok ]", "deployed:a deployed:b")]
 #[case::green(CommitStatus, "+a .. ok .. ok", "a:Pending a:Success")]
 #[case::red_and_mended(CommitStatus, "+a !web ok", "a:Pending a:Failure a:Success")]
+#[case::a_blip_on_a_green_commit(CommitStatus, "+a ok !web 4 ok 9", "a:Pending a:Success")]
+#[case::more_than_a_blip(CommitStatus, "+a ok !web 5", "a:Pending a:Success a:Failure")]
 #[case::overtaken(CommitStatus, "+a +b ok", "a:Pending a:Closed b:Pending b:Success")]
 #[case::too_quick_to_be_seen(CommitStatus, "[ +a ok ]", "a:Pending a:Success")]
 #[case::on_no_cluster(CommitStatus, "+a none", "a:Pending a:Failure")]
@@ -76,8 +80,8 @@ fn a_new_notifier_tells_only_how_things_stand(
 
 #[test]
 fn what_has_left_the_status_during_an_outage_is_still_closed() {
-    let pushes = String::from_iter((0..12).map(|number| format!("+c{number} !db ok ")));
-    assert!(told(CommitStatus, "", &format!("+a [ {pushes} ]")).starts_with("a:Pending a:Closed c2:Success"));
+    let pushes = String::from_iter((0..22).map(|number| format!("+c{number} !db ok ")));
+    assert!(told(CommitStatus, "", &format!("+a [ {pushes} ]")).starts_with("a:Pending a:Closed c12:Success"));
     assert_eq!(told(Slack, "", &format!("+a !web 9 [ ok {pushes} .. !db ] 1 ok")), "failed:web over:");
 }
 

@@ -11,6 +11,8 @@ use crate::error_handling::short;
 
 /// Of those that have soaked, and of those that have not.
 const MAX_WAITING: usize = 10;
+/// A commit that is overtaken sooner has had no time to become healthy.
+const SHORTEST_DOUBT: Duration = Duration::from_secs(10);
 
 pub struct Terms<'a> {
     pub soak: Duration,
@@ -18,6 +20,8 @@ pub struct Terms<'a> {
     pub approved: Option<Vec<&'a str>>,
     /// The command that approves, but for the commit.
     pub approve: String,
+    /// The follower's last healthy commit, while a pause or a window keeps the promoted one from its clusters.
+    pub retreat: Option<&'a str>,
 }
 
 /// The GitRepo that is followed.
@@ -33,7 +37,10 @@ pub fn advance(before: &Promotion, leader: &Leader, terms: &Terms, now: Time) ->
     let is_approved = |it: &WaitingCommit| terms.approved.as_ref().map(|approved| approved.contains(&&*it.commit));
     let mut waiting = candidates(before, leader, terms.soak, now);
     let passed = waiting.iter().position(|it| it.soaked && is_approved(it) != Some(false));
-    let commit = passed.and_then(|at| waiting.drain(at..).next()).map_or(before.commit.clone(), |it| it.commit);
+    let has_gone_bad =
+        leader.chronicle.entry(&before.commit).is_some_and(|it| it.withdrawn || it.result == EntryResult::Stalled);
+    let present = terms.retreat.filter(|_| has_gone_bad).unwrap_or(&before.commit);
+    let commit = passed.and_then(|at| waiting.drain(at..).next()).map_or(present.into(), |it| it.commit);
 
     // The soaks that end first count most, and of those that have ended, the newest.
     let (soaking, mut counts) = (waiting.iter().filter(|it| !it.soaked).count(), [0, 0]);
@@ -57,17 +64,19 @@ pub fn changes_in(promotion: &Promotion, now: jiff::Timestamp) -> Option<Duratio
 
 /// The commits newer than the present one that have soaked or still may, newest first.
 fn candidates(before: &Promotion, leader: &Leader, soak: Duration, now: Time) -> Vec<WaitingCommit> {
-    let Chronicle { history, healthy_since: run, .. } = leader.chronicle;
+    let history = &leader.chronicle.history;
+    let run = leader.chronicle.healthy_since.map(|run| end_of_doubt(history, soak).map_or(run, |end| end.max(run)));
     let remembered = if before.from == leader.name { before.waiting.as_slice() } else { &[] };
     let last_healthy = if leader.is_ready { Some(now) } else { history.iter().filter_map(|it| it.healthy_since).max() };
     let candidate = |commit: &str, since: Time, replaced: Option<Time>| {
         let until = Time::from(since.timestamp().checked_add(soak).ok()?);
         let is_in_run = run.is_some_and(|run| run <= since);
+        let known = remembered.iter().find(|old| old.commit == commit && old.since == since);
+        // It may have been replaced only after a time in which no controller looked.
+        let replaced = replaced.filter(|_| known.is_none_or(|old| old.until != until));
         // Times are cut to the second, so only a later one proves that the whole soak has passed.
         let has_lasted = soak.is_zero() || replaced.max(last_healthy.filter(|_| is_in_run)) > Some(until);
-        let had_lasted =
-            |old: &WaitingCommit| old.soaked && old.commit == commit && old.since == since && old.until >= until;
-        let soaked = has_lasted || remembered.iter().any(had_lasted);
+        let soaked = has_lasted || known.is_some_and(|old| old.soaked && old.until >= until);
         (soaked || is_in_run).then(|| WaitingCommit { commit: commit.into(), since, until, soaked })
     };
 
@@ -87,6 +96,17 @@ fn candidates(before: &Promotion, leader: &Leader, soak: Duration, now: Time) ->
     });
     found.extend(older.filter_map(|it| candidate(&it.commit, it.since, None)));
     found
+}
+
+/// When the leader was healthy again after commits that never were, if that took much of a soak. Their trouble may have
+/// come with an earlier commit.
+fn end_of_doubt(history: &[HistoryEntry], soak: Duration) -> Option<Time> {
+    history.iter().enumerate().find_map(|(position, entry)| {
+        let overtaken =
+            history.iter().skip(position + 1).take_while(|it| it.result == EntryResult::Overtaken).last()?;
+        let doubt = entry.seen_at.timestamp().duration_since(overtaken.seen_at.timestamp()).unsigned_abs();
+        entry.ready_at.filter(|_| doubt > (soak / 2).max(SHORTEST_DOUBT))
+    })
 }
 
 fn message(promotion: &Promotion, leader: &Leader, terms: &Terms) -> String {

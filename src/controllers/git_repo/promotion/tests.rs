@@ -13,7 +13,12 @@ fn follow(leader: &mut Story, words: &str, needs_approval: bool) -> (Vec<String>
             Some(commit) => approved.push(commit),
             None => leader.play(word),
         }
-        let terms = Terms { soak: SOAK, approved: needs_approval.then(|| approved.clone()), approve: "approve".into() };
+        let terms = Terms {
+            soak: SOAK,
+            approved: needs_approval.then(|| approved.clone()),
+            approve: "approve".into(),
+            retreat: None,
+        };
         let seen =
             Leader { name: "ns/staging".into(), chronicle: &leader.chronicle, is_ready: leader.report.is_ready() };
         let next = advance(&promotion, &seen, &terms, leader.now.into());
@@ -34,6 +39,10 @@ fn follow(leader: &mut Story, words: &str, needs_approval: bool) -> (Vec<String>
 #[case::replaced_by_a_healthy_one("+a ok 30 +b ok 31", "a")]
 #[case::replaced_by_one_that_fails("+a ok 30 +b !web 1 +c ok 31", "")]
 #[case::replaced_by_one_without_a_verdict("+a ok 30 +b .. 600", "")]
+#[case::replaced_by_one_that_is_overtaken_at_once("+a ok 30 +b 2 +c ok 29", "a")]
+#[case::replaced_by_one_that_never_got_healthy("+a ok 1 +b .. 70 +c ok 1", "")]
+#[case::pushed_away("+a ok 4 +b ok 4 +a ok 61", "a")]
+#[case::amended("+a ok 61 +b^a ok 4 +c^a ok 58 3", "a c")]
 #[case::git_is_no_failure_of_the_commit("+a ok 30 git 20 ok 11", "a")]
 #[case::never_what_ran_nowhere("+a none 600", "")]
 #[case::never_what_was_rolled_back("+a ok 61 +b ok 30 <a ok 600", "a")]
@@ -81,4 +90,27 @@ fn the_status_says_what_waits_and_until_when() {
     let expected = "a waits for approval: run `approve --commit a`; \
                     b soaks on GitRepo ns/staging until 2027-01-15T08:02:01Z, and that must be Ready then";
     assert_eq!((&*promotion.message, changes_in(&promotion, leader.now)), (expected, Some(Duration::from_secs(51))));
+}
+
+#[rstest]
+#[case::rolled_back("<a ok", "a")]
+#[case::failed("!web", "a")]
+#[case::followed_by_a_failure("+c !web", "b")]
+fn a_commit_that_goes_bad_while_a_pause_holds_it_is_taken_back(#[case] words: &str, #[case] expected: &str) {
+    let mut leader = Story::of("");
+    let before = follow(&mut leader, "+a ok 61 +b ok 61", false).1;
+    leader.play(words);
+    let terms = Terms { soak: SOAK, approved: None, approve: String::new(), retreat: Some("a") };
+    let seen = Leader { name: before.from.clone(), chronicle: &leader.chronicle, is_ready: false };
+    assert_eq!(advance(&before, &seen, &terms, leader.now.into()).commit, expected);
+}
+
+#[test]
+fn a_time_in_which_nobody_looked_is_no_soak() {
+    let mut leader = Story::of("");
+    let before = follow(&mut leader, "+a ok 7", false).1;
+    leader.play("600 +b !web");
+    let terms = Terms { soak: SOAK, approved: None, approve: String::new(), retreat: None };
+    let seen = Leader { name: before.from.clone(), chronicle: &leader.chronicle, is_ready: false };
+    assert_eq!(advance(&before, &seen, &terms, leader.now.into()).commit, "");
 }

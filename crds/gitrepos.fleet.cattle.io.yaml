@@ -252,7 +252,9 @@ spec:
             description: What was last observed.
             properties:
               commit:
-                description: The newest commit fetched, or the one that a rollback or `follow` picks. The conditions are about this commit.
+                description: |-
+                  The newest commit fetched, or the one that a rollback or `follow` picks. The conditions are about this
+                  commit.
                 type: string
               conditions:
                 description: Ready, and what else is known. Stalled=True means that someone has to act.
@@ -369,6 +371,9 @@ spec:
                       type: string
                     optionsHash:
                       description: "For a HelmOp: a hash of its values and options."
+                      type: string
+                    parent:
+                      description: The commit before it, unless it is a merge.
                       type: string
                     readyAt:
                       description: When it was first healthy on every target.

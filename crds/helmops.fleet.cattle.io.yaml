@@ -1076,6 +1076,9 @@ spec:
                     optionsHash:
                       description: "For a HelmOp: a hash of its values and options."
                       type: string
+                    parent:
+                      description: The commit before it, unless it is a merge.
+                      type: string
                     readyAt:
                       description: When it was first healthy on every target.
                       format: date-time

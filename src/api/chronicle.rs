@@ -35,6 +35,8 @@ structs! {
         pub commit: String,
         /// For a HelmOp.
         pub version: String,
+        /// The commit before it, unless it is a merge.
+        pub parent: Option<String>,
         /// The first line of the commit's message.
         pub subject: String,
         /// When it was first healthy on every target.

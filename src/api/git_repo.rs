@@ -86,7 +86,8 @@ structs! {
     pub struct GitRepoStatus {
         /// The `forceSyncGeneration` that was last acted on.
         pub update_generation: i64,
-        /// The newest commit fetched, or the one that a rollback or `follow` picks. The conditions are about this commit.
+        /// The newest commit fetched, or the one that a rollback or `follow` picks. The conditions are about this
+        /// commit.
         pub commit: String,
         /// The commit that the last webhook spoke of. Only a hint: the branch's real tip is fetched.
         pub webhook_commit: String,

@@ -48,9 +48,18 @@ pub(crate) struct Rollback {
     pub to: String,
     /// The order stands for as long as this is the head.
     pub from: String,
+    /// Or this one, the head that the controller knew of, if it had yet to fetch `from`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fetched: Option<String>,
     /// It waits for `plimsoll resume`, which therefore does not end it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub while_paused: bool,
+}
+
+impl Rollback {
+    pub fn stands_at(&self, head: &str) -> bool {
+        self.from == head || self.fetched.as_deref() == Some(head)
+    }
 }
 
 impl Annotation for Rollback {

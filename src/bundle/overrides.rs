@@ -1,5 +1,5 @@
-//! The pause and the syncs that a person adds to one Bundle. They are part of its spec, so that all which reads it obeys
-//! them, and are noted in an annotation, so that whoever writes the Bundle again can keep them.
+//! The pause and the syncs that a person adds to one Bundle. They are part of its spec, so that all which reads it
+//! obeys them, and are noted in an annotation, so that whoever writes the Bundle again can keep them.
 
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};

@@ -133,6 +133,10 @@ impl Reconciler for Controller {
 
     fn sum_up<'a>(&'a self, op: &'a HelmOp, found: Option<Self::Found>, outcome: &mut Outcome) -> StatusOf<'a, HelmOp> {
         let (version, at_best) = found.unwrap_or_default();
+        // Until a spec has a version, the history is about the one before.
+        let last = op.status.chronicle.history.first().map(|entry| (entry.version.clone(), entry.options_hash.clone()));
+        let named = version.clone().map(|version| if version.is_empty() { archive_of(op) } else { version });
+        let (entry, options_hash) = named.map(|name| (name, options_hash(op))).or(last).unwrap_or_default();
         let version = version.unwrap_or_else(|| op.status.version.clone());
         outcome.input_changed = version != op.status.version;
         let roll_up = source::roll_up(&self.context, &self.owned(op), |_| false);
@@ -147,8 +151,8 @@ impl Reconciler for Controller {
         source::limit_progress(outcome, at_best);
         outcome.source = Some(Box::new(SourceFacts {
             chronicle: op.status.chronicle.clone(),
-            version: if version.is_empty() { archive_of(op) } else { version.clone() },
-            options_hash: options_hash(op),
+            version: entry,
+            options_hash,
             is_chart: true,
             bundles: roll_up.facts(),
             pruning: self.prunings.take(&Key::of(op), &outcome.progress),

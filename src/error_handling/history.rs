@@ -88,13 +88,12 @@ impl Past<'_> {
             }
             Some(_) | None => {}
         }
-        // What came after this commit's last stay, or after its parent, is no part of it.
+        // What came after this commit's last stay, or was put on its parent before it, is no part of it.
         let stay_of = |commit: &String| history.iter().position(|entry| entry.commit == *commit && !entry.rollback);
-        let passed = if rollback {
-            stay_of(version).or(Some(history.len()))
-        } else {
-            stay_of(version).or(parent.as_ref().and_then(stay_of))
-        };
+        let sibling =
+            || history.iter().position(|entry| parent.is_some() && entry.parent == *parent && !entry.rollback);
+        let rewritten = || parent.as_ref().and_then(stay_of).or_else(|| Some(sibling()? + 1));
+        let passed = stay_of(version).or_else(|| if rollback { Some(history.len()) } else { rewritten() });
         for entry in history.iter_mut().take(passed.unwrap_or_default()).filter(|entry| !entry.rollback) {
             (entry.withdrawn, entry.healthy_since) = (true, None);
         }
@@ -106,6 +105,7 @@ impl Past<'_> {
             seen_at,
             rollback,
             subject: subject.clone(),
+            parent: parent.clone(),
             options_hash: options_hash.clone(),
             ..HistoryEntry::default()
         };

@@ -144,7 +144,8 @@ impl Evidence<'_> {
         is_known && !is_listed() && self.has_passed(incident)
     }
 
-    /// Whether the stage got past the place. Another failure there, even one that no status shows yet, may hide this one.
+    /// Whether the stage got past the place. Another failure there, even one that no status shows yet, may hide this
+    /// one.
     fn has_passed(&self, incident: &Incident) -> bool {
         let Some(condition) = incident.condition.filter(|it| *it != time_out::LISTED_UNDER) else { return true };
         self.outcome.reached(condition).is_some_and(|stage| {

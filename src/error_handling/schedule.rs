@@ -63,7 +63,8 @@ pub(super) fn next_pass(
     Some(soonest.max(asked.min(LONGEST_RETRY_AFTER)))
 }
 
-/// For one of several things that a pass tries, and that has been failing for `age`. `None` if only an input can mend it.
+/// For one of several things that a pass tries, and that has been failing for `age`. `None` if only an input can mend
+/// it.
 pub(crate) fn next_try(failure: &Failure, age: Duration) -> Option<Duration> {
     let wait = match describe(failure.reason).recovery {
         Recovery::OnChange => return None,

@@ -212,7 +212,8 @@ fn spread(bundle: &Bundle, of_deployments: &[Vec<FailureEntry>]) -> BTreeMap<Rea
         let reasons: BTreeSet<Reason> = failures.iter().filter(|it| !it.tolerated).map(|it| it.reason).collect();
         reasons.into_iter().for_each(|reason| *counts.entry(reason).or_default() += 1);
     }
-    // Every reason is listed, so if the others are all of one, such as a template's, the rest of the count is that one's.
+    // Every reason is listed, so if the others are all of one, such as a template's, the rest of the count is that
+    // one's.
     let mut others: BTreeSet<Reason> = status.report.failures.iter().map(|it| it.reason).collect();
     others.retain(|reason| of_deployments.iter().flatten().all(|it| it.reason != *reason));
     if let Some(only) = others.first().filter(|_| others.len() == 1) {

@@ -79,7 +79,7 @@ impl Approve {
             None => {
                 let which = if self.commit.is_some() { "that commit is not" } else { "no commit is" };
                 return invalid(&format!(
-                    "{which} waiting, so nothing was approved; see `plimsoll history` of {}",
+                    "{which} waiting, so nothing was approved; see status.promotion, and `plimsoll history` of {}",
                     promotion.from
                 ));
             }

@@ -1,4 +1,5 @@
-//! `plimsoll why` for an object that is deployed. It is looked up in the BundleDeployments, so no target cluster is read.
+//! `plimsoll why` for an object that is deployed. It is looked up in the BundleDeployments, so no target cluster is
+//! read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -83,7 +83,8 @@ impl Rollback {
                 );
                 return Err(Failure::new(Reason::Conflict, message));
             }
-            let order = api::Rollback { to: to.clone(), from: from.clone(), while_paused: now.spec.paused };
+            let fetched = Some(now.status.head().to_owned()).filter(|head| *head != from);
+            let order = api::Rollback { to: to.clone(), from: from.clone(), fetched, while_paused: now.spec.paused };
             survey.patch(&subject, &json!({"metadata": {"annotations": {api::Rollback::KEY: order.text()}}})).await?;
         }
         if self.output == Format::Json {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::api::deletion::Fetch;
 use crate::api::{GitRepo, GitRepoSpec};
 use crate::controllers::git_repo::leader_of;
 use crate::k8s::Key;
@@ -28,7 +29,8 @@ fn have_one_repository(ours: &GitRepoSpec, theirs: &GitRepoSpec) -> bool {
     ours.repo == theirs.repo || place(&ours.repo).is_some_and(|ours| Some(ours) == place(&theirs.repo))
 }
 
-/// Two followers that are as many promotions away from one branch. With the same folders, nothing can move between them.
+/// Two followers that are as many promotions away from one branch. With the same folders, nothing can move between
+/// them.
 pub fn are_of_one_stage(one: &GitRepo, other: &GitRepo, find: Find) -> bool {
     let (ours, theirs) = (&one.spec, &other.spec);
     if (&ours.paths, &ours.bundles) == (&theirs.paths, &theirs.bundles) || !have_one_repository(ours, theirs) {
@@ -47,18 +49,23 @@ pub fn are_of_one_stage(one: &GitRepo, other: &GitRepo, find: Find) -> bool {
     false
 }
 
-/// Whether the follower `other` has been promoted past `commit`, which `one` is at.
-pub fn is_past(other: &GitRepo, one: &GitRepo, commit: &str, find: Find) -> bool {
+/// Whether the follower `other` is known to be at or past a commit that `one` has fetched.
+pub fn has_reached(other: &GitRepo, one: &GitRepo, dropped: &Fetch, find: Find) -> bool {
+    let (theirs, commit) = (&other.status.commit, dropped.commit.as_str());
     let is_later_in = |repo: &GitRepo| {
         let mut history = repo.status.chronicle.history.iter().filter(|entry| !entry.rollback);
-        history.any(|entry| entry.commit == other.status.commit) && history.any(|entry| entry.commit == commit)
+        history.any(|entry| entry.commit == *theirs) && history.any(|entry| entry.commit == commit)
     };
+    // The commit may have left the history of `one` by now.
+    let own = &one.status.chronicle;
+    let is_long_past =
+        own.entry(commit).is_none() && own.entry(theirs).is_some_and(|entry| entry.seen_at > dropped.time);
     let mut waiting = one.status.promotion.iter().flat_map(|promotion| &promotion.waiting);
-    let leader = leader_of(other).and_then(|key| find(&key));
-    other.status.rolled_back_from.is_empty()
-        && (is_later_in(other)
-            || leader.is_some_and(|it| is_later_in(&it))
-            || waiting.any(|it| it.commit == other.status.commit))
+    let is_later = is_later_in(other)
+        || is_later_in(one)
+        || leader_of(other).and_then(|key| find(&key)).is_some_and(|leader| is_later_in(&leader))
+        || waiting.any(|it| it.commit == *theirs);
+    theirs == commit || (other.status.rolled_back_from.is_empty() && (is_later || is_long_past))
 }
 
 #[cfg(test)]
@@ -84,6 +91,30 @@ mod tests {
         .into_iter()
         .find(|(known, _)| *known == name)?;
         serde_json::from_value(json!({"metadata": {"name": name, "namespace": "team"}, "spec": spec})).unwrap()
+    }
+
+    /// Histories are newest first, and the giver's is `e d c b`.
+    #[rstest::rstest]
+    #[case::at_it("c b", "c", true)]
+    #[case::before_it("b", "c", false)]
+    #[case::past_it_but_behind_the_giver("d b", "c", true)]
+    #[case::ahead_of_the_giver("f c", "c", true)]
+    #[case::it_has_left_the_history("b", "a", true)]
+    #[case::nothing_is_known("z", "c", false)]
+    fn a_follower_has_reached_a_commit(#[case] theirs: &str, #[case] commit: &str, #[case] expected: bool) {
+        let with = |commits: &str| -> GitRepo {
+            let history = Vec::from_iter(
+                commits.split(' ').map(|commit| json!({"commit": commit, "seenAt": "2026-01-01T00:00:00Z"})),
+            );
+            serde_json::from_value(json!({"metadata": {}, "status": {"commit": commits[..1], "history": history}}))
+                .unwrap()
+        };
+        assert_eq!(
+            has_reached(&with(theirs), &with("e d c b"), &Fetch { commit: commit.into(), ..Fetch::default() }, &|_| {
+                None
+            }),
+            expected
+        );
     }
 
     #[rstest::rstest]

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::board::{Board, SyncState};
-use super::neighbours::{are_of_one_stage, follow_the_same, is_past};
-use super::plan::{Neighbour, Source, incomplete};
+use super::neighbours::{are_of_one_stage, follow_the_same, has_reached};
+use super::plan::{Neighbour, Source, incomplete, is_concerned};
 use crate::api::deletion::{Annotation, Broken, Changed, Fetch, Hold, SourceKind, SourceRef, approval_of};
 use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, ConditionType, GitRepo, Rollback, Time};
@@ -82,6 +82,15 @@ fn of_bundles(bundles: Vec<Arc<Bundle>>) -> Source {
 fn of_git_repo(context: &Context, board: &Board, repo: &Arc<GitRepo>, to_prompt: &mut Vec<Arc<GitRepo>>) -> Source {
     let Synced { commit, bundles, hold, unbuilt } = synced(context, board, repo);
     let changes: Vec<Changed> = bundles.iter().filter_map(|bundle| Changed::on(&**bundle)).collect();
+    let is_deleting = |bundle: &&Arc<Bundle>| {
+        context.deployments_of_bundle.get(&Key::of(&***bundle)).iter().any(|it| is_concerned(it))
+    };
+    let changed_at = |bundle: &Arc<Bundle>| {
+        Changed::on(&**bundle).map_or_else(|| Fetch { commit: commit.clone(), time: Time::now() }, |changed| changed.at)
+    };
+    // The commits that a follower's neighbours have to reach. On a busy branch they would never reach its newest.
+    let dropping: Vec<Fetch> =
+        bundles.iter().filter(|_| repo.spec.follow.is_some()).filter(is_deleting).map(changed_at).collect();
     let mut same_branch = Vec::new();
     // No other is going back with it, so nothing that it drops is on its way to one.
     let is_rolled_back = Rollback::on(&**repo).is_some_and(|order| order.to == commit);
@@ -103,8 +112,12 @@ fn of_git_repo(context: &Context, board: &Board, repo: &Arc<GitRepo>, to_prompt:
                 Some(Hold::Unknown(format!("GitRepo {name} is rolled back")))
             }
             false if is_follower => {
-                let is_behind = !is_past(&other, repo, &commit, &find);
-                is_behind.then(|| Hold::Pending(format!("GitRepo {name} has not been promoted to this commit yet")))
+                let is_behind = dropping.iter().any(|dropped_at| !has_reached(&other, repo, dropped_at, &find));
+                let words = format!("GitRepo {name} has not been promoted to this commit yet");
+                let terms = |it: &GitRepo| it.spec.follow.as_ref().map(|follow| (follow.soak.clone(), follow.approval));
+                // On the same terms, it follows in a moment.
+                let is_soon = terms(&other).is_some_and(|theirs| !theirs.1 && Some(theirs) == terms(repo));
+                is_behind.then_some(if is_soon { Hold::Pending(words) } else { Hold::Unknown(words) })
             }
             false => {
                 // Either may be the one that is behind.

@@ -9,7 +9,7 @@ use super::accept::Accepted;
 use super::promotion::{self, Leader, Terms};
 use super::{Controller, Fetched};
 use crate::api::deletion::Annotation;
-use crate::api::{Follow, GitRepo, Promotion, Reason, Rollback, Time, WaitReason, approved_commits};
+use crate::api::{Follow, GitRepo, Promotion, Reason, Rollback, Time, approved_commits};
 use crate::blocking;
 use crate::error_handling::{Failure, Result, capped, presentable};
 use crate::k8s::{Key, Meta, found};
@@ -36,7 +36,7 @@ pub struct Course {
 
 impl Course {
     pub fn commit_at<'a>(&'a self, head: &'a str) -> &'a str {
-        self.rollback.as_ref().filter(|rollback| rollback.from == head).map_or(head, |rollback| &rollback.to)
+        self.rollback.as_ref().filter(|rollback| rollback.stands_at(head)).map_or(head, |rollback| &rollback.to)
     }
 }
 
@@ -119,8 +119,8 @@ impl Controller {
         Ok(leader)
     }
 
-    /// Also gives the commit's files if they were read, and what failed. While the server is away, a pause, a rollback or
-    /// a deleted Bundle is still served from the cache.
+    /// Also gives the commit's files if they were read, and what failed. While the server is away, a pause, a rollback
+    /// or a deleted Bundle is still served from the cache.
     pub(super) async fn pick(
         &self,
         accepted: &Accepted,
@@ -160,7 +160,7 @@ impl Controller {
 
     /// Or the order would come back to life if the branch did.
     pub(super) async fn drop_spent_rollback(&self, key: &Key, course: &Course, head: &str) -> Result<()> {
-        let is_spent = |order: &Rollback| order.from != head && course.rollback.as_ref() == Some(order);
+        let is_spent = |order: &Rollback| !order.stands_at(head) && course.rollback.as_ref() == Some(order);
         let repos = &self.context.git_repos;
         let Some(repo) = repos.get(key).filter(|repo| Rollback::on(&**repo).is_some_and(|order| is_spent(&order)))
         else {
@@ -195,13 +195,8 @@ fn terms<'a>(repo: &'a GitRepo, follow: &Follow) -> Result<Terms<'a>> {
         return Err(invalid("spec.follow and spec.revision both say what to deploy; remove one of them"));
     }
     let soak = follow.soak.as_ref().map_or(Some(Duration::ZERO), |written| written.parse());
-    let chronicle = &repo.status.chronicle;
-    let is_held = repo.spec.paused || repo.status.source.report.wait_reason() == Some(WaitReason::Paused);
-    let has_yet_to_run = chronicle.history.first().is_some_and(|head| head.ready_at.is_none() && !head.rollback);
     Ok(Terms {
-        retreat: (is_held && has_yet_to_run)
-            .then_some(&*chronicle.last_ready_commit)
-            .filter(|commit| !commit.is_empty()),
+        is_paused: repo.spec.paused,
         soak: soak.ok_or_else(|| invalid("spec.follow.soak is no duration; write it as 30m or 24h"))?,
         approved: follow.approval.then(|| approved_commits(repo)),
         approve: format!("plimsoll approve gitrepo/{} -n {}", repo.name_str(), repo.namespace_str()),

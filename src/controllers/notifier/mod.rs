@@ -42,8 +42,8 @@ struct Controller {
 #[derive(Clone, Default)]
 struct Memory {
     uid: Option<String>,
-    /// A hash of the spec and the Secret that `setbacks` are about.
-    inputs: Option<u64>,
+    /// What `setbacks` are about: hashes of the receiver, and of the spec and the Secret.
+    inputs: Option<(u64, u64)>,
     /// What the status should say, while it does not yet.
     unstored: Option<Ledger>,
     setbacks: Setbacks,
@@ -133,7 +133,11 @@ impl Controller {
         let mut outbox = Outbox::new(&audience, now);
         outbox.take_in(ledger, notifier.generation());
         let (receiver, inputs) = accept::receiver(&self.context, notifier, audience.interests.kind).await?;
-        if memory.inputs.replace(inputs).is_some_and(|earlier| earlier != inputs) {
+        let (identity, is_resting) =
+            (receiver.identity(), ledger.not_before.is_some_and(|time| time.timestamp() > now));
+        // An edit is worth another try at once, unless the same receiver has asked for a rest.
+        let earlier = memory.inputs.replace((identity, inputs));
+        if earlier.is_some_and(|earlier| earlier.0 != identity || (earlier.1 != inputs && !is_resting)) {
             (memory.setbacks, ledger.not_before) = Default::default();
         }
         let setbacks = &mut memory.setbacks;
@@ -145,7 +149,7 @@ impl Controller {
         // After a restart, a failure stands until its message has been tried again.
         let mut knows = outbox.is_empty() || setbacks.failures().next().is_some();
         if let Some((name, due)) = outbox.first(setbacks) {
-            let (identity, pace) = (receiver.identity(), receiver.pace(audience.site.as_ref()));
+            let pace = receiver.pace(audience.site.as_ref());
             let rest = ledger.not_before.and_then(|time| time.timestamp().duration_since(now).try_into().ok());
             let unstored = (*ledger != notifier.status.ledger).then_some(Duration::ZERO);
             let wait = rest.or(unstored).or_else(|| self.take_turn(identity, pace));

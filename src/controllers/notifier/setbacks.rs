@@ -39,8 +39,8 @@ impl Setbacks {
         self.all.retain(|scope, _| scope.as_deref().is_some_and(|other| other != source));
     }
 
-    /// `waiting` has each source's next message. A refusal says nothing of another message, and any failure ends with the
-    /// last one that it could hold up.
+    /// `waiting` has each source's next message. A refusal says nothing of another message, and any failure ends with
+    /// the last one that it could hold up.
     pub fn keep_for(&mut self, waiting: &BTreeMap<&str, &str>) {
         self.all.retain(|scope, setback| match scope {
             Some(source) => waiting

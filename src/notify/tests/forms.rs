@@ -53,6 +53,13 @@ fn a_cut_splits_no_escape(
     assert!((limit - 4..=limit).contains(&text.encode_utf16().count()) && text.ends_with(end), "{text}");
 }
 
+#[rstest]
+fn a_url_is_read_as_editors_save_it(#[values("\u{feff}{}\r\n", " {} \n\n")] form: &str) {
+    let [plain, saved] =
+        [URL.into(), form.replace("{}", URL)].map(|url| Receiver::of(Slack, &example("Opaque", &[("url", &url)])));
+    assert_eq!(plain.unwrap().identity(), saved.unwrap().identity());
+}
+
 #[test]
 fn discord_is_asked_to_confirm_and_to_count_in_seconds() {
     let expected = "https://discord.com/api/v10/webhooks/1/the-part-that-is-secret?thread_id=7&wait=true";

@@ -1,7 +1,7 @@
 //! Which commit a GitRepo that follows another may deploy, and what is still waiting. No I/O.
 //!
-//! A commit that is replaced goes on soaking for as long as its successors stay healthy, and is remembered here after it
-//! has left the other's history. Or nothing would get through a busy branch.
+//! A commit that is replaced goes on soaking for as long as its successors stay healthy, and is remembered here after
+//! it has left the other's history. Or nothing would get through a busy branch.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -9,8 +9,9 @@ use std::time::Duration;
 use crate::api::{Chronicle, EntryResult, HistoryEntry, Promotion, Time, WaitingCommit};
 use crate::error_handling::short;
 
-/// Of those that have soaked, and of those that have not.
-const MAX_WAITING: usize = 10;
+const MAX_SOAKING: usize = 10;
+/// Somebody may test a commit for a long time before approving it.
+const MAX_SOAKED: usize = 100;
 /// A commit that is overtaken sooner has had no time to become healthy.
 const SHORTEST_DOUBT: Duration = Duration::from_secs(10);
 
@@ -20,8 +21,8 @@ pub struct Terms<'a> {
     pub approved: Option<Vec<&'a str>>,
     /// The command that approves, but for the commit.
     pub approve: String,
-    /// The follower's last healthy commit, while a pause or a window keeps the promoted one from its clusters.
-    pub retreat: Option<&'a str>,
+    /// Then nothing is let through, since the leader may find fault with it before the pause ends.
+    pub is_paused: bool,
 }
 
 /// The GitRepo that is followed.
@@ -36,19 +37,15 @@ pub struct Leader<'a> {
 pub fn advance(before: &Promotion, leader: &Leader, terms: &Terms, now: Time) -> Promotion {
     let is_approved = |it: &WaitingCommit| terms.approved.as_ref().map(|approved| approved.contains(&&*it.commit));
     let mut waiting = candidates(before, leader, terms.soak, now);
-    let passed = waiting.iter().position(|it| it.soaked && is_approved(it) != Some(false));
-    let has_gone_bad =
-        leader.chronicle.entry(&before.commit).is_some_and(|it| it.withdrawn || it.result == EntryResult::Stalled);
-    let present = terms.retreat.filter(|_| has_gone_bad).unwrap_or(&before.commit);
-    let commit = passed.and_then(|at| waiting.drain(at..).next()).map_or(present.into(), |it| it.commit);
+    let passed = waiting.iter().position(|it| it.soaked && is_approved(it) != Some(false) && !terms.is_paused);
+    let commit = passed.and_then(|at| waiting.drain(at..).next()).map_or(before.commit.clone(), |it| it.commit);
 
     // The soaks that end first count most, and of those that have ended, the newest.
     let (soaking, mut counts) = (waiting.iter().filter(|it| !it.soaked).count(), [0, 0]);
     waiting.retain(|it| {
         let count = &mut counts[usize::from(it.soaked)];
         *count += 1;
-        let has_room =
-            if it.soaked { *count <= MAX_WAITING } else { *count == 1 || soaking - *count < MAX_WAITING - 1 };
+        let has_room = if it.soaked { *count <= MAX_SOAKED } else { *count == 1 || soaking - *count < MAX_SOAKING - 1 };
         has_room || is_approved(it) == Some(true)
     });
     let mut promotion = Promotion { from: leader.name.clone(), message: String::new(), commit, waiting };
@@ -111,8 +108,11 @@ fn end_of_doubt(history: &[HistoryEntry], soak: Duration) -> Option<Time> {
 
 fn message(promotion: &Promotion, leader: &Leader, terms: &Terms) -> String {
     let (name, waiting) = (&leader.name, &promotion.waiting);
-    let approval = waiting.iter().find(|it| it.soaked).map(|it| {
-        format!("{} waits for approval: run `{} --commit {}`", short(&it.commit), terms.approve, short(&it.commit))
+    let approval = waiting.iter().find(|it| it.soaked).map(|it| match &terms.approved {
+        Some(approved) if !approved.contains(&&*it.commit) => {
+            format!("{} waits for approval: run `{} --commit {}`", short(&it.commit), terms.approve, short(&it.commit))
+        }
+        Some(_) | None => format!("{} waits for the pause to end", short(&it.commit)),
     });
     let soak = waiting.iter().rfind(|it| !it.soaked).map(|it| {
         format!("{} soaks on GitRepo {name} until {}, and that must be Ready then", short(&it.commit), it.until)

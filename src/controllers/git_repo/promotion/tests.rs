@@ -17,7 +17,7 @@ fn follow(leader: &mut Story, words: &str, needs_approval: bool) -> (Vec<String>
             soak: SOAK,
             approved: needs_approval.then(|| approved.clone()),
             approve: "approve".into(),
-            retreat: None,
+            is_paused: false,
         };
         let seen =
             Leader { name: "ns/staging".into(), chronicle: &leader.chronicle, is_ready: leader.report.is_ready() };
@@ -43,6 +43,7 @@ fn follow(leader: &mut Story, words: &str, needs_approval: bool) -> (Vec<String>
 #[case::replaced_by_one_that_never_got_healthy("+a ok 1 +b .. 70 +c ok 1", "")]
 #[case::pushed_away("+a ok 4 +b ok 4 +a ok 61", "a")]
 #[case::amended("+a ok 61 +b^a ok 4 +c^a ok 58 3", "a c")]
+#[case::amended_on_a_commit_that_was_never_the_head("+b^a ok 4 +c^a ok 58 3", "c")]
 #[case::git_is_no_failure_of_the_commit("+a ok 30 git 20 ok 11", "a")]
 #[case::never_what_ran_nowhere("+a none 600", "")]
 #[case::never_what_was_rolled_back("+a ok 61 +b ok 30 <a ok 600", "a")]
@@ -80,7 +81,7 @@ fn a_branch_that_outruns_the_history_gets_through(#[values(false, true)] needs_a
         if needs_approval { promoted == ["c15"] } else { promoted[0] == "c0" && newest >= 200 - 2 * 61 },
         "{promoted:?}"
     );
-    assert!(promotion.waiting.len() <= 2 * MAX_WAITING);
+    assert!(promotion.waiting.len() <= MAX_SOAKED + MAX_SOAKING);
 }
 
 #[test]
@@ -96,13 +97,17 @@ fn the_status_says_what_waits_and_until_when() {
 #[case::rolled_back("<a ok", "a")]
 #[case::failed("!web", "a")]
 #[case::followed_by_a_failure("+c !web", "b")]
-fn a_commit_that_goes_bad_while_a_pause_holds_it_is_taken_back(#[case] words: &str, #[case] expected: &str) {
+fn what_is_let_through_after_a_pause_is_decided_then(#[case] words: &str, #[case] expected: &str) {
     let mut leader = Story::of("");
-    let before = follow(&mut leader, "+a ok 61 +b ok 61", false).1;
-    leader.play(words);
-    let terms = Terms { soak: SOAK, approved: None, approve: String::new(), retreat: Some("a") };
-    let seen = Leader { name: before.from.clone(), chronicle: &leader.chronicle, is_ready: false };
-    assert_eq!(advance(&before, &seen, &terms, leader.now.into()).commit, expected);
+    let mut promotion = follow(&mut leader, "+a ok 61", false).1;
+    for (words, is_paused) in [("+b ok 61", true), (words, false)] {
+        leader.play(words);
+        let terms = Terms { soak: SOAK, approved: None, approve: String::new(), is_paused };
+        let seen =
+            Leader { name: promotion.from.clone(), chronicle: &leader.chronicle, is_ready: leader.report.is_ready() };
+        promotion = advance(&promotion, &seen, &terms, leader.now.into());
+    }
+    assert_eq!(promotion.commit, expected);
 }
 
 #[test]
@@ -110,7 +115,7 @@ fn a_time_in_which_nobody_looked_is_no_soak() {
     let mut leader = Story::of("");
     let before = follow(&mut leader, "+a ok 7", false).1;
     leader.play("600 +b !web");
-    let terms = Terms { soak: SOAK, approved: None, approve: String::new(), retreat: None };
+    let terms = Terms { soak: SOAK, approved: None, approve: String::new(), is_paused: false };
     let seen = Leader { name: before.from.clone(), chronicle: &leader.chronicle, is_ready: false };
     assert_eq!(advance(&before, &seen, &terms, leader.now.into()).commit, "");
 }

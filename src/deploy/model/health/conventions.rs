@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::conditions::{Conditions, cause};
 use super::state::Health;
+use crate::api::WaitReason;
 use crate::deploy::model::object::{Fields, ObjectId, put, take};
 
 /// Rancher's controllers name a condition for a stage, which has failed if it is False.
@@ -28,6 +29,8 @@ fn meaning(condition: &Value) -> Option<Health> {
         _ if condition.text("reason") == "Error" => Health::Failed(words()),
         ("Stalled" | "Failed", "True") => Health::Failed(words()),
         (_, "False") if is_stage => Health::Failed(words()),
+        // A person has ordered it, and the repository that deploys this GitRepo has no say in that.
+        ("Ready", "False") if condition.text("reason") == <&str>::from(WaitReason::RolledBack) => Health::Healthy,
         ("Reconciling", "True") => Health::Progressing(words()),
         (_, "False" | "Unknown") if is_stage || is_goal => Health::Progressing(words()),
         _ if is_stage || is_goal => Health::Healthy,

@@ -33,6 +33,11 @@ fn words(health: Health) -> String {
 #[case::unfamiliar("Widget", "{status: {conditions: [{type: Synced, status: 'False'}]}}", "healthy")]
 #[case::odd_status("Widget", "{status: {conditions: 3, observedGeneration: abc}}", "healthy")]
 #[case::not_ready("Widget", "{status: {conditions: [{type: Ready, status: 'False'}]}}", "waits: reports Ready=False")]
+#[case::rolled_back(
+    "GitRepo",
+    "{status: {conditions: [{type: Ready, status: 'False', reason: RolledBack}]}}",
+    "healthy"
+)]
 #[case::stalled(
     "Widget",
     "{status: {conditions: [{type: Stalled, status: 'True', reason: Bad, message: oops}]}}",

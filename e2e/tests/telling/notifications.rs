@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use testbed::manifests::deployment;
-use testbed::{Answer, Launch, World, failures, greeting, text};
+use testbed::{Answer, ControlPlane, Launch, World, failures, greeting, text};
 
 use super::services::{FORGES, SECRET_PART, Service};
 use crate::story::{Story, map};
@@ -107,12 +107,14 @@ async fn every_other_service_takes_its_messages_and_an_idle_repository_causes_no
 
 #[tokio::test]
 async fn one_cause_on_a_hundred_clusters_is_one_message() -> Result<()> {
-    let world = World::start().await?.in_own_workspace().await?;
+    // So many Clusters would slow every test that shares their servers.
+    let world = World::on(ControlPlane::management().await?, Launch::default()).await?.in_own_workspace().await?;
     let labelled = json!({"metadata": {"labels": {"env": "edge"}}});
     let seen = json!({"agent": {"lastSeen": jiff::Timestamp::now()}});
     for number in 0..100 {
         world.create("Cluster", &format!("edge-{number}"), labelled.clone()).await?.patch_status(seen.clone()).await?;
     }
+    world.in_workspace("ClusterGroup", "default").has("/status/clusterCount", 100).await?;
     let chat = Service::start(&world, "Slack", json!({})).await?;
     let options = json!({"helm": {"values": {"a": "${ .ClusterLabels.absent }"}}});
     let story =
@@ -123,8 +125,7 @@ async fn one_cause_on_a_hundred_clusters_is_one_message() -> Result<()> {
     story.repo.push(files! {"web/it.yaml" => map("it", "2"), "other/fleet.yaml" => "helm: yes"}).await?;
     assert_eq!(chat.hears(&["FleetYamlInvalid"]).await?.len(), 2);
     story.app.patch(json!({"metadata": {"labels": {"testbed.plimsoll.dev/world": null}}})).await?;
-    chat.hears(&["while it was failing"]).await?;
-    story.app.delete().await
+    chat.hears(&["while it was failing"]).await.map(drop)
 }
 
 #[tokio::test]

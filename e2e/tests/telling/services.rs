@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
@@ -66,6 +66,7 @@ impl Service {
             Ok(words.iter().all(|word| last.contains(word)).then(|| log.taken.clone()))
         })
         .await
+        .with_context(|| format!("it has heard {}", json!(self.log.lock().unwrap().taken)))
     }
 }
 

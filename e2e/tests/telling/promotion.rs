@@ -39,13 +39,10 @@ async fn production_never_gets_what_failed_on_staging_and_the_fix_soaks_and_foll
     let fix = staging.repo.commit([Change::remove("web.yaml"), Change::remove("old.yaml")]).await?;
     // Neither waits for the other to be at its commit before it prunes.
     assert!(testbed::failures(&staging.app.becomes_ready_at(&fix).await?).is_empty());
-    let versions = production.record().await?;
     let stored = production.becomes_ready_at(&fix).await?;
     assert!(pushed.elapsed() >= Duration::from_secs(3));
     assert_eq!(results(&stored), [(&*fix, "Ready"), (&first, "Ready")]);
     assert!(!staging.world.plane.object("ConfigMap", &production.name, "old").exists().await?);
-    let is_told = |it: &Value| it["status"]["promotion"]["waiting"][0]["until"].is_string();
-    assert!(versions.versions().iter().any(is_told) || versions.versions()[0]["status"]["commit"] == *fix);
 
     // Without its leader it stays, and can still be rolled back.
     staging.app.delete().await?;

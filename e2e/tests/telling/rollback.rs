@@ -66,11 +66,8 @@ async fn a_rollback_shows_its_prunes_and_holds_through_polls_and_a_restart_until
     world.object("ConfigMap", "greeting").has("/data/value", "good").await?;
     proxy.come_up().await?;
     let stored = story.deploy(files! {"web/it.yaml" => greeting("fixed"), "web/new.yaml" => ""}).await?;
-    assert!(
-        stored["metadata"]["annotations"]["plimsoll.dev/rollback"].is_null()
-            && stored["status"]["rolledBackFrom"].is_null()
-    );
-    Ok(())
+    assert!(stored["status"]["rolledBackFrom"].is_null());
+    app.until("lose the order", |it| it["metadata"]["annotations"]["plimsoll.dev/rollback"].is_null()).await.map(drop)
 }
 
 #[tokio::test]

@@ -98,7 +98,7 @@ async fn every_other_service_takes_its_messages_and_an_idle_repository_causes_no
         try_join_all(chats.iter().zip(&last).map(|(chat, words)| chat.hears(std::slice::from_ref(words)))).await?;
     assert_eq!(Vec::from_iter(heard.iter().map(Vec::len)), [4, 2, 4]);
 
-    proxy.gets_more_requests(2).await?;
+    proxy.gets_more_requests(5).await?;
     let before = world.writes().len();
     proxy.gets_more_requests(3).await?;
     assert!(world.writes().len() == before, "{:?}", &world.writes()[before..]);

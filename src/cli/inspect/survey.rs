@@ -258,8 +258,12 @@ impl Survey {
 
     /// GitRepos, HelmOps, and the Bundles that belong to neither.
     pub fn roots(&self) -> Vec<Subject> {
-        let loose =
-            self.bundles.list().into_iter().filter(|it| self.owner_of(it).is_none()).map(|it| Subject::of_bundle(&it));
+        // `owner_of` would copy its source's whole report for each Bundle.
+        let has_owner = |bundle: &Bundle| {
+            git_repo_of(bundle).is_some_and(|key| self.git_repos.get(&key).is_some())
+                || helm_op_of(bundle).is_some_and(|key| self.helm_ops.get(&key).is_some())
+        };
+        let loose = self.bundles.list().into_iter().filter(|it| !has_owner(it)).map(|it| Subject::of_bundle(&it));
         [Kind::GitRepo, Kind::HelmOp].into_iter().flat_map(|kind| self.all(kind)).chain(loose).collect()
     }
 

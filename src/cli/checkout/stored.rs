@@ -60,7 +60,7 @@ pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Bu
         settings: crate::bundle::Settings { paused: false, ..settings_of(repo, spec) },
         access: chart_access(spec, by_path.as_ref(), helm.as_ref())?,
     };
-    let (cache, wanted) = (temporary_folder()?, Wanted { branch: None, revision: Some(revision.into()) });
+    let (cache, wanted) = (temporary_folder()?, Wanted::pinned(revision));
     let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
     let branch = spec.follow.is_none().then(|| Wanted { branch: given(&spec.branch), revision: given(&spec.revision) });
     blocking::run(move || {

@@ -90,7 +90,7 @@ pub async fn on_server(client: Client, repo: &GitRepo, tip: String, commit: &str
     let (mut next, mut seen) = (VecDeque::from([tip]), HashSet::new());
     for _ in 0..MAX_COMMITS {
         let Some(id) = next.pop_front() else { break };
-        let (cache, remote, wanted) = (cache.clone(), remote.clone(), Wanted { branch: None, revision: Some(id) });
+        let (cache, remote, wanted) = (cache.clone(), remote.clone(), Wanted::pinned(&id));
         let parents = blocking::run(move || cache.fetch(&remote, &wanted)?.parents()).await?;
         if parents.iter().any(|parent| parent.starts_with(commit)) {
             return Ok(true);

@@ -4,12 +4,9 @@ use std::sync::Arc;
 
 use crate::api::deletion::Fetch;
 use crate::api::{GitRepo, GitRepoSpec};
-use crate::controllers::git_repo::leader_of;
+use crate::controllers::git_repo::{MAX_CHAIN, leader_of};
 use crate::k8s::Key;
 use crate::source::git::Address;
-
-/// As far as GitRepos are followed back to their branches.
-const MAX_STAGES: usize = 32;
 
 pub type Find<'a> = &'a dyn Fn(&Key) -> Option<Arc<GitRepo>>;
 
@@ -37,7 +34,7 @@ pub fn are_of_one_stage(one: &GitRepo, other: &GitRepo, find: Find) -> bool {
         return false;
     }
     let mut leaders = leader_of(one).zip(leader_of(other));
-    for _ in 0..MAX_STAGES {
+    for _ in 0..MAX_CHAIN {
         let Some((ours, theirs)) = leaders else { return false };
         // Of a leader that is missing, nothing is known.
         let Some((one, other)) = find(&ours).zip(find(&theirs)).filter(|_| ours != theirs) else { return true };

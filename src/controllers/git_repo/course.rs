@@ -18,7 +18,7 @@ use crate::webhook::repository_of;
 
 const MAX_SUBJECT_BYTES: usize = 200;
 /// How many GitRepos may follow each other in a row.
-const MAX_CHAIN: usize = 32;
+pub const MAX_CHAIN: usize = 32;
 /// After a start, a stored Ready may be hours old. No soak ends on it until the deployers have had time to look.
 const STARTING_TIME: Duration = Duration::from_secs(10);
 
@@ -56,10 +56,6 @@ pub fn leader_of(repo: &GitRepo) -> Option<Key> {
     Some(Key::new(if namespace.is_empty() { repo.namespace_str() } else { namespace }, git_repo))
 }
 
-pub fn pinned(commit: &str) -> Wanted {
-    Wanted { branch: None, revision: Some(commit.into()) }
-}
-
 impl Controller {
     pub(super) fn course(&self, repo: &GitRepo, accepted: &Accepted) -> Result<Course> {
         let rollback = rollback_of(repo)?;
@@ -83,7 +79,7 @@ impl Controller {
         let promotion =
             advanced.unwrap_or(Promotion { commit: before.commit, from: key.to_string(), ..Promotion::default() });
         Ok(Course {
-            wanted: (!promotion.commit.is_empty()).then(|| pinned(&promotion.commit)),
+            wanted: (!promotion.commit.is_empty()).then(|| Wanted::pinned(&promotion.commit)),
             changes_in: promotion::changes_in(&promotion, now).into_iter().chain(starting).min(),
             promotion: Some(promotion),
             failure,
@@ -143,7 +139,9 @@ impl Controller {
         let read = async {
             let snapshot = match snapshot {
                 Some(snapshot) => snapshot,
-                None => self.fetch(accepted, pinned(&commit)).await.map_err(|it| it.context("cannot roll back"))?,
+                None => {
+                    self.fetch(accepted, Wanted::pinned(&commit)).await.map_err(|it| it.context("cannot roll back"))?
+                }
             };
             let server = Address::parse(&accepted.remote.url)?.server();
             blocking::slow(&server, move || Ok((snapshot.subject()?, snapshot.parents()?, snapshot))).await

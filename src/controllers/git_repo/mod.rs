@@ -21,7 +21,7 @@ pub(crate) use self::accept::chart_access;
 pub use self::accept::{polling_interval, settings_of};
 use self::builds::Builds;
 use self::course::Pick;
-pub(super) use self::course::leader_of;
+pub(super) use self::course::{MAX_CHAIN, leader_of};
 pub(super) use self::store::unbuilt;
 use super::context::Context;
 use super::deletions::board::Board;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::accept::{Accepted, accept, polling_interval};
 use super::builds::Builds;
-use super::course::{Course, leader_of, pinned};
+use super::course::{Course, leader_of};
 use super::store::Store;
 use super::{Controller, Fetched, Scan, State};
 use crate::api::deletion::SourceKind;
@@ -198,7 +198,7 @@ impl Controller {
             }
             let snapshot = match snapshot {
                 Some(snapshot) => Some(snapshot),
-                None => self.fetch(&accepted, pinned(&commit)).await.ok(),
+                None => self.fetch(&accepted, Wanted::pinned(&commit)).await.ok(),
             };
             if let Some(snapshot) = snapshot {
                 Store::new(self, repo, accepted, snapshot).run(&mut builds, until_next_poll).await;

@@ -58,6 +58,12 @@ pub struct Wanted {
     pub revision: Option<String>,
 }
 
+impl Wanted {
+    pub(crate) fn pinned(revision: &str) -> Self {
+        Self { branch: None, revision: Some(revision.into()) }
+    }
+}
+
 /// The directory may be emptied or damaged at any time; that costs only a download.
 #[derive(Clone)]
 pub struct GitCache {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::manifests::merged;
-use testbed::{Failure, History, Object, Repo, World, items, package_chart, text};
+use testbed::{ControlPlane, Failure, History, Launch, Object, Repo, World, items, package_chart, text};
 
 pub type Files = Vec<(String, String)>;
 
@@ -76,6 +76,24 @@ pub async fn fleet(clusters: &[(&str, Value)]) -> Result<World> {
     for (name, labels) in clusters {
         world.add_cluster(name, labels.clone(), &world.plane.kubeconfig_at(world.api().url())).await?;
     }
+    // Until the controller's watches show the group and all of them, a GitRepo would be Ready on fewer.
+    let counts_all = |group: &Value| {
+        group["status"].is_object() && group["status"]["clusterCount"].as_u64().unwrap_or(0) == clusters.len() as u64
+    };
+    world.in_workspace("ClusterGroup", "default").until("count its clusters", counts_all).await?;
+    Ok(world)
+}
+
+/// A workspace of so many Clusters, `edge-0` and on, whose agents have been seen but do nothing. It has servers of its
+/// own, because making and deleting them would hold up the watches of every other test.
+pub async fn large_fleet(size: usize) -> Result<World> {
+    let world = World::on(ControlPlane::management().await?, Launch::default()).await?.in_own_workspace().await?;
+    let labelled = json!({"metadata": {"labels": {"env": "edge"}}});
+    let seen = json!({"agent": {"lastSeen": jiff::Timestamp::now()}});
+    for number in 0..size {
+        world.create("Cluster", &format!("edge-{number}"), labelled.clone()).await?.patch_status(seen.clone()).await?;
+    }
+    world.in_workspace("ClusterGroup", "default").has("/status/clusterCount", size).await?;
     Ok(world)
 }
 

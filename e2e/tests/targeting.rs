@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::{Object, Server, World, condition, failures, folder_with, greeting, items, text};
 
-use crate::story::{CHART, Files, Story, fleet, map, noise, window};
+use crate::story::{CHART, Files, Story, fleet, large_fleet, map, noise, window};
 
 fn chart(world: &World, clusters: &[&str], options: Value) -> Files {
     let own = |name: &&str| json!({"name": name, "clusterName": name, "namespace": world.named(name)});
@@ -110,16 +110,12 @@ async fn a_false_assertion_holds_a_rollout_and_its_content_while_a_tolerated_one
 
 #[tokio::test]
 async fn a_failure_on_a_hundred_clusters_keeps_the_status_small_and_the_counts_exact() -> Result<()> {
-    let world = fleet(&[]).await?;
+    let world = large_fleet(100).await?;
     let complaint = json!({"type": "Deployed", "status": "False", "reason": "Error", "message": noise(20_000)});
-    for index in 0..100 {
-        let cluster = world.create("Cluster", &format!("c{index:03}"), json!({})).await?;
-        cluster.patch_status(json!({"agent": {"lastSeen": jiff::Timestamp::now()}})).await?;
-    }
     let story = start(world, files! {"it.yaml" => greeting("hello")}).await?;
     let world = &story.world;
     for index in 0..100 {
-        let deployed = world.bundle_deployment_on(&format!("c{index:03}"), "").await?;
+        let deployed = world.bundle_deployment_on(&format!("edge-{index}"), "").await?;
         deployed.appears().await?;
         deployed.patch_status(json!({"conditions": [complaint]})).await?;
     }

@@ -6,10 +6,10 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use testbed::manifests::deployment;
-use testbed::{Answer, ControlPlane, Launch, World, failures, greeting, text};
+use testbed::{Answer, Launch, World, failures, greeting, text};
 
 use super::services::{FORGES, SECRET_PART, Service};
-use crate::story::{Story, map};
+use crate::story::{Story, large_fleet, map};
 
 const HOSTILE: &str = "<!channel> @everyone [here](https://example.com) \u{1F680}";
 
@@ -107,14 +107,7 @@ async fn every_other_service_takes_its_messages_and_an_idle_repository_causes_no
 
 #[tokio::test]
 async fn one_cause_on_a_hundred_clusters_is_one_message() -> Result<()> {
-    // So many Clusters would slow every test that shares their servers.
-    let world = World::on(ControlPlane::management().await?, Launch::default()).await?.in_own_workspace().await?;
-    let labelled = json!({"metadata": {"labels": {"env": "edge"}}});
-    let seen = json!({"agent": {"lastSeen": jiff::Timestamp::now()}});
-    for number in 0..100 {
-        world.create("Cluster", &format!("edge-{number}"), labelled.clone()).await?.patch_status(seen.clone()).await?;
-    }
-    world.in_workspace("ClusterGroup", "default").has("/status/clusterCount", 100).await?;
+    let world = large_fleet(100).await?;
     let chat = Service::start(&world, "Slack", json!({})).await?;
     let options = json!({"helm": {"values": {"a": "${ .ClusterLabels.absent }"}}});
     let story =

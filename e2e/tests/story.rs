@@ -77,10 +77,7 @@ pub async fn fleet(clusters: &[(&str, Value)]) -> Result<World> {
         world.add_cluster(name, labels.clone(), &world.plane.kubeconfig_at(world.api().url())).await?;
     }
     // Until the controller's watches show the group and all of them, a GitRepo would be Ready on fewer.
-    let counts_all = |group: &Value| {
-        group["status"].is_object() && group["status"]["clusterCount"].as_u64().unwrap_or(0) == clusters.len() as u64
-    };
-    world.in_workspace("ClusterGroup", "default").until("count its clusters", counts_all).await?;
+    world.in_workspace("ClusterGroup", "default").has("/status/clusterCount", clusters.len()).await?;
     Ok(world)
 }
 

@@ -25,8 +25,9 @@ lint: tools ## Check formatting, clippy, the shell scripts and the workflow
 unit: tools ## Run the unit tests; ONLY=word picks some
 	$(CARGO) test --workspace --lib -- $(ONLY)
 
+# A story's backtrace shows only the runtime, and pushes its message out of a log's tail.
 e2e: tools ## Run the end-to-end tests; ONLY=word picks some
-	$(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(ONLY)
+	RUST_BACKTRACE=0 $(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(ONLY)
 
 test: lint unit e2e ## Run all three
 

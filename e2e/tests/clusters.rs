@@ -226,7 +226,9 @@ async fn a_leader_that_loses_its_lease_stops_writing_and_can_lead_again() -> Res
     let repo = world.repo_with([("app.yaml", greeting("first"))]).await?;
     let app = world.create_gitrepo(&repo, json!({})).await?;
     app.becomes_ready().await?;
-    let second = electing(Launch::default()).flag("--shard-id", &world.name).start(&world.plane).await?;
+    // A slow renewal would cost it a short Lease, and the first would rightly lead and write again.
+    let steady = electing(Launch::default()).flag("--lease-duration", "40s");
+    let second = steady.flag("--shard-id", &world.name).start(&world.plane).await?;
 
     link.go_down().await;
     app.becomes_ready_at(&repo.push([("app.yaml", greeting("second"))]).await?).await?;

@@ -3,10 +3,10 @@
 # With PLIMSOLL_TOOLS set, it only checks that they are in that folder or on PATH.
 set -eu
 
-packages="actionlint=1.7.12 bubblewrap=0.11.1 etcd=3.4.16 gitea=1.25.5 kubernetes-client=1.34.3 kubernetes-helm=4.2.0
-kubernetes-server=1.34.3 kustomize=5.8.1 shellcheck=0.11.0"
-programs="actionlint bwrap etcd git gitea helm kube-apiserver kube-controller-manager kubectl kustomize openssl
-shellcheck ssh-keygen"
+packages="actionlint=1.7.12 age=1.3.1 bubblewrap=0.11.1 etcd=3.4.16 gitea=1.25.5 gnupg=2.5.18 go-sops=3.13.1
+kubernetes-client=1.34.3 kubernetes-helm=4.2.0 kubernetes-server=1.34.3 kustomize=5.8.1 shellcheck=0.11.0"
+programs="actionlint age-keygen bwrap etcd git gitea gpg helm kube-apiserver kube-controller-manager kubectl kustomize
+openssl shellcheck sops ssh-keygen"
 prefix=$(cd "$(dirname "$0")/.." && pwd)/.tools
 
 find_installer() {

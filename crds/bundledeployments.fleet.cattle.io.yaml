@@ -109,6 +109,9 @@ spec:
                     description: A Secret with credentials for the chart's repository.
                     type: string
                 type: object
+              keysVersion:
+                description: Changes whenever the age keys that the deployer has been given change.
+                type: string
               ociContents:
                 description: The files are in a registry, reached with the Secret that is named as the content.
                 type: boolean
@@ -191,6 +194,28 @@ spec:
                   createNamespace:
                     description: Whether a missing release namespace is created. True if unset.
                     type: boolean
+                  decryption:
+                    description: Set by the controller if the bundle has encrypted files.
+                    properties:
+                      failure:
+                        description: Why a target's values file could not be decrypted. Its clusters get nothing new.
+                        properties:
+                          message:
+                            type: string
+                          path:
+                            type: string
+                          reason:
+                            type: string
+                        type: object
+                      secretName:
+                        description: The Secret with the age keys that its manifests are decrypted with.
+                        type: string
+                      values:
+                        description: JSON Pointers to the Helm values that were decrypted, so that they are never shown.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                   defaultNamespace:
                     description: The namespace of objects that name none.
                     type: string
@@ -486,6 +511,28 @@ spec:
                   createNamespace:
                     description: Whether a missing release namespace is created. True if unset.
                     type: boolean
+                  decryption:
+                    description: Set by the controller if the bundle has encrypted files.
+                    properties:
+                      failure:
+                        description: Why a target's values file could not be decrypted. Its clusters get nothing new.
+                        properties:
+                          message:
+                            type: string
+                          path:
+                            type: string
+                          reason:
+                            type: string
+                        type: object
+                      secretName:
+                        description: The Secret with the age keys that its manifests are decrypted with.
+                        type: string
+                      values:
+                        description: JSON Pointers to the Helm values that were decrypted, so that they are never shown.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                   defaultNamespace:
                     description: The namespace of objects that name none.
                     type: string

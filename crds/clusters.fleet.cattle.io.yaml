@@ -114,6 +114,10 @@ spec:
                   lastSeen:
                     format: date-time
                     type: string
+                  lastSeenAbleToDecrypt:
+                    description: The last heartbeat of an agent that can decrypt. An older one that takes its place leaves this behind.
+                    format: date-time
+                    type: string
                   namespace:
                     description: The namespace in which the agent runs.
                     type: string

@@ -80,6 +80,13 @@ spec:
                     description: "Read by Fleet's agent only: a correction here makes no release record."
                     type: boolean
                 type: object
+              decryption:
+                description: Decrypts the files that SOPS has encrypted.
+                properties:
+                  secretName:
+                    description: A Secret with age keys, each under a name that ends in `.agekey`.
+                    type: string
+                type: object
               deleteNamespace:
                 description: Deletes a bundle's namespace on the target cluster when the bundle is removed.
                 type: boolean
@@ -235,6 +242,13 @@ spec:
                       type: string
                   type: object
                 type: array
+              verify:
+                description: Deploys only a commit that a trusted key has signed, or whose annotated tag in `revision` it has.
+                properties:
+                  secretName:
+                    description: "A Secret with the trusted public keys: SSH under names that end in `.sshpub`, and PGP in `.asc`."
+                    type: string
+                type: object
               webhookSecret:
                 description: A Secret that this repository's webhooks are checked against, in place of the global one.
                 type: string
@@ -644,6 +658,22 @@ spec:
               rolledBackFrom:
                 description: The commit that a rollback keeps from the clusters.
                 type: string
+              signer:
+                description: "Under `spec.verify`: who has signed `commit`."
+                properties:
+                  fingerprint:
+                    description: As `ssh-keygen -l` or `gpg --fingerprint` gives it, without spaces.
+                    type: string
+                  key:
+                    description: The entry of the Secret that holds the key.
+                    type: string
+                  name:
+                    description: The SSH key's comment, or the PGP key's user ID.
+                    type: string
+                  tag:
+                    description: The tag that was signed. Unset if it was the commit.
+                    type: string
+                type: object
               summary:
                 description: How many deployments are in each state.
                 properties:

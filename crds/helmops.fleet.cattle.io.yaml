@@ -124,6 +124,28 @@ spec:
               createNamespace:
                 description: Whether a missing release namespace is created. True if unset.
                 type: boolean
+              decryption:
+                description: Set by the controller if the bundle has encrypted files.
+                properties:
+                  failure:
+                    description: Why a target's values file could not be decrypted. Its clusters get nothing new.
+                    properties:
+                      message:
+                        type: string
+                      path:
+                        type: string
+                      reason:
+                        type: string
+                    type: object
+                  secretName:
+                    description: The Secret with the age keys that its manifests are decrypted with.
+                    type: string
+                  values:
+                    description: JSON Pointers to the Helm values that were decrypted, so that they are never shown.
+                    items:
+                      type: string
+                    type: array
+                type: object
               defaultNamespace:
                 description: The namespace of objects that name none.
                 type: string
@@ -720,6 +742,28 @@ spec:
                     createNamespace:
                       description: Whether a missing release namespace is created. True if unset.
                       type: boolean
+                    decryption:
+                      description: Set by the controller if the bundle has encrypted files.
+                      properties:
+                        failure:
+                          description: Why a target's values file could not be decrypted. Its clusters get nothing new.
+                          properties:
+                            message:
+                              type: string
+                            path:
+                              type: string
+                            reason:
+                              type: string
+                          type: object
+                        secretName:
+                          description: The Secret with the age keys that its manifests are decrypted with.
+                          type: string
+                        values:
+                          description: JSON Pointers to the Helm values that were decrypted, so that they are never shown.
+                          items:
+                            type: string
+                          type: array
+                      type: object
                     defaultNamespace:
                       description: The namespace of objects that name none.
                       type: string

@@ -39,12 +39,23 @@ spec:
                 items:
                   type: string
                 type: array
+              allowedVerifySecretNames:
+                description: The only Secrets of trusted keys that may be named. Any if empty.
+                items:
+                  type: string
+                type: array
               defaultClientSecretName:
                 description: Used where a GitRepo names no Secret for git.
                 type: string
               defaultServiceAccount:
                 description: Used where a GitRepo names no service account.
                 type: string
+              defaultVerifySecretName:
+                description: Used where a GitRepo names no Secret of trusted keys, so that its commits have to be signed.
+                type: string
+              requireVerify:
+                description: Refuses a GitRepo that would deploy commits without checking their signatures.
+                type: boolean
             type: object
           helmOp:
             description: What holds for HelmOps.

@@ -17,8 +17,10 @@ mod notify;
 #[cfg(test)]
 mod released_tests;
 pub mod render;
+mod signature;
 #[cfg(test)]
 mod simulation;
+mod sops;
 pub mod source;
 pub mod status;
 pub mod target;

@@ -133,6 +133,13 @@ pub(crate) fn names_kind(written: &str, kind: &str) -> bool {
     is_plural || SHORT_NAMES.contains(&(written.as_str(), kind))
 }
 
+/// The Secret beside a BundleDeployment that has its age keys.
+pub(crate) fn key_copy(deployment: &str) -> String {
+    format!("{deployment}{KEY_COPY_SUFFIX}")
+}
+
+pub(crate) const KEY_COPY_SUFFIX: &str = ".age-keys";
+
 #[cfg(test)]
 mod tests {
     use rstest::rstest;

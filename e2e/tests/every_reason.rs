@@ -8,7 +8,7 @@ use plimsoll::api::Reason;
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 use testbed::manifests::{deployment, job, merged};
-use testbed::{Answer, ControlPlane, Launch, Object, Server, SshKey, World, failures, greeting};
+use testbed::{AgeKey, Answer, ControlPlane, Launch, Object, Server, Signer, SshKey, World, failures, greeting};
 
 use crate::story::{CHART, Files, Story, in_wave, map, noise, widget};
 
@@ -241,6 +241,15 @@ impl Scene {
             }
             Reason::ReceiverUnreachable => self.answering(503).notifier().await,
             Reason::ReceiverRefused => self.answering(401).notifier().await,
+            Reason::NotDecrypted => self.encrypted(json!({})).await,
+            Reason::DecryptionFailed => {
+                self.world
+                    .create_secret(&here, "Opaque", json!({"a.agekey": AgeKey::generate().await?.private}))
+                    .await?;
+                self.encrypted(json!({"decryption": {"secretName": here}})).await
+            }
+            Reason::SignatureMissing => self.verified(None).await,
+            Reason::SignatureRejected => self.verified(Some(Signer::ssh("ed25519").await?)).await,
             Reason::AgentReported => self.stock_agent(jiff::Timestamp::now()).await,
             Reason::AgentSilent => self.stock_agent(jiff::Timestamp::UNIX_EPOCH).await,
             Reason::StorageUnavailable => {
@@ -277,6 +286,22 @@ impl Scene {
         story.repo.push(files! {"app/it.yaml" => after}).await?;
         self.world = story.world;
         Ok((story.app, place.into()))
+    }
+
+    async fn encrypted(&self, spec: Value) -> Result<Provoked> {
+        let encrypted = AgeKey::generate().await?.encrypt_data(greeting("hello")).await?;
+        self.start(files! {"app/it.yaml" => encrypted}, spec, "app/it.yaml").await
+    }
+
+    async fn verified(&self, stranger: Option<Signer>) -> Result<Provoked> {
+        let (world, trusted) = (&self.world, SshKey::generate("ed25519").await?);
+        world.create_secret(&world.name, "Opaque", json!({"a.sshpub": trusted.public})).await?;
+        let repo = world.repo_with(files! {"it.yaml" => greeting("hello")}).await?;
+        if let Some(stranger) = &stranger {
+            repo.push_signed(stranger, Vec::new()).await?;
+        }
+        let app = world.create_gitrepo(&repo, json!({"verify": {"secretName": world.name}})).await?;
+        Ok((app, format!("commit {:.7}", repo.head())))
     }
 
     async fn unconfirmed(&mut self) -> Result<Provoked> {

@@ -119,8 +119,10 @@ impl Agent {
     }
 
     async fn say_alive(&self, upstream: &Upstream, params: &PatchParams) -> Result<Cluster> {
+        let now = Some(Time::now());
         let agent = AgentStatus {
-            last_seen: Some(Time::now()),
+            last_seen: now,
+            last_seen_able_to_decrypt: now,
             namespace: self.namespace.clone(),
             heartbeat_seconds: self.heartbeat_interval.as_secs_f64().ceil() as u32,
             version: env!("CARGO_PKG_VERSION").into(),

@@ -65,6 +65,8 @@ structs! {
         pub off_schedule: bool,
         /// Set by Fleet while the Secret that holds the values is lost.
         pub waiting_for_values: bool,
+        /// Changes whenever the age keys that the deployer has been given change.
+        pub keys_version: String,
     }
 
     pub struct BundleDeploymentStatus {

@@ -116,6 +116,8 @@ structs! {
         pub heartbeat_seconds: u32,
         /// Plimsoll's version. Fleet's agent leaves it unset.
         pub version: String,
+        /// The last heartbeat of an agent that can decrypt. An older one that takes its place leaves this behind.
+        pub last_seen_able_to_decrypt: Option<Time>,
     }
 
     pub struct ClusterGroupSpec {

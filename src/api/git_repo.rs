@@ -1,4 +1,7 @@
-use super::{Bytes, Chronicle, ClusterCriteria, CorrectDrift, Follow, GoDuration, Promotion, SourceStatus, Time};
+use super::{
+    Bytes, Chronicle, ClusterCriteria, CorrectDrift, Decryption, Follow, GoDuration, Promotion, Signer, SourceStatus,
+    Time, Verify,
+};
 
 resource! {
     /// A git repository whose folders are deployed to clusters.
@@ -68,6 +71,10 @@ structs! {
         pub confirm_deletion: Vec<String>,
         /// Deploys only commits that have been Ready on another GitRepo. Replaces `branch`.
         pub follow: Option<Follow>,
+        /// Decrypts the files that SOPS has encrypted.
+        pub decryption: Option<Decryption>,
+        /// Deploys only a commit that a trusted key has signed, or whose annotated tag in `revision` it has.
+        pub verify: Option<Verify>,
     }
 
     pub struct BundlePath {
@@ -103,6 +110,8 @@ structs! {
         pub rolled_back_from: String,
         /// How `spec.follow` stands.
         pub promotion: Option<Promotion>,
+        /// Under `spec.verify`: who has signed `commit`.
+        pub signer: Option<Signer>,
     } inline {
         pub chronicle: Chronicle,
         pub source: SourceStatus,

@@ -81,6 +81,8 @@ pub mod annotation {
     pub(crate) const APPROVED_COMMITS: &str = "plimsoll.dev/approved-commits";
     /// On a Bundle: the pause and the syncs that a person has added to what its source says.
     pub(crate) const OVERRIDES: &str = "plimsoll.dev/overrides";
+    /// On a Bundle that stays at an older commit: it is paused only because its GitRepo has been since.
+    pub(crate) const PAUSED_WHILE_HELD: &str = "plimsoll.dev/paused-while-held";
     /// On a Cluster: a number that is added to the `forceSyncGeneration` of all its deployments.
     pub(crate) const SYNCS: &str = "plimsoll.dev/syncs";
     /// On a BundleDeployment that is to be uninstalled: the commit at which it was told so.
@@ -102,5 +104,7 @@ pub mod secret_type {
     pub const DEPLOYMENT_OPTIONS: &str = "fleet.cattle.io/bundle-deployment/v1alpha1";
     pub const OCI_STORAGE: &str = "fleet.cattle.io/bundle-oci-storage/v1alpha1";
     pub const HELM_OP_ACCESS: &str = "fleet.cattle.io/bundle-helmops-access/v1alpha1";
+    /// A deployment's copy of the age keys.
+    pub(crate) const AGE_KEYS: &str = "plimsoll.dev/age-keys";
     pub const HELM_RELEASE: &str = "helm.sh/release.v1";
 }

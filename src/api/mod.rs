@@ -25,6 +25,7 @@ mod scalars;
 mod schedule;
 mod selector;
 mod summary;
+mod trust;
 
 pub use bundle::*;
 pub use bundle_deployment::*;
@@ -45,4 +46,5 @@ pub use scalars::*;
 pub use schedule::*;
 pub use selector::*;
 pub use summary::*;
+pub(crate) use trust::*;
 pub use wire::{GROUP, HasStatus, VERSION};

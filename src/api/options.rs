@@ -3,7 +3,7 @@
 //! The deployment ID hashes these structs' JSON, so the order of their fields is part of the wire format.
 //! Our own fields come last.
 
-use super::{LabelSelector, StringMap, Values};
+use super::{DecryptionOptions, LabelSelector, StringMap, Values};
 
 structs! {
     pub struct DeploymentOptions {
@@ -50,6 +50,8 @@ structs! {
         pub assertions: Vec<Assertion>,
         /// Lets a bundle that had objects render to none, which prunes them all.
         pub allow_empty: bool,
+        /// Set by the controller if the bundle has encrypted files.
+        pub decryption: Option<DecryptionOptions>,
     }
 
     pub struct YamlOptions {
@@ -174,6 +176,17 @@ structs! {
         pub message: String,
         /// Reports a failure but holds nothing up.
         pub fail_ok: bool,
+    }
+}
+
+impl DeploymentOptions {
+    /// The Secret with the age keys that the files need.
+    pub(crate) fn key_secret(&self) -> Option<&str> {
+        self.decryption.as_ref().map(|decryption| decryption.secret_name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    pub(crate) fn decrypted_values(&self) -> &[String] {
+        self.decryption.as_ref().map_or(&[], |decryption| &decryption.values)
     }
 }
 

@@ -45,6 +45,12 @@ structs! {
         pub allowed_client_secret_names: Vec<String>,
         /// Regular expressions, one of which must match the whole URL. Any URL if empty.
         pub allowed_repo_patterns: Vec<String>,
+        /// Refuses a GitRepo that would deploy commits without checking their signatures.
+        pub require_verify: bool,
+        /// Used where a GitRepo names no Secret of trusted keys, so that its commits have to be signed.
+        pub default_verify_secret_name: String,
+        /// The only Secrets of trusted keys that may be named. Any if empty.
+        pub allowed_verify_secret_names: Vec<String>,
     }
 
     /// What holds for HelmOps.

@@ -106,6 +106,10 @@ pub enum Reason {
     FieldsLost,
     ReceiverUnreachable,
     ReceiverRefused,
+    NotDecrypted,
+    DecryptionFailed,
+    SignatureMissing,
+    SignatureRejected,
 }
 
 /// An agent newer than this program may know more reasons; its report must still be read.

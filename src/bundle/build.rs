@@ -11,18 +11,24 @@ use super::discover::{FLEET_FILES, Folder};
 use super::files::Collector;
 use super::fleet_yaml::{FleetYaml, Source};
 use super::provenance::Recorder;
-use super::values_files::ValuesFiles;
+use super::values_files::{Merged, ValuesFiles};
 use crate::api::keys::annotation;
-use crate::api::{Bundle, BundleSpec, HelmOptions, Reason};
+use crate::api::{Bundle, BundleSpec, HelmOptions, Reason, UnopenedFile};
 use crate::error_handling::{Failure, Result};
+use crate::sops::EncryptedFile;
 use crate::source::chart::{AccessByPath, Downloads, Location};
 use crate::source::path::{clean, join, resolve};
 use crate::source::tree::FileTree;
 use crate::{go_json, names};
 
 /// A push must not be able to approve its own deletions, nor pass for removed.
-const OWN_ANNOTATIONS: [&str; 4] =
-    [annotation::APPROVAL, annotation::CHANGED, annotation::INCOMPLETE, annotation::REMOVED];
+const OWN_ANNOTATIONS: [&str; 5] = [
+    annotation::PAUSED_WHILE_HELD,
+    annotation::APPROVAL,
+    annotation::CHANGED,
+    annotation::INCOMPLETE,
+    annotation::REMOVED,
+];
 /// From this size of a Bundle's JSON on, every file is compressed. It decides the deployment ID, so it is Fleet's.
 const COMPRESS_FROM_BYTES: usize = 1_000_000;
 
@@ -80,6 +86,10 @@ impl Builder<'_> {
         warnings.extend(shared_values(&spec).map(|text| source.warning("targetCustomizations", text)));
 
         let files = self.files(folder, &mut spec, own_targets, &source, &mut warnings)?;
+        let secret = self.settings.decryption.as_ref().map(|it| &it.secret_name).filter(|name| !name.is_empty());
+        if let Some(name) = secret.filter(|_| files.iter().any(|(name, it)| EncryptedFile::read(name, it).is_some())) {
+            spec.options.decryption.get_or_insert_default().secret_name.clone_from(name);
+        }
         let resource = |(name, bytes)| content::resource(name, bytes, self.settings.compress);
         spec.resources = files.into_iter().map(resource).collect();
         if spec.resources.is_empty() {
@@ -126,14 +136,19 @@ impl Builder<'_> {
     ) -> Result<super::Files> {
         let used = self.folders_used(folder, spec);
         let fetches_dependencies = !spec.options.helm.as_ref().is_some_and(|helm| helm.disable_dependency_update);
-        let values_files = ValuesFiles { tree: self.tree, folder, source };
+        let values_files = ValuesFiles { tree: self.tree, folder, source, keys: &self.settings.keys() };
         let mut excluded: BTreeSet<_> = folder.options.iter().cloned().chain([FLEET_FILES[0].into()]).collect();
-        let mut downloads = Vec::new();
-        for (field, helm) in helm_blocks(spec, own_targets) {
+        let (mut downloads, mut unopened, mut has_decrypted) = (Vec::new(), Vec::new(), false);
+        for (target, field, helm) in helm_blocks(spec, own_targets) {
             let names_a_chart = !helm.chart.is_empty() || !helm.repo.is_empty();
             warnings.extend(values_files.exclude(helm, &field, &mut excluded));
             if names_a_chart || field != "helm" {
-                values_files.merge_into(helm, &field)?;
+                match (values_files.merge_into(helm, &field)?, target) {
+                    (Merged::Plain, _) => {}
+                    (Merged::Decrypted, _) => has_decrypted = true,
+                    (Merged::Unopened(failure), Some(target)) => unopened.push((target, failure)),
+                    (Merged::Unopened(failure), None) => return Err(failure),
+                }
             } else if !helm.values_files.is_empty() {
                 let text = "helm.valuesFiles is ignored, because helm.chart is not set; set it, to . if need be";
                 warnings.push(source.warning("helm.valuesFiles", text));
@@ -150,6 +165,8 @@ impl Builder<'_> {
             collector.add_download(helm, &location).map_err(|failure| source.blame(&field, failure))?;
         }
         warnings.append(&mut collector.warnings);
+        spec.options.decryption = has_decrypted.then(Default::default);
+        unopened.into_iter().for_each(|(target, failure)| hold_back(spec, target, &failure));
         Ok(collector.files)
     }
 
@@ -178,15 +195,28 @@ impl Builder<'_> {
     }
 }
 
-/// Each `helm` block, with its place in fleet.yaml.
-fn helm_blocks(spec: &mut BundleSpec, own_targets: usize) -> impl Iterator<Item = (String, &mut HelmOptions)> {
+/// A target's values file may be for another GitRepo's key, so it fails only the clusters that would get its values.
+pub(crate) fn hold_back(spec: &mut BundleSpec, target: usize, failure: &Failure) {
+    let name = spec.targets.get(target).map(|target| target.criteria.name.clone());
+    let (path, message) = (failure.place.path.clone().unwrap_or_default(), failure.message().to_owned());
+    let file = UnopenedFile { path, message, reason: failure.reason };
+    for namesake in spec.targets.iter_mut().filter(|target| Some(&target.criteria.name) == name.as_ref()) {
+        namesake.options.decryption.get_or_insert_default().failure = Some(file.clone());
+    }
+}
+
+/// Each `helm` block, with its target's position and its place in fleet.yaml.
+fn helm_blocks(
+    spec: &mut BundleSpec,
+    own_targets: usize,
+) -> impl Iterator<Item = (Option<usize>, String, &mut HelmOptions)> {
     let of_targets =
         spec.targets.iter_mut().enumerate().map(move |(index, target)| match index.checked_sub(own_targets) {
-            Some(index) => (format!("targetCustomizations.{index}.helm"), &mut target.options),
-            None => (format!("targets.{index}.helm"), &mut target.options),
+            Some(own) => (Some(index), format!("targetCustomizations.{own}.helm"), &mut target.options),
+            None => (Some(index), format!("targets.{index}.helm"), &mut target.options),
         });
-    let all = std::iter::once(("helm".to_owned(), &mut spec.options)).chain(of_targets);
-    all.filter_map(|(field, options)| Some((field, options.helm.as_mut()?)))
+    let all = std::iter::once((None, "helm".to_owned(), &mut spec.options)).chain(of_targets);
+    all.filter_map(|(target, field, options)| Some((target, field, options.helm.as_mut()?)))
 }
 
 /// Names the unnamed, and hands the bundle's chart down to those that have a `helm` block.

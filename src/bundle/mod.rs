@@ -9,6 +9,7 @@ mod files;
 mod fleet_yaml;
 mod helm_ignore;
 mod ignore;
+pub(crate) mod literals;
 pub(crate) mod overrides;
 pub mod provenance;
 mod settings;
@@ -19,10 +20,12 @@ mod values_files;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::build::hold_back;
 pub use self::build::{Builder, Built, name_conflicts};
 pub use self::discover::{Discovery, FLEET_FILES, Folder, discover, nothing_found};
 pub use self::files::chart_files;
 pub use self::fleet_yaml::FleetYaml;
+pub(crate) use self::settings::Decrypting;
 pub use self::settings::{Settings, default_target};
 
 /// Contents by path, relative to the Bundle's folder.

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::api::keys::DEFAULT_GROUP;
 use crate::api::{BundleSpec, BundleTarget, ClusterCriteria, CorrectDrift, StringMap};
+use crate::sops::Keys;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Settings {
@@ -21,6 +22,17 @@ pub struct Settings {
     pub correct_drift: Option<CorrectDrift>,
     pub sync_generation: i64,
     pub compress: bool,
+    /// Left out if unset, so that a Bundle's fingerprint is as it was before there was such a setting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decryption: Option<Decrypting>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Decrypting {
+    /// Where a deployer's keys come from. Empty on the command line.
+    pub(crate) secret_name: String,
+    /// For values files.
+    pub(crate) keys: Keys,
 }
 
 pub fn default_target() -> ClusterCriteria {
@@ -32,6 +44,10 @@ impl Settings {
     #[must_use]
     pub fn targeting(self, criteria: Vec<ClusterCriteria>) -> Self {
         Self { targets: criteria.iter().cloned().map(BundleTarget::from).collect(), restrictions: criteria, ..self }
+    }
+
+    pub(crate) fn keys(&self) -> Keys {
+        self.decryption.as_ref().map(|decryption| decryption.keys.clone()).unwrap_or_default()
     }
 
     pub(super) fn apply(&self, spec: &mut BundleSpec, overriding: Option<Vec<ClusterCriteria>>) {

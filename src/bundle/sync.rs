@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use kube::ResourceExt;
+
+use super::overrides::Overrides;
 use crate::api::deletion::{Annotation, Changed, Fetch};
 use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, ConditionType, Reason};
@@ -76,6 +79,22 @@ pub fn removal(bundle: &Bundle) -> Option<&str> {
     bundle.annotation(annotation::REMOVED)
 }
 
+/// A held Bundle with its source's pause, or without it again. `None` if it is as it should be. One that was built
+/// paused stays so, since its fleet.yaml may say that.
+pub(crate) fn as_paused(stored: &Bundle, is_source_paused: bool) -> Option<Bundle> {
+    let was_passed_on = stored.annotation(annotation::PAUSED_WHILE_HELD).is_some();
+    let mut bundle = (is_source_paused || was_passed_on).then(|| stored.clone())?;
+    let overrides = Overrides::take_from(&mut bundle);
+    match (is_source_paused, bundle.spec.paused) {
+        (true, true) => return None,
+        (true, false) => bundle.annotations_mut().insert(annotation::PAUSED_WHILE_HELD.into(), "true".into()),
+        (false, _) => bundle.annotations_mut().remove(annotation::PAUSED_WHILE_HELD),
+    };
+    bundle.spec.paused = is_source_paused;
+    overrides.add_to(&mut bundle);
+    Some(bundle)
+}
+
 /// The fetch that is being stored, and the one before.
 #[derive(Default)]
 pub struct Fetches {
@@ -117,6 +136,25 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[rstest::rstest]
+    fn a_held_bundle_follows_its_sources_pause_and_keeps_its_own(
+        #[values(false, true)] is_built_paused: bool,
+        #[values(false, true)] is_paused_by_hand: bool,
+    ) {
+        let mut held = Bundle::default();
+        (held.metadata.annotations, held.spec.paused) = (Some(Default::default()), is_built_paused);
+        let mut by_hand = Overrides::default();
+        by_hand.paused = is_paused_by_hand;
+        by_hand.add_to(&mut held);
+        assert_eq!(as_paused(&held, false), None);
+
+        let paused = as_paused(&held, true).unwrap_or(held.clone());
+        let mut resumed_by_hand = paused.clone();
+        Overrides::take_from(&mut resumed_by_hand);
+        assert!(paused.spec.paused && resumed_by_hand.spec.paused && as_paused(&paused, true).is_none());
+        assert_eq!(as_paused(&paused, false).unwrap_or(paused), held);
+    }
 
     fn stored(name: &str, path: Option<&str>) -> Arc<Bundle> {
         let annotations = path.map(|path| json!({annotation::PATH: path}));

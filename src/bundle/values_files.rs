@@ -6,9 +6,11 @@ use serde_json::Value;
 
 use super::discover::Folder;
 use super::fleet_yaml::Source;
+use super::literals;
 use super::values::merge;
 use crate::api::{HelmOptions, Reason, Values};
 use crate::error_handling::{Failure, Result};
+use crate::sops::{EncryptedFile, Keys, find_ciphertext};
 use crate::source::path::{DeadEnd, base_name, clean, join, resolve};
 use crate::source::tree::FileTree;
 use crate::{go_json, yaml};
@@ -19,12 +21,21 @@ pub(super) struct ValuesFiles<'a> {
     pub tree: &'a dyn FileTree,
     pub folder: &'a Folder,
     pub source: &'a Source,
+    pub keys: &'a Keys,
+}
+
+pub(super) enum Merged {
+    Plain,
+    /// Some of the values are wrapped as `literals` says.
+    Decrypted,
+    /// Nothing was merged.
+    Unopened(Failure),
 }
 
 impl ValuesFiles<'_> {
     /// `field` is where `helm` stands in fleet.yaml.
-    pub fn merge_into(&self, helm: &mut HelmOptions, field: &str) -> Result<()> {
-        let mut values = helm.values.clone().unwrap_or_default().0;
+    pub fn merge_into(&self, helm: &mut HelmOptions, field: &str) -> Result<Merged> {
+        let (mut values, mut merged) = (helm.values.clone().unwrap_or_default().0, Merged::Plain);
         for (index, name) in helm.values_files.iter().enumerate() {
             let unreadable = |fault: &dyn std::fmt::Display| {
                 let message = format!("the values file {name:?} {fault}; correct its path");
@@ -36,9 +47,25 @@ impl ValuesFiles<'_> {
                 return Err(unreadable(&"is a folder"));
             }
             let bytes = self.tree.read(&target.path, MAX_VALUES_FILE_BYTES)?;
+            let plain = match EncryptedFile::read(&target.path, &bytes).map(|file| file.decrypt(self.keys)).transpose()
+            {
+                Ok(plain) => plain,
+                Err(failure) => return Ok(Merged::Unopened(failure)),
+            };
             let invalid = |error: yaml::Error| error.in_file(Reason::FleetYamlInvalid, &target.path);
-            let mut document = yaml::first_document(&bytes).map_err(invalid)?;
+            let mut document = yaml::first_document(plain.as_ref().map_or(&bytes, |it| &it.bytes)).map_err(invalid)?;
             go_json::round_to_float64(&mut document);
+            if let Some((keys, _)) = find_ciphertext(&document) {
+                let message = format!(
+                    "{} is a SOPS value, but `sops` did not write this file; encrypt it as a whole",
+                    keys.join(".")
+                );
+                return Ok(Merged::Unopened(Failure::new(Reason::NotDecrypted, message).in_file(&target.path, None)));
+            }
+            if let Some(plain) = plain {
+                literals::wrap(&mut document, &plain.values.iter().map(String::as_str).collect());
+                merged = Merged::Decrypted;
+            }
             match document {
                 Value::Object(more) => merge(&mut values, more),
                 Value::Null => {}
@@ -48,7 +75,7 @@ impl ValuesFiles<'_> {
         if !values.is_empty() {
             helm.values = Some(Values(values));
         }
-        Ok(())
+        Ok(merged)
     }
 
     /// Each file as written, and whatever has its base name at the top. Fleet drops both, so we must.

@@ -202,6 +202,7 @@ fn copied_by(bundle: &Bundle) -> Vec<Key> {
     let options = std::iter::once(&spec.options).chain(spec.targets.iter().map(|target| &target.options));
     let names = options.flat_map(|options| &options.downstream_resources).map(|resource| &resource.name);
     let names = names.chain(spec.helm_op_options.as_ref().map(|it| &it.secret_name)).chain([&spec.contents_id]);
+    let names = names.map(String::as_str).chain(spec.options.key_secret());
     names.filter(|name| !name.is_empty()).map(|name| Key::new("", name)).collect()
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use regex::RegexBuilder;
 
 use super::context::Context;
-use crate::api::{BundleSpec, GitRepoRestriction, GitRepoSpec, HelmOpSpec, LabelSelector, Policy, Reason};
+use crate::api::{BundleSpec, GitRepoRestriction, GitRepoSpec, HelmOpSpec, LabelSelector, Policy, Reason, Verify};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Subscription};
 
@@ -53,6 +53,7 @@ impl Rules {
         let secrets = old().flat_map(|it| &it.allowed_client_secret_names);
         let secrets = secrets.chain(new().flat_map(|it| &it.allowed_client_secret_names));
         check_listed("clientSecretName", &spec.client_secret_name, secrets)?;
+        self.admit_verify(&mut spec.verify)?;
         let patterns = old().flat_map(|it| &it.allowed_repo_patterns).cloned();
         check_matches(
             "repo",
@@ -94,6 +95,20 @@ impl Rules {
             create_namespace: (!may_create).then_some(false),
             namespace_selector: self.namespace_selector().filter(|_| is_from_git),
         })
+    }
+
+    fn admit_verify(&self, verify: &mut Option<Verify>) -> Result<()> {
+        let rules = || self.policies.iter().filter_map(|policy| policy.git_repo.as_ref());
+        let mut secret_name = verify.as_ref().map(|verify| verify.secret_name.clone()).unwrap_or_default();
+        default_to(&mut secret_name, rules().map(|it| &it.default_verify_secret_name));
+        if secret_name.is_empty() && rules().any(|it| it.require_verify) {
+            return Err(violation("a Policy requires signed commits; set spec.verify.secretName"));
+        }
+        check_listed("verify.secretName", &secret_name, rules().flat_map(|it| &it.allowed_verify_secret_names))?;
+        if !secret_name.is_empty() {
+            *verify = Some(Verify { secret_name });
+        }
+        Ok(())
     }
 
     fn check_accounts(&self, spec: &BundleSpec, is_from_git: bool) -> Result<()> {
@@ -203,6 +218,13 @@ mod tests {
     )]
     #[case::restriction_matches_anywhere(json!({}), json!({ "allowedRepoPatterns": ["git.test"] }), None)]
     #[case::policy_matches_the_whole(json!({ "gitRepo": { "allowedRepoPatterns": ["git.test"] } }), json!({}), Some("repo"))]
+    #[case::signatures_required(json!({ "gitRepo": { "requireVerify": true } }), json!({}), Some("signed commits"))]
+    #[case::default_signers(json!({ "gitRepo": { "requireVerify": true, "defaultVerifySecretName": "a" } }), json!({}), None)]
+    #[case::signers_not_allowed(
+        json!({ "gitRepo": { "defaultVerifySecretName": "a", "allowedVerifySecretNames": ["b"] } }),
+        json!({}),
+        Some("verify.secretName \"a\"")
+    )]
     #[case::bad_pattern(json!({}), json!({ "allowedRepoPatterns": ["("] }), Some("must match ("))]
     #[case::namespace_needed(json!({}), json!({ "allowedTargetNamespaces": ["a"] }), Some("targetNamespace"))]
     fn a_git_repo_is_judged(#[case] policy: Value, #[case] restriction: Value, #[case] refusal: Option<&str>) {

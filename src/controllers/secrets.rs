@@ -13,6 +13,7 @@ use kube::core::{NamespaceResourceScope, ObjectMeta};
 use crate::api::{Reason, StringMap};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Cached, Key, Lookup, Meta, call, found};
+use crate::sops::Keys;
 
 pub type Data = BTreeMap<String, ByteString>;
 
@@ -60,6 +61,15 @@ pub async fn named_or_default(
         _ if !named.name.is_empty() => required(lookup, named, field).await.map(Some),
         Some(default) => Ok(lookup.get_if_present(&named.sibling(default)).await?),
         None => Ok(None),
+    }
+}
+
+/// The Secret that `spec.decryption` names. That it is missing or wrong is a failure only for files that need it.
+pub(crate) async fn age_keys(lookup: &Lookup<Secret>, key: &Key) -> Result<(Option<Arc<Secret>>, Keys)> {
+    match required(lookup, key, "spec.decryption.secretName").await {
+        Ok(secret) => Ok((Some(secret.clone()), Keys::in_secret(&secret, &format!("Secret {key}")))),
+        Err(failure) if failure.reason == Reason::SecretNotFound => Ok((None, Keys::unreadable(failure))),
+        Err(failure) => Err(failure),
     }
 }
 

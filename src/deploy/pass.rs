@@ -6,6 +6,7 @@ use super::act;
 use super::model::object::ObjectId;
 use super::model::pass_result::PassResult;
 use super::model::record::notes::Operation;
+use super::model::secrecy;
 use super::observe::observer::{CONCURRENT_REQUESTS, Observer, Sources, Watcher};
 use super::observe::peers::follow;
 use super::observe::read::read;
@@ -20,6 +21,7 @@ use crate::api::keys::label;
 use crate::api::{BundleDeployment, Reason};
 use crate::error_handling::{Failure, presentable};
 use crate::k8s::Meta;
+use crate::sops::Decrypted;
 use crate::target::commits::ordering_version;
 use crate::together::together;
 
@@ -34,10 +36,11 @@ pub async fn run(sources: &Sources, watcher: &Watcher, memory: &mut Memory, subj
     let result = match start(sources, watcher, memory, subject.clone()).await {
         Ok((observer, start)) => {
             let mut facts = Facts::new(start, std::mem::take(memory));
-            let mut pruned = Vec::new();
+            let (mut pruned, before) = (Vec::new(), decrypted(&observer, &facts));
             let mut result = carry_out(&observer, &mut facts, &mut pruned)
                 .await
                 .unwrap_or_else(|| unobserved(&subject.deployment, &subject.goal, too_many_steps()));
+            secrecy::mask_result(&mut result, &before.and(&decrypted(&observer, &facts)));
             observer.expires_in.lock().iter().for_each(|wait| result.expire_in(*wait));
             *memory = facts.memory;
             PassResult { pruned, ..result }
@@ -49,6 +52,13 @@ pub async fn run(sources: &Sources, watcher: &Watcher, memory: &mut Memory, subj
         watcher.interests.drop_stale();
     }
     result
+}
+
+/// All that the cluster may quote.
+fn decrypted(observer: &Observer, facts: &Facts) -> Decrypted {
+    let unrecorded = observer.kept().rendering.as_ref().and_then(|it| Some(it.result.as_ref().ok()?.decrypted.clone()));
+    let releases = facts.start.latest.iter().chain(&facts.start.others);
+    releases.fold(unrecorded.unwrap_or_default(), |all, release| all.and(&release.secrecy.all()))
 }
 
 async fn carry_out(observer: &Observer<'_>, facts: &mut Facts, pruned: &mut Vec<ObjectId>) -> Option<PassResult> {

@@ -226,7 +226,7 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
             "An object has differed from what was deployed for longer than the time-out. It turns nothing red.",
             "Undo the change, put it into git, or turn on `correctDrift`."),
         FieldsLost => (OnChange,
-            "An object was written while Fleet's CRDs were installed, and lost its assertions, gate, `follow` or `confirmDeletion`.",
+            "An object was written while Fleet's CRDs were installed, and lost its assertions, gate, `follow`, `verify`, `decryption` or `confirmDeletion`.",
             "Apply the object again, if it is yours. What Plimsoll wrote heals once the CRDs are restored."),
 
         ReceiverUnreachable => (Outage,
@@ -235,5 +235,18 @@ fn entry(reason: Reason) -> (Recovery, &'static str, &'static str) {
         ReceiverRefused => (Recheck,
             "A Notifier's receiver refused the credentials or the URL, or answered with a redirect.",
             "Follow its words, and check the `url` or `token` in the Notifier's Secret. The message is kept."),
+
+        NotDecrypted => (OnChange,
+            "A values file, or an object of a built-in kind, still holds a value that SOPS has encrypted. Nothing of the bundle is applied.",
+            "Name a Secret with the age key in the GitRepo's `spec.decryption.secretName`."),
+        DecryptionFailed => (OnChange,
+            "No key fits an encrypted file, the file was altered, or its key type is not supported.",
+            "Add the key to the Secret or run `sops updatekeys`. Restore an altered file, and change it only with `sops edit`."),
+        SignatureMissing => (OnChange,
+            "`spec.verify` is set, and neither the commit nor the tag in `revision` is signed. What is deployed stays.",
+            "Push a commit that a trusted key has signed."),
+        SignatureRejected => (OnChange,
+            "A signature is bad, or its key is unknown, expired or revoked. What is deployed stays.",
+            "Sign with a trusted key, or put the key's present version into the Secret in `spec.verify`."),
     }
 }

@@ -23,6 +23,7 @@ static KNOWN: LazyLock<RwLock<IndexSet<String>>> = LazyLock::new(RwLock::default
 static SHAPES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     [
         (r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\z)", "$1[redacted]"),
+        (r"()(?:AGE-SECRET-KEY-|plimsoll-literal\.)[\w.-]+", "$1[redacted]"),
         (r#"([A-Za-z][A-Za-z0-9+.-]*://)[^/\s"']*@"#, "$1"),
         (
             r"(?i)([?&][\w.-]*(?:key|token|secret|password|passwd|signature|sig|credential|auth)=)[^&\s\x22\\']+",

@@ -1,33 +1,40 @@
 //! A Bundle's files and one cluster's options, turned into objects: raw YAML, overlays, kustomize and Helm.
 
+mod encrypted;
 mod helm;
 mod kustomize;
 mod lanes;
 mod layout;
+mod leftovers;
 mod objects;
 mod patch;
 mod process;
 mod raw;
 mod size;
 mod unvendored;
+mod usage;
 
 #[cfg(test)]
 mod tests;
 
 use serde_json::{Value, json};
 
+pub(crate) use self::encrypted::{Opened, texts_at};
 use self::helm::Chart;
 use self::layout::Layout;
+pub(crate) use self::leftovers::sweep as sweep_sandboxes;
 pub use self::objects::Object;
 pub(crate) use self::objects::{Skipped, file_of};
 pub use self::process::check_programs;
 pub(crate) use self::process::cleaned_up;
 pub(crate) use self::size::{memory_to_read, unpacked_size};
+pub(crate) use self::usage::in_use as encrypted_files_in_use;
 use crate::api::{BundleResource, DeploymentOptions, Reason};
 pub use crate::bundle::Files;
 use crate::bundle::content;
 use crate::error_handling::{Failure, Result};
 use crate::names;
+use crate::sops::Keys;
 
 /// Not `Debug`, because it holds values and a kubeconfig.
 #[derive(Clone, Copy)]
@@ -139,11 +146,16 @@ pub async fn crds(request: &Request<'_>) -> Result<Vec<Object>> {
 }
 
 pub async fn render(request: &Request<'_>) -> Result<Rendered> {
-    render_assuming(request, &[]).await
+    render_assuming(request, &[], &Keys::default()).await
 }
 
 /// For a render without a cluster: charts are told that it serves `api_versions` besides the built-in ones.
-pub(crate) async fn render_assuming(request: &Request<'_>, api_versions: &[String]) -> Result<Rendered> {
+pub(crate) async fn render_assuming(request: &Request<'_>, api_versions: &[String], keys: &Keys) -> Result<Rendered> {
+    let opened = Opened::new(request.files, request.options, request.path, keys)?;
+    opened.render(&Request { files: &opened.files, ..*request }, api_versions).await
+}
+
+async fn render_in_place(request: &Request<'_>, api_versions: &[String]) -> Result<Rendered> {
     render_layout(request, api_versions).await.map_err(|failure| match request.path {
         "" => failure,
         path => failure.at_path(path),

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -18,6 +18,7 @@ use tokio::sync::watch;
 
 use super::lanes::{Lane, QUICK};
 use super::layout::confined;
+use super::leftovers;
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
 use crate::source::disk::{children, size_of};
@@ -104,6 +105,7 @@ enum Ending {
 /// A directory that only we can read, removed when dropped.
 pub struct Sandbox {
     _directory: TempDir,
+    _lock: File,
     /// With links resolved, as programs print it.
     path: PathBuf,
     room: Mutex<Option<Turn>>,
@@ -112,11 +114,14 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
+        static SWEPT: Once = Once::new();
+        SWEPT.call_once(leftovers::sweep);
         let private = std::fs::Permissions::from_mode(0o700);
         let directory =
-            tempfile::Builder::new().prefix("plimsoll-").permissions(private).tempdir().map_err(no_storage)?;
+            tempfile::Builder::new().prefix(leftovers::PREFIX).permissions(private).tempdir().map_err(no_storage)?;
         Ok(Self {
             path: directory.path().canonicalize().map_err(no_storage)?,
+            _lock: leftovers::lock(directory.path()).map_err(no_storage)?,
             _directory: directory,
             room: Mutex::default(),
             _in_use: SANDBOXES.subscribe(),

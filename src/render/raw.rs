@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use super::helm::{self, Chart};
 use super::layout::{CHART_FILE, below};
 use super::objects::{self, Object};
+use super::usage::Role;
 use super::{Files, Rendered, Request, patch};
-use crate::api::Reason;
+use crate::api::{DeploymentOptions, Reason};
 use crate::bundle::FLEET_FILES;
 use crate::error_handling::{Failure, Result};
 use crate::source::path::{base_name, join, parent};
@@ -60,12 +61,40 @@ pub async fn objects(request: &Request<'_>, api_versions: &[String], rendered: &
     Ok(objects)
 }
 
+/// The files that `objects` reads, by their names in the Bundle.
+pub(super) fn roles(files: &Files, options: &DeploymentOptions) -> BTreeMap<String, Role> {
+    let role = |name: &str| if name.starts_with(TEMPLATES) { Role::Input } else { Role::Manifest };
+    let base = below(files, "").filter(|(name, _)| !name.starts_with(OVERLAYS));
+    let mut sources: BTreeMap<_, _> = base.map(|(name, _)| (name, (name.to_owned(), role(name)))).collect();
+    let mut patches = Vec::new();
+    for overlay in options.yaml.iter().flat_map(|yaml| &yaml.overlays) {
+        let directory = format!("{OVERLAYS}{overlay}");
+        let (own, replacements): (Vec<_>, Vec<_>) = below(files, &directory).partition(|(name, _)| is_patch(name));
+        sources.extend(replacements.into_iter().map(|(name, _)| (name, (join(&directory, name), role(name)))));
+        for (name, _) in own {
+            // The patch may be what makes an object of it.
+            sources.get_mut(patched_by(name).as_str()).into_iter().for_each(|source| source.1 = Role::Input);
+            patches.push((join(&directory, name), Role::Input));
+        }
+    }
+    keep_deployable(&mut sources);
+    sources.into_values().chain(patches).collect()
+}
+
+fn is_patch(name: &str) -> bool {
+    base_name(name).contains("_patch.")
+}
+
+fn patched_by(patch: &str) -> String {
+    join(parent(patch), &base_name(patch).replacen("_patch.", ".", 1))
+}
+
 pub fn is_manifest(name: &str) -> bool {
     [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension))
 }
 
 /// Leaves out other kinds of file, and the directories that are bundles or charts of their own.
-fn keep_deployable(manifests: &mut Manifests) {
+fn keep_deployable<T>(manifests: &mut BTreeMap<&str, T>) {
     let marks_its_own = |name: &&str| FLEET_FILES.contains(&base_name(name)) || base_name(name) == CHART_FILE;
     let nested: Vec<_> =
         manifests.keys().copied().filter(marks_its_own).map(|name| format!("{}/", parent(name))).collect();
@@ -85,8 +114,7 @@ fn apply_overlay<'a>(
 ) -> Result<()> {
     let directory = format!("{OVERLAYS}{overlay}");
     let origin = |name| join(&join(request.path, &directory), name);
-    let (patches, files): (Vec<_>, Vec<_>) =
-        below(request.files, &directory).partition(|(name, _)| base_name(name).contains("_patch."));
+    let (patches, files): (Vec<_>, Vec<_>) = below(request.files, &directory).partition(|(name, _)| is_patch(name));
     if patches.is_empty() && files.is_empty() {
         warnings.push(format!("yaml.overlays names {overlay:?}, but {} has no files", origin("")));
     }
@@ -94,7 +122,7 @@ fn apply_overlay<'a>(
         manifests.insert(name, Manifest { origin: origin(name), content: Content::Text(bytes) });
     }
     for (name, bytes) in patches {
-        let target = join(parent(name), &base_name(name).replacen("_patch.", ".", 1));
+        let target = patched_by(name);
         let Some(manifest) = manifests.get_mut(target.as_str()) else {
             let message = format!("there is no {} to patch; add it, or rename the patch", join(request.path, &target));
             return Err(Failure::new(Reason::ManifestInvalid, message).in_file(&origin(name), None));

@@ -86,6 +86,16 @@ pub fn has_stock_agent(cluster: &Cluster) -> bool {
         && matches!(reach(cluster, Timestamp::now()), Reach::Agent(_))
 }
 
+/// Whether its deployer decrypts files, refuses ciphertext, and masks decrypted values.
+pub(crate) fn can_decrypt(cluster: &Cluster) -> bool {
+    let agent = &cluster.status.agent;
+    match reach(cluster, Timestamp::now()) {
+        Reach::Local | Reach::Direct => true,
+        Reach::Agent(Agent::NeverSeen) => false,
+        Reach::Agent(_) => agent.last_seen_able_to_decrypt == agent.last_seen,
+    }
+}
+
 fn agent(cluster: &Cluster, stock_heartbeat: Duration, now: Timestamp) -> Agent {
     let Some(last_seen) = cluster.status.agent.last_seen else { return Agent::NeverSeen };
     let interval = match cluster.status.agent.heartbeat_seconds {

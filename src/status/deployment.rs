@@ -65,6 +65,9 @@ pub(super) fn is_self_reporting(deployment: &BundleDeployment, cluster: Option<&
 pub fn deployment_standing(deployment: &BundleDeployment, wanted_id: &str, cluster: Option<&Cluster>) -> Standing {
     let is_from_us = is_self_reporting(deployment, cluster);
     let mut standing = if is_from_us { from_ours(deployment) } else { from_stock_agent(deployment) };
+    if may_quote_secrets(deployment, cluster) {
+        withhold_words(&mut standing, deployment);
+    }
     let BundleDeployment { spec, status, .. } = deployment;
     let is_behind = status.applied_deployment_id != wanted_id || spec.deployment_id != wanted_id;
     if let Some(leaving) = Leaving::of(deployment) {
@@ -81,6 +84,26 @@ pub fn deployment_standing(deployment: &BundleDeployment, wanted_id: &str, clust
         standing.on_cluster(cluster);
     }
     standing
+}
+
+/// It has decrypted values, and an agent that does not know which they are.
+pub(super) fn may_quote_secrets(deployment: &BundleDeployment, cluster: Option<&Cluster>) -> bool {
+    let is_masked = || is_ours(&deployment.status) && cluster.is_none_or(super::can_decrypt);
+    !deployment.spec.options.decrypted_values().is_empty() && !is_masked()
+}
+
+/// What such an agent writes cannot be helped, but it goes no further.
+fn withhold_words(standing: &mut Standing, deployment: &BundleDeployment) {
+    let pointer = format!(
+        "the agent's words may quote decrypted values; read them with `kubectl describe bundledeployment -n {} {}`",
+        deployment.namespace_str(),
+        deployment.name_str()
+    );
+    let own = Some(&mut standing.message).filter(|it| !it.is_empty() && !it.contains(STOCK_DEPENDENCY_WAIT));
+    let messages = standing.failures.iter_mut().map(|failure| &mut failure.message).chain(own);
+    messages.for_each(|message| message.clone_from(&pointer));
+    standing.modified.iter_mut().for_each(|object| object.patch.clear());
+    standing.non_ready.iter_mut().for_each(|object| object.summary.message.clear());
 }
 
 /// A Cluster lists the Schedule that stays shut because it cannot be read.

@@ -12,6 +12,7 @@ mod roll_up;
 mod source;
 mod whereabouts;
 
+pub(crate) use cluster::can_decrypt;
 pub use cluster::{Agent, Reach, cluster_roll_up, cluster_status, group_roll_up, group_status, has_stock_agent, reach};
 pub(crate) use cluster::{DeployLabel, MISSED_HEARTBEATS, is_left_by_fleet};
 pub use dependencies::dependencies_of;

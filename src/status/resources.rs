@@ -38,12 +38,13 @@ pub(super) struct ResourceTable<'a> {
 #[derive(Default)]
 struct Row<'a> {
     states: Vec<(&'a str, ObjectState)>,
-    unhealthy: Option<&'a NonReadyStatus>,
+    unhealthy: Option<(&'a NonReadyStatus, bool)>,
     incomplete: bool,
 }
 
 impl<'a> ResourceTable<'a> {
-    pub fn add(&mut self, cluster: &'a str, state: BundleState, status: &'a BundleDeploymentStatus) {
+    /// With `may_quote`, the status may have secrets in its words.
+    pub fn add(&mut self, cluster: &'a str, state: BundleState, status: &'a BundleDeploymentStatus, may_quote: bool) {
         let usual = match state {
             BundleState::Ready | BundleState::OutOfSync => ObjectState::Ready,
             BundleState::NotReady | BundleState::Modified if status.incomplete_state => ObjectState::Unknown,
@@ -60,7 +61,7 @@ impl<'a> ResourceTable<'a> {
         for it in &status.non_ready_status {
             let identity = (&*it.api_version, &*it.kind, &*it.namespace, &*it.name);
             states.insert(identity, ObjectState::NotReady);
-            self.rows.entry(identity).or_default().unhealthy.get_or_insert(it);
+            self.rows.entry(identity).or_default().unhealthy.get_or_insert((it, may_quote));
         }
         for it in &status.modified_status {
             states.insert((&it.api_version, &it.kind, &it.namespace, &it.name), drift_state(it));
@@ -101,7 +102,8 @@ impl Row<'_> {
             clusters_in(&mut per_cluster_state, *state).push((*cluster).to_owned());
         }
         let state = self.states.iter().map(|(_, state)| *state).find(|state| *state != ObjectState::Ready);
-        let health = self.unhealthy.map(|object| &object.summary);
+        let health = self.unhealthy.map(|(object, _)| &object.summary);
+        let words = health.filter(|_| self.unhealthy.is_some_and(|(_, may_quote)| !may_quote));
         ResourceStatus {
             api_version: api_version.to_owned(),
             kind: kind.to_owned(),
@@ -116,7 +118,7 @@ impl Row<'_> {
             state: state.unwrap_or(ObjectState::Ready).to_string(),
             error: health.is_some_and(|health| health.error),
             transitioning: health.is_some_and(|health| health.transitioning),
-            message: health.map(|health| presentable(&health.message.join("; "))).unwrap_or_default(),
+            message: words.map(|health| presentable(&health.message.join("; "))).unwrap_or_default(),
             per_cluster_state,
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::deployment::may_quote_secrets;
 use super::display::source_display;
 use super::resources::{ResourceTable, add_counts, add_deployment_counts};
 use super::roll_up::{count_of, worst_state};
@@ -56,6 +57,8 @@ pub struct SourceRollUp {
     /// See `BundleFacts`.
     spread: BTreeMap<(String, Reason), usize>,
     held_back: BTreeSet<(String, String, Reason)>,
+    /// The deployments whose words are not passed on.
+    may_quote_secrets: BTreeSet<Key>,
     digest: u64,
 }
 
@@ -69,6 +72,7 @@ impl Default for SourceRollUp {
             kept: Vec::new(),
             spread: BTreeMap::new(),
             held_back: BTreeSet::new(),
+            may_quote_secrets: BTreeSet::new(),
             digest: 0,
         }
     }
@@ -115,6 +119,11 @@ impl SourceRollUp {
             } else {
                 BundleState::WaitApplied
             };
+            if !deployment.spec.options.decrypted_values().is_empty()
+                && may_quote_secrets(&deployment, find_cluster(&cluster).as_deref())
+            {
+                self.may_quote_secrets.insert(Key::of(&*deployment));
+            }
             self.deployments.entry(cluster.to_string()).or_default().push((state, deployment));
         }
         if is_current && bundle.status.report.failure_count > bundle.status.report.failures.len() {
@@ -173,7 +182,8 @@ impl SourceRollUp {
             let mut counts = ResourceCounts::default();
             for (state, deployment) in deployments {
                 add_deployment_counts(&mut counts, *state, &deployment.status);
-                table.add(cluster, *state, &deployment.status);
+                let may_quote = self.may_quote_secrets.contains(&Key::of(&**deployment));
+                table.add(cluster, *state, &deployment.status, may_quote);
             }
             status.desired_ready_clusters += 1;
             status.ready_clusters +=

@@ -30,6 +30,9 @@ fn merge(base: &mut DeploymentOptions, over: &DeploymentOptions) {
     merge_by_key(&mut base.downstream_resources, &over.downstream_resources, |resource| {
         Some((resource.kind.to_lowercase(), resource.name.clone()))
     });
+    if let Some(failure) = over.decryption.as_ref().and_then(|decryption| decryption.failure.as_ref()) {
+        base.decryption.get_or_insert_default().failure.get_or_insert_with(|| failure.clone());
+    }
     if let Some(helm) = &over.helm {
         merge_helm(base.helm.get_or_insert_default(), helm);
     }

@@ -21,12 +21,14 @@ use std::sync::Arc;
 pub use self::deployment::{content_ids, deployment};
 pub use self::matching::{Candidate, Criteria, candidates};
 use self::matching::{Matcher, Selection};
+pub(crate) use self::merge::merged;
 pub use self::selector::Selector;
 pub use self::template::check as check_templates;
 pub use self::window::Window;
 use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleSpec, Cluster, DeploymentOptions};
-use crate::error_handling::Result;
+use crate::bundle::literals;
+use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 use crate::{go_json, names};
 
@@ -101,8 +103,12 @@ impl Resolver<'_> {
         };
         let mut options = merge::merged(&self.spec.options, &targets(&key.0.merged));
         options.force_sync_generation = options.force_sync_generation.wrapping_add(key.2);
+        if let Some(file) = options.decryption.as_ref().and_then(|decryption| decryption.failure.as_ref()) {
+            return Err(Failure::new(file.reason, &file.message).at_path(&file.path));
+        }
         let is_shared = !template::is_needed(&options);
         template::apply(&mut options, cluster)?;
+        unwrap_literals(&mut options);
         if let Some(values) = options.helm.as_mut().and_then(|helm| helm.values.as_mut()) {
             values.0.values_mut().for_each(go_json::round_to_float64);
         }
@@ -120,6 +126,29 @@ impl Resolver<'_> {
     }
 }
 
+/// A cluster that gets nothing encrypted is left with no trace of the others' in its options.
+fn unwrap_literals(options: &mut DeploymentOptions) {
+    let values = options.helm.as_mut().and_then(|helm| helm.values.as_mut());
+    if let Some((decryption, values)) = options.decryption.as_mut().zip(values) {
+        decryption.values = literals::unwrap(&mut values.0);
+    }
+    options.decryption.take_if(|decryption| *decryption == Default::default());
+}
+
+/// Whether it has a template outside its decrypted values.
+fn has_templates(options: &DeploymentOptions) -> bool {
+    let Some(decryption) = &options.decryption else { return template::is_needed(options) };
+    let mut options = options.clone();
+    if let Some(helm) = &mut options.helm {
+        let mut values = serde_json::json!(helm.values);
+        for pointer in &decryption.values {
+            values.pointer_mut(pointer).map(serde_json::Value::take);
+        }
+        helm.values = serde_json::from_value(values).ok();
+    }
+    template::is_needed(&options)
+}
+
 /// How drift is judged and corrected is left out: changing that is no reason to deploy.
 fn deployment_id(content_id: &str, options: &mut DeploymentOptions) -> String {
     let left_out = (options.diff.take(), options.correct_drift.take());
@@ -132,7 +161,7 @@ fn deployment_id(content_id: &str, options: &mut DeploymentOptions) -> String {
 pub fn warnings(targets: &[Target]) -> Vec<String> {
     let is_skipped = |target: &&Target| {
         !template::applies_to(target.candidate.cluster)
-            && target.desired.as_ref().is_ok_and(|desired| template::is_needed(&desired.options))
+            && target.desired.as_ref().is_ok_and(|desired| has_templates(&desired.options))
     };
     let warning = |target: &Target| {
         format!("values are not templated for a cluster without labels, such as {}; give it one", target.candidate)

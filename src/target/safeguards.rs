@@ -22,6 +22,8 @@ enum Field {
     ConfirmDeletion,
     Gate,
     Follow,
+    Verify,
+    Decryption,
 }
 
 #[derive(Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -85,6 +87,8 @@ impl Safeguarded for GitRepo {
     fn safeguards(&self) -> Safeguards {
         let mut safeguards = Safeguards::new(None, &self.spec.confirm_deletion);
         safeguards.fields.extend(self.spec.follow.as_ref().map(|_| Field::Follow));
+        safeguards.fields.extend(self.spec.verify.as_ref().map(|_| Field::Verify));
+        safeguards.fields.extend(self.spec.decryption.as_ref().map(|_| Field::Decryption));
         safeguards
     }
 }
@@ -97,7 +101,10 @@ impl Safeguarded for HelmOp {
 
 impl Safeguarded for Bundle {
     fn safeguards(&self) -> Safeguards {
-        Safeguards::new(Some(&self.spec), &[])
+        let mut safeguards = Safeguards::new(Some(&self.spec), &[]);
+        let mut options = self.spec.targets.iter().map(|target| &target.options).chain([&self.spec.options]);
+        safeguards.fields.extend(options.any(|options| options.decryption.is_some()).then_some(Field::Decryption));
+        safeguards
     }
 }
 

@@ -19,6 +19,7 @@ pub use self::scalar::as_text;
 use self::scalar::{Version, number};
 pub use self::text::decode_text;
 pub use self::write::to_string;
+pub(crate) use self::write::{fits_on_a_line, to_scalar};
 use crate::api::Reason;
 use crate::error_handling::Failure;
 
@@ -102,6 +103,11 @@ pub fn first_document_pruned(bytes: &[u8], keys: &[&str]) -> Result<Value, Error
 pub(crate) fn first_document_condensed(bytes: &[u8], item: fn(&Value) -> String) -> Result<Value, Error> {
     let reading = Reading { condense: Some(Condense { depth: 3, item }), ..Reading::first() };
     Ok(compose::read(&decode_text(bytes)?, &reading)?.into_first().0)
+}
+
+/// What an unquoted scalar is in YAML 1.2. A date becomes an RFC 3339 time.
+pub(crate) fn meaning_1_2(text: &str) -> Value {
+    scalar::resolve(text, Version::V1_2).unwrap_or_else(|_| text.into())
 }
 
 fn all_documents(bytes: &[u8], version: Version) -> Result<Vec<Document>, Error> {

@@ -15,6 +15,19 @@ pub fn to_string(value: &Value) -> String {
     out
 }
 
+/// A string on one line, that means the same wherever a value can stand. Single quotes leave a template in it intact.
+pub(crate) fn to_scalar(text: &str) -> String {
+    match inline(text) {
+        plain if plain == text && !text.contains([',', '[', ']', '{', '}']) => plain,
+        _ if fits_on_a_line(text) => format!("'{}'", text.replace('\'', "''")),
+        quoted => quoted,
+    }
+}
+
+pub(crate) fn fits_on_a_line(text: &str) -> bool {
+    !text.contains(|character| needs_escape(character) || character == '\n')
+}
+
 /// The cursor is where the node starts; `indent` is the column of its further lines.
 fn write_node(out: &mut String, value: &Value, indent: usize) {
     match value {

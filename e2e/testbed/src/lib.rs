@@ -27,6 +27,7 @@ mod container;
 mod controller;
 mod gitea;
 mod host;
+mod keys;
 mod kube;
 pub mod manifests;
 mod process;
@@ -42,6 +43,7 @@ pub use container::Container;
 pub use controller::{Controller, Launch};
 pub use gitea::{Change, Gitea, Repo, SshKey, package_chart};
 pub use host::{scratch_dir, unique};
+pub use keys::{AgeKey, Signer};
 pub use kube::{
     Api, Condition, ControlPlane, Failure, History, Object, Refusal, Version, Write, condition, failures, is_ready,
     items, text,

@@ -21,7 +21,13 @@ const RESERVED_FIELDS: [&str; 5] = ["resources", "contentsId", "valuesHash", "he
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<Fields>().to_value()
+    let mut schema = settings.into_generator().into_root_schema_for::<Fields>().to_value();
+    // It names a Secret of keys, so to a fleet.yaml it is as unknown as any other word.
+    for options in ["", "/properties/targets/items", "/properties/targetCustomizations/items"] {
+        let fields = schema.pointer_mut(&format!("{options}/properties")).and_then(Value::as_object_mut);
+        fields.and_then(|fields| fields.remove("decryption"));
+    }
+    schema
 });
 
 /// How a folder is rendered, where it goes, and what differs from cluster to cluster.
@@ -178,6 +184,11 @@ mod tests {
     #[case::top_only("targetCustomizations:\n- deleteNamespace: true", &["fleet.yaml:2: deleteNamespace is ignored"])]
     #[case::in_helm("targetCustomizations:\n- helm:\n    maxHistory: 5", &["fleet.yaml:3: helm.maxHistory is ignored"])]
     #[case::as_at_the_top("helm: {maxHistory: 5}\ntargetCustomizations: [{helm: {maxHistory: 5}, createNamespace: true}]", &[])]
+    #[case::keys("decryption: {secretName: a}", &["fleet.yaml:1: decryption is not a known key"])]
+    #[case::keys_in_targets(
+        "targets: [{decryption: {}}]\ntargetCustomizations: [{Decryption: true}]",
+        &["fleet.yaml:2: targetCustomizations", "fleet.yaml:1: targets"]
+    )]
     #[case::second_document("paused: true\n---\npaused: [", &["fleet.yaml: only the first document"])]
     fn what_has_no_effect_is_warned_of(#[case] text: &str, #[case] expected: &[&str]) {
         let warnings = FleetYaml::parse(text.as_bytes(), "fleet.yaml").unwrap().warnings;

@@ -14,12 +14,14 @@ use crate::deploy::{Change, Identities, Preview};
 use crate::error_handling::Result;
 use crate::k8s::{Key, Meta};
 use crate::render;
+use crate::sops::Keys;
 use crate::target::{self, Candidate};
 
 pub struct Comparison<'a> {
     pub repo: Key,
     pub spec: &'a GitRepoSpec,
     pub bundles: &'a [Bundle],
+    pub keys: &'a Keys,
     pub cluster: &'a Cluster,
     pub groups: &'a [Arc<ClusterGroup>],
     /// On that cluster, of any source.
@@ -32,8 +34,10 @@ pub type Renderings = std::collections::HashMap<(String, String), Vec<ObjectId>>
 impl Comparison<'_> {
     /// By the deployer's own plan. `findings` has what building the Bundles gave, and gets what planning gives.
     pub(super) async fn changes(&self, identities: Identities, findings: &mut Findings) -> Vec<Change> {
-        let (mut preview, mut gone) =
-            (Preview::new(identities).on(self.cluster, self.deployed), Vec::from_iter(self.own()));
+        let (mut preview, mut gone) = (
+            Preview::new(identities).on(self.cluster, self.deployed).decrypting_with(self.keys.clone()),
+            Vec::from_iter(self.own()),
+        );
         for candidate in &self.candidates() {
             for bundle in self.bundles {
                 let is_targeted = add(&mut preview, bundle, candidate, findings);
@@ -70,7 +74,7 @@ impl Comparison<'_> {
                 let Some(deployment) = deployment_for(bundle, candidate, findings)? else { continue };
                 let key = (bundle.name_str().to_owned(), deployment.spec.deployment_id.clone());
                 if !renderings.contains_key(&key) {
-                    let rendered = render_offline(bundle, &deployment, &StandIn::default())
+                    let rendered = render_offline(bundle, &deployment, &StandIn::default(), self.keys)
                         .await
                         .map_err(|it| blame(bundle, it))?;
                     let namespace = render::release_namespace(&deployment.spec.options);

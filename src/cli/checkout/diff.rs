@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use similar::TextDiff;
 use tokio::task::JoinSet;
 
-use super::Findings;
 use super::comparison::Comparison;
 use super::flags::{SourceFlags, everywhere};
+use super::{Findings, age_keys};
 use crate::api::keys::{LOCAL_CLUSTER, LOCAL_NAMESPACE};
 use crate::api::{BundleDeployment, Cluster, ClusterGroup, GitRepo, Reason};
 use crate::bundle::Settings;
@@ -30,7 +30,8 @@ use crate::yaml;
   plimsoll diff shop -n fleet-default --cluster-name edge-1 --target-context edge-1
 
 Run it in the repository's root. If the GitRepo NAME exists, its paths, targets and options hold.
-Secret data is masked. Exit 0: no difference; 1: a difference, or a failure.")]
+Encrypted files need SOPS_AGE_KEY_FILE. Secret data and decrypted values are masked.
+Exit 0: no difference; 1: a difference, or a failure.")]
 pub struct Diff {
     /// The GitRepo's name
     name: String,
@@ -70,9 +71,13 @@ impl Diff {
         }
 
         let settings = match &repo {
-            Some(repo) => settings_of(repo, &repo.spec),
-            None => Settings { namespace, ..self.source.blank(&self.name) }.targeting(vec![everywhere()]),
+            Some(repo) => age_keys::if_asked_for(age_keys::users_or_none, settings_of(repo, &repo.spec)),
+            None => {
+                let settings = Settings { namespace, ..self.source.blank(&self.name) }.targeting(vec![everywhere()]);
+                age_keys::with(age_keys::users_or_none(), settings)
+            }
         };
+        let keys = settings.keys();
         let (bundles, mut findings) = self.source.checkout(settings, repo.as_ref().map(|it| &it.spec))?.scan().await?;
         let identities = Identities::new(self.target(config, &key).await?, false)?;
         let spec = repo.as_ref().map(|repo| repo.spec.clone()).unwrap_or_default();
@@ -80,6 +85,7 @@ impl Diff {
             repo: key.sibling(&self.name),
             spec: &spec,
             bundles: &bundles,
+            keys: &keys,
             cluster: &cluster,
             groups: &groups,
             deployed: &deployed,

@@ -1,5 +1,6 @@
 //! The commands that work on a checkout: `apply`, `render`, `lint` and `diff`; and the preview of a rollback.
 
+mod age_keys;
 mod apply;
 mod comparison;
 mod credentials;
@@ -30,6 +31,7 @@ use crate::bundle::{Builder, Folder, Settings, discover, name_conflicts, nothing
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 use crate::render::{Rendered, Request};
+use crate::sops::Keys;
 use crate::source::chart::{AccessByPath, Charts};
 use crate::source::directory::DirectoryTree;
 use crate::source::git::GitCache;
@@ -46,6 +48,8 @@ struct Checkout {
     access: AccessByPath,
 }
 
+type Build = fn(&Checkout, &dyn FileTree, &Charts) -> (Vec<Bundle>, Findings);
+/// One more way for a folder to fail.
 type FolderCheck = fn(&dyn FileTree, &Folder) -> Result<()>;
 
 #[derive(Default)]
@@ -91,14 +95,13 @@ impl Findings {
 impl Checkout {
     /// The Bundles have their values inline. A folder that fails is left out, and holds up no other.
     async fn scan(self) -> Result<(Vec<Bundle>, Findings)> {
-        self.scan_checking(|_, _| Ok(())).await
+        self.scan_by(|checkout, tree, charts| checkout.build(tree, charts, |_, _| Ok(()))).await
     }
 
-    /// As `scan`, with one more way for a folder to fail.
-    async fn scan_checking(self, check: FolderCheck) -> Result<(Vec<Bundle>, Findings)> {
+    async fn scan_by(self, build: Build) -> Result<(Vec<Bundle>, Findings)> {
         let cache = temporary_folder()?;
         let charts = Charts::new(cache.path(), GitCache::new(cache.path().join("git")));
-        Ok(crate::blocking::run(move || self.build(&DirectoryTree::new(&self.root), &charts, check)).await)
+        Ok(crate::blocking::run(move || build(&self, &DirectoryTree::new(&self.root), &charts)).await)
     }
 
     fn build(&self, tree: &dyn FileTree, charts: &Charts, check: FolderCheck) -> (Vec<Bundle>, Findings) {
@@ -169,7 +172,12 @@ fn deployment_for(bundle: &Bundle, cluster: &Candidate, findings: &mut Findings)
     Ok(target::deployment(&stored, target, None, Action::Promote))
 }
 
-async fn render_offline(bundle: &Bundle, deployment: &BundleDeployment, cluster: &StandIn) -> Result<Rendered> {
+async fn render_offline(
+    bundle: &Bundle,
+    deployment: &BundleDeployment,
+    cluster: &StandIn,
+    keys: &Keys,
+) -> Result<Rendered> {
     let content_id = target::content_ids(&deployment.spec).next().unwrap_or_default();
     let request = Request {
         name: &deployment.name_any(),
@@ -182,7 +190,7 @@ async fn render_offline(bundle: &Bundle, deployment: &BundleDeployment, cluster:
         kube_version: &cluster.kube_version(),
         kubeconfig: None,
     };
-    crate::render::render_assuming(&request, &cluster.api_versions).await
+    crate::render::render_assuming(&request, &cluster.api_versions, keys).await
 }
 
 fn reads_values_from_cluster(deployment: &BundleDeployment) -> bool {

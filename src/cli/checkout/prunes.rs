@@ -50,6 +50,7 @@ pub async fn of(
             repo: Key::of(repo),
             spec: &spec,
             bundles: &built.bundles,
+            keys: &built.keys,
             groups: &groups,
             cluster,
             deployed,

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 
 use super::flags::{SourceFlags, everywhere};
 use super::stand_in::StandIn;
-use super::{Findings, blame, deployment_for, reads_values_from_cluster, render_offline};
+use super::{Findings, age_keys, blame, deployment_for, reads_values_from_cluster, render_offline};
 use crate::api::{Bundle, Reason};
 use crate::cli::{Exit, output};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 use crate::names;
+use crate::sops::Keys;
 use crate::target::{self, Candidate};
 
 /// Print the objects that a cluster would get, without a cluster
@@ -19,7 +20,8 @@ use crate::target::{self, Candidate};
   plimsoll render shop apps/web --cluster-name edge-1 --cluster-label env=prod
   plimsoll render shop --cluster-file cluster.yaml --show deployments
 
-Secrets are printed as they are. A cluster that is not targeted gives no output.")]
+Secrets are printed as they are, decrypted with the key in SOPS_AGE_KEY_FILE.
+A cluster that is not targeted gives no output.")]
 pub struct Render {
     /// What the Bundles' names begin with: the GitRepo's name
     name: String,
@@ -52,14 +54,15 @@ enum Format {
 
 impl Render {
     pub async fn run(self) -> Result<Exit> {
-        let checkout = self.source.checkout(self.source.blank(&self.name).targeting(vec![everywhere()]), None)?;
+        let (keys, settings) = (age_keys::users_or_none(), self.source.blank(&self.name).targeting(vec![everywhere()]));
+        let checkout = self.source.checkout(age_keys::with(keys.clone(), settings), None)?;
         let (cluster, groups) = self.cluster.cluster(&checkout.settings.namespace)?;
         let (bundles, mut findings) = checkout.scan().await?;
         let chosen = findings.note(self.chosen(&bundles)).unwrap_or_default();
         let mut documents = Vec::new();
         for candidate in &target::candidates([&cluster], &groups) {
             for bundle in &chosen {
-                let own = self.documents(bundle, candidate, &mut findings).await;
+                let own = self.documents(bundle, candidate, &keys, &mut findings).await;
                 documents.extend(findings.note(own.map_err(|failure| blame(bundle, failure))).into_iter().flatten());
             }
         }
@@ -79,7 +82,13 @@ impl Render {
         })
     }
 
-    async fn documents(&self, bundle: &Bundle, cluster: &Candidate<'_>, findings: &mut Findings) -> Result<Vec<Value>> {
+    async fn documents(
+        &self,
+        bundle: &Bundle,
+        cluster: &Candidate<'_>,
+        keys: &Keys,
+        findings: &mut Findings,
+    ) -> Result<Vec<Value>> {
         let Some(deployment) = deployment_for(bundle, cluster, findings)? else { return Ok(Vec::new()) };
         if self.show == Show::Deployments {
             let mut document = json!(deployment);
@@ -89,7 +98,7 @@ impl Render {
         if reads_values_from_cluster(&deployment) {
             findings.warnings.push(format!("{}: helm.valuesFrom needs a cluster, and is left out", bundle.name_str()));
         }
-        let rendered = render_offline(bundle, &deployment, &self.cluster).await?;
+        let rendered = render_offline(bundle, &deployment, &self.cluster, keys).await?;
         findings.warnings.extend(rendered.warnings);
         let objects = [rendered.crds, rendered.objects, rendered.hooks];
         Ok(objects.into_iter().flatten().map(|object| object.value).collect())

@@ -4,13 +4,15 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 
 use super::credentials::users_known_hosts;
-use super::{Checkout, Findings, temporary_folder};
+use super::{Checkout, Findings, age_keys, temporary_folder};
 use crate::api::keys::label;
 use crate::api::{Bundle, GitRepo, Reason};
 use crate::blocking;
 use crate::controllers::{chart_access, settings_of};
-use crate::error_handling::Result;
+use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, call, found, segment};
+use crate::signature::TrustedKeys;
+use crate::sops::Keys;
 use crate::source::chart::Charts;
 use crate::source::git::{Credentials, GitCache, KnownHosts, Remote, Wanted};
 use crate::source::http::Tls;
@@ -21,6 +23,9 @@ pub struct Built {
     pub subject: String,
     /// Of the branch, as the server has it now. `None` for a GitRepo that follows another.
     pub head: Option<String>,
+    /// Why the controller will refuse it, as far as that can be seen from here.
+    pub rejection: Option<Failure>,
+    pub(super) keys: Keys,
     pub(super) bundles: Vec<Bundle>,
     pub(super) findings: Findings,
 }
@@ -53,11 +58,19 @@ pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Bu
     let (spec, key, remote) = (&repo.spec, Key::of(repo), remote_of(client, repo).await?);
     let by_path = secret(client, &key.sibling(&spec.helm_secret_name_for_paths)).await?;
     let helm = secret(client, &key.sibling(&spec.helm_secret_name)).await?;
+    // Whoever rolls back need not be allowed to read these.
+    let readable = async |name: Option<&String>| secret(client, &key.sibling(name?)).await.ok().flatten();
+    let stored_keys = readable(spec.decryption.as_ref().map(|it| &it.secret_name)).await;
+    let keys = || {
+        stored_keys.map_or_else(age_keys::users_or_none, |it| Keys::in_secret(&it, &format!("Secret {}", Key::of(&it))))
+    };
+    let signers = readable(spec.verify.as_ref().map(|it| &it.secret_name)).await;
+    let trusted = signers.and_then(|secret| TrustedKeys::in_secret(&secret).ok());
     let mut checkout = Checkout {
         root: Default::default(),
         paths: spec.paths.clone(),
         listed: spec.bundles.clone(),
-        settings: crate::bundle::Settings { paused: false, ..settings_of(repo, spec) },
+        settings: crate::bundle::Settings { paused: false, ..age_keys::if_asked_for(keys, settings_of(repo, spec)) },
         access: chart_access(spec, by_path.as_ref(), helm.as_ref())?,
     };
     let (cache, wanted) = (temporary_folder()?, Wanted::pinned(revision));
@@ -67,9 +80,20 @@ pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Bu
         let git = GitCache::new(cache.path().join("git"));
         let snapshot = git.fetch(&remote, &wanted)?;
         checkout.settings.labels.insert(label::COMMIT.into(), snapshot.commit.clone());
+        let signer =
+            trusted.map(|it| it.signer(&snapshot.commit, &snapshot.signatures(&wanted)?, jiff::Timestamp::now()));
+        let (rejection, keys) = (signer.and_then(Result::err), checkout.settings.keys());
         let (bundles, findings) = checkout.build(&snapshot, &Charts::new(cache.path(), git.clone()), |_, _| Ok(()));
         let head = branch.and_then(|branch| git.fetch(&remote, &branch).ok()).map(|head| head.commit);
-        Ok(Built { head, subject: snapshot.subject()?, commit: snapshot.commit.clone(), bundles, findings })
+        Ok(Built {
+            head,
+            subject: snapshot.subject()?,
+            commit: snapshot.commit.clone(),
+            rejection,
+            keys,
+            bundles,
+            findings,
+        })
     })
     .await
 }

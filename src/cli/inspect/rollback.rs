@@ -123,6 +123,9 @@ impl Rollback {
             }
             built => built?,
         };
+        if let Some(rejection) = built.rejection {
+            return Err(rejection.context("cannot roll back"));
+        }
         let (to, title) = (built.commit.clone(), presentable(&built.subject));
         // Or this would be a way around a promotion.
         if !has_run && !in_time(lineage::on_server(survey.client().clone(), repo, head.into(), &to)).await? {

@@ -32,6 +32,7 @@ pub(super) fn find(survey: &Survey) -> Vec<Finding> {
             &repo.spec.confirm_deletion,
         ));
         found.extend(of_course(repo));
+        found.extend(of_trust(repo));
     }
     for helm_op in &resources.helm_ops {
         let (report, confirmed) = (&helm_op.status.source.report, &helm_op.spec.confirm_deletion);
@@ -93,6 +94,20 @@ fn of_course(repo: &GitRepo) -> Option<Finding> {
         (None, None) => return None,
     };
     Some(Finding::blocking(Subject::GitRepo(Key::of(repo)), message))
+}
+
+fn of_trust(repo: &GitRepo) -> Vec<Finding> {
+    let mut about = About::new(Subject::GitRepo(Key::of(repo)));
+    if repo.spec.decryption.is_some() {
+        about.block(
+            "Fleet ignores spec.decryption, and would deploy ciphertext; deliver the secrets another way".to_owned(),
+        );
+    }
+    if repo.spec.verify.is_some() || repo.status.signer.is_some() {
+        about
+            .block("Fleet ignores spec.verify, and would deploy unsigned commits; remove it to accept that".to_owned());
+    }
+    about.found
 }
 
 fn of_source(subject: Subject, report: &Report, confirmed: &[String]) -> Vec<Finding> {

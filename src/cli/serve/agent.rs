@@ -45,6 +45,7 @@ impl Agent {
         process.logs.start();
         self.budget.adopt();
         render::check_programs()?;
+        render::sweep_sandboxes();
         let config = process.connection.config().await?;
         let agent = agent::Agent {
             local: client_for(config.clone())?,

@@ -63,6 +63,7 @@ impl Controller {
         process.logs.start();
         self.budget.adopt();
         render::check_programs()?;
+        render::sweep_sandboxes();
         let config = process.connection.config().await?;
         let client = client_for(config.clone())?;
         let lease = if self.shard_id.is_empty() { LEASE.into() } else { format!("{LEASE}-{}", self.shard_id) };

@@ -75,7 +75,7 @@ async fn store<K: Payload>(lookup: &Lookup<K>, copy: K) -> Result<()> {
         Some(namespace) => Some(namespace) == origin.as_deref(),
         // Fleet's copies have no label.
         None => {
-            stored.secret_type() != Some(secret_type::DEPLOYMENT_OPTIONS)
+            ![Some(secret_type::DEPLOYMENT_OPTIONS), Some(secret_type::AGE_KEYS)].contains(&stored.secret_type())
                 && stored.owner_references().iter().any(|owner| owner.kind == BundleDeployment::kind(&()))
         }
     };

@@ -6,6 +6,7 @@ use kube::api::PostParams;
 use kube::core::ObjectMeta;
 use kube::{Api, ResourceExt};
 
+use super::decryption::KeyCopy;
 use super::prepare::Prepared;
 use super::{copies, values};
 use crate::api::keys::finalizer;
@@ -24,6 +25,14 @@ pub struct Written {
     /// For each target, why it is not as it should be.
     pub failures: Vec<Option<Failure>>,
     pub changed_any: bool,
+}
+
+/// What became of one target.
+#[derive(Default)]
+struct One {
+    /// Its BundleDeployment had to be written.
+    has_changed: bool,
+    lacks_keys: Option<Failure>,
 }
 
 /// For each target, its deployment. One of the same name that another Bundle made does not count.
@@ -57,9 +66,14 @@ pub async fn write(
         write_one(context, bundle, prepared, stamp, target, current.as_deref(), *action)
     });
     let results = together(CONCURRENT_WRITES, writes).await;
-    let changed_any = results.contains(&Ok(true));
-    let failure = |(target, result): (&Target, Result<bool>)| {
-        target.desired.clone().err().or(result.err()).map(|failure| failure.on_cluster(target.candidate))
+    let changed_any = results.iter().flatten().any(|one| one.has_changed);
+    let failure = |(target, result): (&Target, Result<One>)| {
+        target
+            .desired
+            .clone()
+            .err()
+            .or(result.map_or_else(Some, |one| one.lacks_keys))
+            .map(|failure| failure.on_cluster(target.candidate))
     };
     Ok(Written { failures: targets.iter().zip(results).map(failure).collect(), changed_any })
 }
@@ -83,7 +97,6 @@ async fn store_content(context: &Context, bundle: &Bundle, id: &str) -> Result<(
     unless_exists(call(format!("store Content {id}"), api.create(&PostParams::default(), &content)).await)
 }
 
-/// Whether the BundleDeployment had to be written.
 async fn write_one(
     context: &Context,
     bundle: &Bundle,
@@ -92,22 +105,27 @@ async fn write_one(
     target: &Target<'_>,
     current: Option<&BundleDeployment>,
     action: Action,
-) -> Result<bool> {
+) -> Result<One> {
     if !is_writable(context, bundle, target, current)? {
-        return Ok(false);
+        return Ok(One::default());
     }
     let Some((mut wanted, values)) = values::deployment_with_values(context, bundle, target, current, action).await?
     else {
-        return Ok(false);
+        return Ok(One::default());
     };
     wanted.spec.downstream_resources_generation = copies::write(context, bundle, prepared, &wanted, current).await?;
+    let keys = KeyCopy::of(context, bundle, &wanted, target.candidate.cluster).await?;
+    wanted.spec.keys_version.clone_from(&keys.version);
     leaving::annotate_as_targeted(&mut wanted, current, target, stamp);
     let Some(current) = current else {
         wanted.finalizers_mut().push(finalizer::BUNDLE_DEPLOYMENT.to_owned());
         let created = context.deployments.create(wanted).await?;
         values.store(context, &created).await?;
-        return Ok(true);
+        keys.store(context, &created).await?;
+        return Ok(One { has_changed: true, lacks_keys: keys.failure });
     };
+    // Before the version that tells the deployer to read them.
+    keys.store(context, current).await?;
 
     let is_same = (&wanted.spec, wanted.labels(), wanted.annotations())
         == (&current.spec, current.labels(), current.annotations());
@@ -125,7 +143,7 @@ async fn write_one(
     if !values_go_first {
         values.store(context, current).await?;
     }
-    Ok(!is_same)
+    Ok(One { has_changed: !is_same, lacks_keys: keys.failure })
 }
 
 /// False while there is something to wait for, whose end wakes the Bundle.

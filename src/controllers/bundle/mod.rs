@@ -1,6 +1,7 @@
 //! The Bundle controller: one BundleDeployment for each targeted cluster, released as the rollout allows.
 
 mod copies;
+mod decryption;
 mod fan_out;
 mod prepare;
 mod removal;

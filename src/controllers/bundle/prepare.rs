@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 
+use super::decryption::{Needs, Settled};
 use super::scope::Scope;
 use crate::api::keys::label;
 use crate::api::{Bundle, BundleSpec, Cluster, Reason};
@@ -22,14 +23,14 @@ use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta};
 use crate::source::chart;
 use crate::source::oci::Storage;
-use crate::status::has_stock_agent;
+use crate::status::{can_decrypt, has_stock_agent};
 use crate::target::{self, Candidate, Desired, Target};
 
 /// How long a Bundle and its values may disagree before that is a failure: they are written one after the other.
 const VALUES_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Prepared {
-    stamp: (u64, Imposed),
+    stamp: (u64, Imposed, bool),
     /// Empty for a HelmOp's Bundle, whose chart the deployer downloads.
     pub content_id: String,
     pub sha256: String,
@@ -37,15 +38,16 @@ pub struct Prepared {
     /// The Secret that opens the registry or chart repository, if there is one.
     pub access: Option<Arc<Secret>>,
     /// By position among the candidates, with the deployment's namespace.
-    targeted: Vec<(usize, String, Result<Arc<Desired>>)>,
+    targeted: Vec<(usize, String, Result<Settled>)>,
 }
 
 impl Prepared {
     pub fn targets<'a>(&self, context: &Context, candidates: &'a [Candidate<'a>]) -> Vec<Target<'a>> {
-        let target = |(position, namespace, desired): &(usize, String, Result<Arc<Desired>>)| {
+        let target = |(position, namespace, desired): &(usize, String, Result<Settled>)| {
             let candidate = candidates.get(*position)?;
-            let desired = desired.clone().and_then(|desired| {
-                check_deployable(context, candidate.cluster, &desired).map_err(|it| it.on_cluster(candidate))?;
+            let desired = desired.clone().and_then(|(desired, need)| {
+                let checked = check_deployable(context, candidate.cluster, &desired);
+                checked.and_then(|()| need.check(candidate.cluster)).map_err(|it| it.on_cluster(candidate))?;
                 Ok(desired)
             });
             Some(Target { candidate, namespace: namespace.clone(), desired })
@@ -82,7 +84,8 @@ impl Preparer {
         let access = access_secret(context, bundle).await?;
         let home = &context.settings.namespace;
         let is_the_agents = audience::is_ours(bundle, home);
-        let stamp = (stamp(bundle, access.as_deref(), scope, is_the_agents), imposed);
+        let all_can_decrypt = candidates.iter().all(|candidate| can_decrypt(candidate.cluster));
+        let stamp = (stamp(bundle, access.as_deref(), scope, is_the_agents), imposed, all_can_decrypt);
         if let Some(prepared) = self.prepared.lock().get(&key).filter(|prepared| prepared.stamp == stamp) {
             return Ok(prepared.clone());
         }
@@ -103,10 +106,11 @@ impl Preparer {
             true => resolve_each(effective, &content_id, candidates, home)?,
             false => target::resolve(&effective, &content_id, candidates)?,
         };
+        let mut needs = Needs::of(bundle, all_can_decrypt);
         let targeted = targets.into_iter().filter_map(|target| {
             let (position, _) =
                 positions.find(|(_, candidate)| std::ptr::eq(candidate.cluster, target.candidate.cluster))?;
-            Some((position, target.namespace, target.desired))
+            Some((position, target.namespace, target.desired.map(|desired| needs.settle(desired))))
         });
         let targeted = targeted.collect();
         let prepared = Arc::new(Prepared { stamp, content_id, sha256, oci_reference, access, targeted });

@@ -13,6 +13,8 @@ use crate::controllers::context::{Context, bundle_of, coalescing_delay};
 use crate::controllers::deployment::STUCK_REMOVALS;
 use crate::controllers::policy;
 use crate::k8s::{Key, Meta, Queue, Subscription, input_differs};
+use crate::names::KEY_COPY_SUFFIX;
+use crate::status::can_decrypt;
 
 /// Clusters and groups change in bursts, and each change concerns many Bundles.
 const BURST: Duration = Duration::from_millis(50);
@@ -79,7 +81,7 @@ fn facts(cluster: &Cluster) -> impl PartialEq {
     let status = &cluster.status;
     let trouble: Vec<&FailureEntry> = status.report.failures.iter().filter(|it| it.place.bundle.is_none()).collect();
     let agent = (status.agent.last_seen.is_some(), status.agent.heartbeat_seconds, &status.agent.namespace);
-    (&status.namespace, status.scheduled, status.active_schedule, agent, trouble)
+    (&status.namespace, status.scheduled, status.active_schedule, agent, can_decrypt(cluster), trouble)
 }
 
 impl Waker {
@@ -116,9 +118,12 @@ impl Waker {
 
     /// For a Secret or ConfigMap: an original in a Bundle's namespace, or something of ours in a cluster's.
     fn that_may_read(&self, key: &Key) {
+        let beside = key.sibling(key.name.strip_suffix(KEY_COPY_SUFFIX).unwrap_or(&key.name));
         if self.context.bundles.get(key).is_some() {
             self.queue.add(key.clone());
-        } else if let Some(bundle) = self.context.deployments.get(key).and_then(|it| bundle_of(&it)) {
+        } else if let Some(bundle) =
+            [key, &beside].into_iter().find_map(|key| bundle_of(&*self.context.deployments.get(key)?))
+        {
             self.queue.add_after(bundle, BURST);
         }
         let readers = self.context.bundles_that_copy.get(&Key::new("", &key.name));

@@ -6,13 +6,14 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 
 use crate::api::keys::label;
-use crate::api::{GitRepo, GitRepoSpec};
-use crate::bundle::{Settings, default_target};
+use crate::api::{GitRepo, GitRepoSpec, Reason};
+use crate::bundle::{Decrypting, Settings, default_target};
 use crate::controllers::context::Context;
 use crate::controllers::policy::Rules;
 use crate::controllers::{config, secrets, source};
-use crate::error_handling::Result;
+use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta};
+use crate::signature::TrustedKeys;
 use crate::source::chart::{Access, AccessByPath, Scope};
 use crate::source::git::{Address, Credentials, KnownHosts, Remote, Wanted};
 use crate::source::http::Tls;
@@ -28,8 +29,10 @@ pub struct Accepted {
     pub settings: Settings,
     pub chart_access: AccessByPath,
     pub storage: Option<Arc<Secret>>,
+    /// `None` if commits need not be signed.
+    pub trusted: Option<Arc<TrustedKeys>>,
     /// The resource versions of the Secrets that Bundles are made with.
-    pub secret_versions: [Option<u64>; 3],
+    pub secret_versions: [Option<u64>; 5],
 }
 
 pub fn polling_interval(spec: &GitRepoSpec) -> Option<Duration> {
@@ -61,6 +64,15 @@ pub async fn accept(context: &Context, repo: &GitRepo) -> Result<Accepted> {
     let by_path = secret(&spec.helm_secret_name_for_paths, "spec.helmSecretNameForPaths", None).await?;
     let helm = secret(&spec.helm_secret_name, "spec.helmSecretName", None).await?;
     let storage = context.writer.storage(&key.sibling(&spec.oci_registry_secret)).await?;
+    let signers = match spec.verify.as_ref().map(|verify| &verify.secret_name) {
+        Some(name) => secret(named(name, "spec.verify")?, "spec.verify.secretName", None).await?,
+        None => None,
+    };
+    let (mut settings, mut age_keys) = (settings_of(repo, &spec), None);
+    if let Some(Decrypting { secret_name, keys }) = &mut settings.decryption {
+        let secret = key.sibling(named(secret_name, "spec.decryption")?);
+        (age_keys, *keys) = secrets::age_keys(&context.secrets, &secret).await?;
+    }
     let authorities = source::rancher_authorities(context).await?;
     let shared_hosts = shared_known_hosts(context).await?;
     let own_hosts =
@@ -83,12 +95,20 @@ pub async fn accept(context: &Context, repo: &GitRepo) -> Result<Accepted> {
             known_hosts: own_hosts.unwrap_or(shared_hosts),
         },
         wanted: Wanted { branch: given(&spec.branch), revision: given(&spec.revision) },
-        settings: settings_of(repo, &spec),
-        secret_versions: [&by_path, &helm, &storage].map(|secret| secret.as_deref().map(Meta::revision)),
+        settings,
+        trusted: signers.as_deref().map(TrustedKeys::in_secret).transpose()?.map(Arc::new),
+        secret_versions: [&by_path, &helm, &storage, &signers, &age_keys]
+            .map(|secret| secret.as_deref().map(Meta::revision)),
         chart_access,
         storage,
         spec,
     })
+}
+
+/// A block whose field was misspelt arrives empty, and must not pass for none.
+fn named<'a>(secret_name: &'a str, block: &str) -> Result<&'a str> {
+    let unnamed = || Failure::new(Reason::SpecInvalid, format!("{block} names no Secret; set its secretName"));
+    Some(secret_name).filter(|name| !name.is_empty()).ok_or_else(unnamed)
 }
 
 /// From the Secrets that `helmSecretNameForPaths` and `helmSecretName` name.
@@ -110,7 +130,7 @@ pub(crate) fn chart_access(
     Ok(all)
 }
 
-/// `spec` is the GitRepo's, perhaps with defaults filled in.
+/// `spec` is the GitRepo's, perhaps with defaults filled in. The age keys are left to be filled in.
 pub fn settings_of(repo: &GitRepo, spec: &GitRepoSpec) -> Settings {
     let settings = Settings {
         name: repo.name_str().into(),
@@ -123,6 +143,10 @@ pub fn settings_of(repo: &GitRepo, spec: &GitRepoSpec) -> Settings {
         delete_namespace: spec.delete_namespace,
         correct_drift: spec.correct_drift.clone(),
         sync_generation: spec.force_sync_generation,
+        decryption: spec
+            .decryption
+            .as_ref()
+            .map(|it| Decrypting { secret_name: it.secret_name.clone(), ..Decrypting::default() }),
         ..Settings::default()
     };
     settings.targeting(if spec.targets.is_empty() { vec![default_target()] } else { spec.targets.clone() })

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::accept::Accepted;
-use crate::api::Bundle;
 use crate::api::keys::{annotation, label};
+use crate::api::{Bundle, BundleSpec, BundleTarget};
 use crate::bundle::provenance::Inputs;
-use crate::bundle::{Builder, Built, Discovery, Folder, discover, sync};
+use crate::bundle::{Builder, Built, Discovery, Folder, discover, hold_back, sync};
 use crate::controllers::bundle_writer::Attachments;
-use crate::error_handling::Result;
+use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
+use crate::sops::Keys;
 use crate::source::chart::Downloads;
 use crate::source::git::Snapshot;
 use crate::source::tree::FileTree;
 use crate::work::{Job, job};
+use crate::{render, target};
 
 /// A fleet.yaml may set any label but these, by which a Bundle is found again.
 const OWN_LABELS: [&str; 4] = [label::REPO_NAME, label::COMMIT, label::SHARD, label::KEPT_AT];
@@ -25,6 +27,8 @@ pub struct Commit {
     pub accepted: Accepted,
     pub snapshot: Snapshot,
     pub downloads: Downloads,
+    /// Why no trusted key vouches for it. None of its files is then read.
+    pub rejection: Option<Failure>,
 }
 
 pub struct Draft {
@@ -60,6 +64,9 @@ impl Commit {
     }
 
     fn discover_in(&self, tree: &Snapshot, stored: &[Arc<Bundle>]) -> (Discovery, HashMap<Folder, Arc<Bundle>>) {
+        if let Some(rejection) = &self.rejection {
+            return (Discovery { failures: vec![rejection.clone()], ..Discovery::default() }, HashMap::new());
+        }
         let found = discover(tree, &self.accepted.spec.paths, &self.accepted.spec.bundles);
         let mut by_path: HashMap<&str, Vec<&Arc<Bundle>>> = HashMap::new();
         for bundle in stored.iter().filter(|bundle| !bundle.is_deleting() && sync::removal(bundle).is_none()) {
@@ -103,6 +110,9 @@ impl Commit {
             labels.remove(key);
             labels.extend(settings.labels.get(key).map(|value| (key.to_owned(), value.clone())));
         }
+        if storage.is_some() && settings.decryption.is_none() {
+            hold_back_ciphertext(&mut built.bundle.spec, folder)?;
+        }
         let attachments = Attachments::detach(&mut built.bundle, storage.as_ref())
             .map_err(|failure| failure.in_file(folder.shown(), None).in_bundle(built.bundle.name_str()))?;
         self.inputs(&self.snapshot).stamp(&mut built, folder);
@@ -118,4 +128,17 @@ impl Commit {
         let storage = self.accepted.storage.as_ref().and_then(|secret| secret.resource_version());
         Inputs::new(tree, &self.accepted.settings, &storage.unwrap_or_default())
     }
+}
+
+/// Once the files are in a registry, the Bundle controller cannot keep ciphertext from an agent that would deploy it.
+fn hold_back_ciphertext(spec: &mut BundleSpec, folder: &Folder) -> Result<()> {
+    let files = render::files(&spec.resources)?;
+    let refusal = |target: &BundleTarget| {
+        let options = target::merged(&spec.options, &[&target.options]);
+        render::Opened::new(&files, &options, &folder.path, &Keys::default()).err()
+    };
+    for (target, failure) in Vec::from_iter(spec.targets.iter().map(refusal)).into_iter().enumerate() {
+        failure.iter().for_each(|failure| hold_back(spec, target, failure));
+    }
+    Ok(())
 }

@@ -9,10 +9,11 @@ use super::accept::Accepted;
 use super::promotion::{self, Leader, Terms};
 use super::{Controller, Fetched};
 use crate::api::deletion::Annotation;
-use crate::api::{Follow, GitRepo, Promotion, Reason, Rollback, Time, approved_commits};
+use crate::api::{Follow, GitRepo, Promotion, Reason, Rollback, Signer, Time, approved_commits};
 use crate::blocking;
 use crate::error_handling::{Failure, Result, capped, presentable};
 use crate::k8s::{Key, Meta, found};
+use crate::signature::Signatures;
 use crate::source::git::{Address, Snapshot, Wanted};
 use crate::webhook::repository_of;
 
@@ -49,6 +50,17 @@ pub struct Pick {
     pub parent: Option<String>,
     /// Another commit, during a rollback.
     pub head: String,
+    /// Under `spec.verify`: what may vouch for it, and the ID of the tag or commit that this was read from.
+    pub signatures: Option<(Arc<Signatures>, String)>,
+}
+
+impl Pick {
+    /// `None` unless commits have to be signed. A key may expire or be withdrawn, so this is asked at every sync.
+    pub(super) async fn signer(&self, accepted: &Accepted) -> Option<Result<Signer>> {
+        let (trusted, commit) = (accepted.trusted.clone()?, self.commit.clone());
+        let signatures = self.signatures.clone().unwrap_or_default().0;
+        Some(blocking::run(move || trusted.signer(&commit, &signatures, jiff::Timestamp::now())).await)
+    }
 }
 
 pub fn leader_of(repo: &GitRepo) -> Option<Key> {
@@ -125,7 +137,7 @@ impl Controller {
         last: Option<&Fetched>,
     ) -> (Option<Pick>, Option<Snapshot>, Option<Failure>) {
         let last = last.map(|last| &last.pick);
-        let polled = self.fetch(accepted, wanted).await;
+        let polled = self.fetch(accepted, wanted.clone()).await;
         let failure = polled.as_ref().err().cloned();
         let head = polled.as_ref().ok().map(|snapshot| &snapshot.commit).or(last.map(|last| &last.head));
         let Some(head) = head.or(course.rollback.as_ref().map(|rollback| &rollback.from)).cloned() else {
@@ -133,7 +145,11 @@ impl Controller {
         };
         let commit = course.commit_at(&head).to_owned();
         let snapshot = polled.ok().filter(|snapshot| snapshot.commit == commit);
-        if let Some(last) = last.filter(|last| last.commit == commit) {
+        // A tag can be made anew, or deleted, while its commit stays.
+        let is_signed_alike = |last: &Pick| {
+            last.signatures.as_ref().zip(snapshot.as_ref()).is_none_or(|((_, from), now)| *from == now.found_by())
+        };
+        if let Some(last) = last.filter(|last| last.commit == commit && is_signed_alike(last)) {
             return (Some(Pick { head, ..last.clone() }), snapshot, failure);
         }
         let read = async {
@@ -144,13 +160,19 @@ impl Controller {
                 }
             };
             let server = Address::parse(&accepted.remote.url)?.server();
-            blocking::slow(&server, move || Ok((snapshot.subject()?, snapshot.parents()?, snapshot))).await
+            let is_verified = accepted.trusted.is_some();
+            blocking::slow(&server, move || {
+                let signatures = is_verified.then(|| snapshot.signatures(&wanted)).transpose()?;
+                let signatures = signatures.map(|signatures| (Arc::new(signatures), snapshot.found_by()));
+                Ok((snapshot.subject()?, snapshot.parents()?, signatures, snapshot))
+            })
+            .await
         };
         match read.await {
-            Ok((subject, mut parents, snapshot)) => {
+            Ok((subject, mut parents, signatures, snapshot)) => {
                 let parent = parents.pop().filter(|_| parents.is_empty());
                 let subject = capped(presentable(&subject), MAX_SUBJECT_BYTES);
-                (Some(Pick { commit, subject, parent, head }), Some(snapshot), failure)
+                (Some(Pick { commit, subject, parent, head, signatures }), Some(snapshot), failure)
             }
             Err(unread) => (last.cloned(), None, failure.or(Some(unread))),
         }

@@ -28,7 +28,7 @@ use super::deletions::board::Board;
 use super::driver::guarded;
 use super::metrics::METRICS;
 use super::prunings::Prunings;
-use crate::api::{ConditionType, Promotion, Time};
+use crate::api::{ConditionType, Promotion, Signer, Time};
 use crate::bundle::Folder;
 use crate::error_handling::{Failure, Outcome};
 use crate::k8s::{Key, Queue};
@@ -92,6 +92,7 @@ struct State {
 #[derive(Clone)]
 struct Fetched {
     pick: Pick,
+    signer: Option<Signer>,
     /// A hash of the URL, branch, revision and leader that led to it.
     source: u64,
     /// A hash of the commit and all else that Bundles are made from.

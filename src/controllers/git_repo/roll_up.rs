@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::course::Pick;
 use super::store::input_hash;
 use super::{Controller, Scan, State};
-use crate::api::{Bundle, BundleDeployment, ConditionType, GitRepo, GitRepoStatus, Reason, Report};
+use crate::api::{Bundle, BundleDeployment, ConditionType, GitRepo, GitRepoStatus, Reason, Report, Truth};
 use crate::bundle::sync;
 use crate::controllers::context::cluster_of;
 use crate::controllers::metrics::METRICS;
@@ -152,7 +152,7 @@ fn pick(repo: &GitRepo, state: &State) -> Pick {
 }
 
 fn facts(repo: &GitRepo, state: &State, roll_up: &SourceRollUp) -> SourceFacts {
-    let Pick { commit, subject, parent, head } = pick(repo, state);
+    let Pick { commit, subject, parent, head, .. } = pick(repo, state);
     let rollback = (commit != head).then(|| {
         let end = if repo.spec.follow.is_some() { "another commit is promoted" } else { "the branch moves" };
         let resume = format!("plimsoll resume gitrepo/{} -n {}", repo.name_str(), repo.namespace_str());
@@ -181,6 +181,7 @@ fn status(repo: &GitRepo, state: &State, roll_up: &SourceRollUp, report: Report)
         Some(false) | None if is_as_before && old.git_job_status == "Current" => "Current",
         Some(false) | None => "InProgress",
     };
+    let has_lost_its_keys = report.condition(ConditionType::Accepted).is_some_and(|it| it.status == Truth::False);
     let mut status = GitRepoStatus {
         update_generation: if is_scanned == Some(true) {
             repo.spec.force_sync_generation
@@ -189,6 +190,11 @@ fn status(repo: &GitRepo, state: &State, roll_up: &SourceRollUp, report: Report)
         },
         rolled_back_from: if commit == head { String::new() } else { head.clone() },
         promotion: state.promotion.as_ref().or(old.promotion.as_ref()).filter(|_| repo.spec.follow.is_some()).cloned(),
+        signer: match &state.fetched {
+            _ if has_lost_its_keys => None,
+            Some(fetched) => fetched.signer.clone(),
+            None => old.signer.clone().filter(|_| old.source.report.observed_generation == repo.generation()),
+        },
         chronicle: old.chronicle.clone(),
         commit,
         polling_commit: head,

@@ -142,8 +142,8 @@ impl Controller {
         fetched: &OnceLock<String>,
     ) -> Option<Duration> {
         let key = Key::of(repo);
-        let source =
-            fingerprint((&accepted.spec.repo, &accepted.spec.branch, &accepted.spec.revision, leader_of(repo)));
+        let spec = &accepted.spec;
+        let source = fingerprint((&spec.repo, &spec.branch, &spec.revision, leader_of(repo), spec.verify.is_some()));
         let last = self.update(&key, |state| state.fetched.clone()).filter(|last| last.source == source);
         let Some(wanted) = course.wanted.clone() else {
             self.publish(repo, outcome, |state| state.promotion = course.promotion);
@@ -169,15 +169,17 @@ impl Controller {
         }
 
         let commit = pick.commit.clone();
-        let inputs =
-            fingerprint((&commit, repo.generation(), serde_json::json!(accepted.settings), accepted.secret_versions));
+        let (signer, rejection) =
+            pick.signer(&accepted).await.transpose().map_or_else(|it| (None, Some(it)), |it| (it, None));
+        let settings = (serde_json::json!(accepted.settings), accepted.secret_versions);
+        let inputs = fingerprint((&commit, repo.generation(), settings, rejection.as_ref().map(Failure::message)));
         let has_moved = last.is_none_or(|last| last.pick.commit != commit);
         let (needs_scan, hook_came) = self.publish(repo, outcome, |state| {
             state.polled = is_reachable.then(Time::now).or(state.polled);
             let since = state.fetched.as_ref().filter(|fetched| fetched.inputs == inputs).map(|fetched| fetched.since);
             state.scan.take_if(|_| since.is_none());
             state.fetched =
-                Some(Fetched { pick: pick.clone(), source, inputs, since: since.unwrap_or_else(Instant::now) });
+                Some(Fetched { pick: pick.clone(), signer, source, inputs, since: since.unwrap_or_else(Instant::now) });
             state.promotion = course.promotion;
             if has_moved && commit != repo.status.commit {
                 state.deploying_since = Some(started);
@@ -201,7 +203,7 @@ impl Controller {
                 None => self.fetch(&accepted, Wanted::pinned(&commit)).await.ok(),
             };
             if let Some(snapshot) = snapshot {
-                Store::new(self, repo, accepted, snapshot).run(&mut builds, until_next_poll).await;
+                Store::new(self, repo, accepted, snapshot, rejection).run(&mut builds, until_next_poll).await;
                 if builds.unfinished().next().is_some() {
                     self.unfinished.lock().insert(key, builds);
                     return Some(Duration::ZERO);

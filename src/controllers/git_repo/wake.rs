@@ -104,15 +104,19 @@ impl Controller {
         }
         let readers = self.context.bundles_that_copy.get(&Key::new("", &key.name));
         readers.into_iter().chain(self.context.bundles.get(key)).for_each(|bundle| self.roll_up_owner(&bundle));
-        let named_by_policy = self.context.policies.in_namespace(&key.namespace).len()
-            + self.context.restrictions.in_namespace(&key.namespace).len()
-            > 0;
+        let policies = self.context.policies.in_namespace(&key.namespace);
+        let mut rules = policies.iter().filter_map(|policy| policy.git_repo.as_ref());
+        let is_default_of_trust = rules.any(|rule| rule.default_verify_secret_name == *key.name);
+        let named_by_policy = policies.len() + self.context.restrictions.in_namespace(&key.namespace).len() > 0;
         self.context.git_repos.wake_in(&key.namespace, &self.syncs, |repo| {
             let spec = &repo.spec;
             let or = |name: &'_ str, default: &str| &*key.name == if name.is_empty() { default } else { name };
             or(&spec.client_secret_name, DEFAULT_CREDENTIALS)
                 || or(&spec.oci_registry_secret, oci::DEFAULT_SECRET)
                 || [&spec.helm_secret_name, &spec.helm_secret_name_for_paths].contains(&&key.name.to_string())
+                || spec.decryption.as_ref().is_some_and(|it| it.secret_name == *key.name)
+                || spec.verify.as_ref().is_some_and(|it| it.secret_name == *key.name)
+                || is_default_of_trust
                 || (named_by_policy && has_own_failure(repo))
         });
     }

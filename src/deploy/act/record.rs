@@ -42,6 +42,7 @@ pub async fn begin(observer: &Observer<'_>, release: &Release, rendering: &Rende
     let (contents, destination) = (Contents { leftovers, ..rendering.contents.clone() }, &observer.sources.destination);
     let (chart, values) = (rendering.chart.clone(), rendering.values.clone());
     let mut record = Record::new(release.key.clone(), release.revision, chart, values, &contents, &release.notes);
+    record.set_secrecy(&release.secrecy);
     record.add_extras(&rendering.extras);
     record.deployer = Some(destination.deployer.clone());
     record.annotate(record::BUNDLE_ANNOTATION, &observer.owner.bundle);

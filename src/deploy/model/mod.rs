@@ -19,5 +19,6 @@ pub mod record;
 pub mod release;
 pub mod rendering;
 pub mod results;
+pub mod secrecy;
 pub mod steps;
 pub mod unknown;

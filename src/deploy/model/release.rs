@@ -6,6 +6,7 @@ use super::marks::{Lineage, Marks};
 use super::record::contents::Contents;
 use super::record::notes::{FormerRelease, Notes};
 use super::record::{BUNDLE_ANNOTATION, KEEP_RESOURCES_ANNOTATION, Record, SERVICE_ACCOUNT_ANNOTATION, Status};
+use super::secrecy::Secrecy;
 use super::steps::StepName;
 use crate::k8s::Key;
 
@@ -41,6 +42,7 @@ pub struct Release {
     /// Empty unless we wrote it.
     pub notes: Notes,
     pub items: Items,
+    pub secrecy: Secrecy,
 }
 
 impl Release {
@@ -58,6 +60,7 @@ impl Release {
             keeps_resources: record.annotation(KEEP_RESOURCES_ANNOTATION) == Some("true"),
             is_readable: contents.is_some(),
             is_by_hand: record.has_notes() && record.notes().is_none(),
+            secrecy: record.secrecy(),
             notes,
             items: items.unwrap_or_default(),
         }
@@ -66,7 +69,8 @@ impl Release {
     /// `helm upgrade` writes a record that names no bundle. It is still of the bundle whose release it changed.
     pub fn on_top_of(self, ours: &Self) -> Self {
         let Self { bundle, set_id, service_account, keeps_resources, .. } = ours.clone();
-        Self { bundle, set_id, service_account, keeps_resources, is_by_hand: true, ..self }
+        let secrecy = Secrecy { former: self.secrecy.former.and(&ours.secrecy.all()), ..self.secrecy.clone() };
+        Self { bundle, set_id, service_account, keeps_resources, secrecy, is_by_hand: true, ..self }
     }
 
     /// Whether we wrote it, and not Helm or Fleet.

@@ -11,6 +11,7 @@ use super::record::contents::Contents;
 use crate::api::{DeploymentOptions, DownstreamResource};
 use crate::error_handling::Result;
 use crate::render::{Object, Rendered, Skipped};
+use crate::sops::Decrypted;
 
 #[derive(Clone, Default)]
 pub struct Rendering {
@@ -25,6 +26,7 @@ pub struct Rendering {
     pub skipped: Vec<Skipped>,
     /// Tells its hooks from those of any other revision.
     pub nonce: String,
+    pub decrypted: Decrypted,
 }
 
 impl Rendering {
@@ -51,6 +53,7 @@ impl Rendering {
             skipped: rendered.skipped,
             contents,
             nonce,
+            decrypted: Decrypted::default(),
         })
     }
 

@@ -129,6 +129,10 @@ impl Steps {
         self.0.iter().filter_map(|(name, result)| Some((*name, result.as_ref()?)))
     }
 
+    pub(crate) fn results_mut(&mut self) -> impl Iterator<Item = &mut StepResult> {
+        self.0.iter_mut().filter_map(|(_, result)| result.as_mut())
+    }
+
     pub fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.results().flat_map(|(_, result)| &result.failures)
     }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::digests::Presence;
 use super::observer::{Observer, ValuesFrom};
+use crate::api::keys::label;
 use crate::api::{BundleDeploymentSpec, BundleResource, Content, DeploymentOptions, KeyRef, Reason, Values};
 use crate::bundle::{self, Files, content, values};
 use crate::deploy::client::api::Api;
@@ -17,10 +18,11 @@ use crate::deploy::model::object::{Fields, ObjectId};
 use crate::error_handling::{Failure, Result};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta, call, found, segment};
+use crate::sops::Keys;
 use crate::source::chart::Access;
 use crate::source::oci::Storage;
 use crate::target::options_secret;
-use crate::{blocking, go_json, render, yaml};
+use crate::{blocking, go_json, names, render, yaml};
 
 const DEFAULT_VALUES_KEY: &str = "values.yaml";
 
@@ -160,6 +162,18 @@ pub async fn options_with_values(observer: &Observer<'_>, from: &ValuesFrom) -> 
         })?;
     }
     Ok(with_values(spec.options, &from.values))
+}
+
+pub async fn keys(observer: &Observer<'_>) -> Result<Keys> {
+    let deployment = &observer.deployment;
+    let Some(name) = deployment.spec.options.key_secret() else { return Ok(Keys::default()) };
+    let original = Key::new(deployment.label(label::BUNDLE_NAMESPACE).unwrap_or_default(), name);
+    let late = || {
+        let message = format!("waiting for the controller to hand over the keys in Secret {original}");
+        Failure::waiting(Reason::SecretNotFound, message)
+    };
+    let copy = upstream::<Secret>(observer, &names::key_copy(deployment.name_str())).await?.ok_or_else(late)?;
+    Ok(Keys::in_secret(&copy, &format!("Secret {original}")))
 }
 
 pub fn content_id<'a>(observer: &'a Observer) -> &'a str {

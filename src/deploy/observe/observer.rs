@@ -69,6 +69,8 @@ pub struct ValuesFrom {
 
 pub struct KeptRendering {
     pub inputs: String,
+    /// Other keys may mend a failure, but give the same objects, so they are not among the inputs.
+    pub keys_version: String,
     pub result: Result<Arc<Rendering>>,
     pub at: Instant,
 }

@@ -17,6 +17,7 @@ use crate::deploy::model::record::{Record, secret_name};
 use crate::deploy::model::release::{RecordLabels, Release, referenced};
 use crate::deploy::model::rendering::{Rendering, manifest_in};
 use crate::deploy::model::results::Results;
+use crate::deploy::model::secrecy::Secrecy;
 use crate::deploy::plan::memory::{Memory, WATCH_LAG};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Key;
@@ -50,8 +51,11 @@ pub async fn history(observer: &Observer<'_>, release: &Key) -> Result<Vec<Recor
     Ok(revisions)
 }
 
-pub async fn release_of(discovery: &Discovery, record: &Record) -> Result<Release> {
-    let mut release = Release::of(record, record.contents().as_ref());
+/// `decrypted` points to the deployment's decrypted values.
+pub async fn release_of(discovery: &Discovery, record: &Record, decrypted: &[String]) -> Result<Release> {
+    let contents = record.contents();
+    let mut release = Release::of(record, contents.as_ref());
+    release.secrecy = Secrecy::of(record, &contents.unwrap_or_default(), decrypted);
     discovery.place(release.items.all_mut().collect()).await?;
     release.items.drop_duplicates();
     Ok(release)
@@ -59,7 +63,8 @@ pub async fn release_of(discovery: &Discovery, record: &Record) -> Result<Releas
 
 pub async fn load(observer: &Observer<'_>, release: &Key, revision: u32) -> Result<Option<Arc<Release>>> {
     let Some(record) = read_record(&observer.api, release, revision).await? else { return Ok(None) };
-    Ok(Some(Arc::new(release_of(&observer.sources.discovery, &record).await?)))
+    let decrypted = observer.deployment.spec.options.decrypted_values();
+    Ok(Some(Arc::new(release_of(&observer.sources.discovery, &record, decrypted).await?)))
 }
 
 /// The newest revision of a release, counting one of ours that the watch has not shown yet.
@@ -192,7 +197,9 @@ pub async fn recorded(observer: &Observer<'_>, revision: u32) -> Result<Arc<Rend
     let mut rendering = Rendering::of(rendered, &observer.deployment.spec.options, &observer.owner, fastrand::u64(..))?;
     observer.sources.discovery.place(rendering.all_items_mut().collect()).await?;
     rendering.items.drop_duplicates();
-    Ok(Arc::new(Rendering { values: record.values().clone(), extras: record.extras(), ..rendering }))
+    let (values, pointers) = (record.values().clone(), observer.deployment.spec.options.decrypted_values());
+    let decrypted = Secrecy::of(&record, &rendering.contents, pointers).own;
+    Ok(Arc::new(Rendering { values, extras: record.extras(), decrypted, ..rendering }))
 }
 
 pub async fn read_results(api: &Api, release: &Key) -> Result<Results> {

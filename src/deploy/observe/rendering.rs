@@ -18,12 +18,13 @@ use crate::deploy::client::identities::Identities;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::marks::Owner;
 use crate::deploy::model::rendering::Rendering;
-use crate::deploy::model::{manifest, peers};
+use crate::deploy::model::{manifest, peers, secrecy};
 use crate::deploy::plan::facts::Rendered;
 use crate::deploy::plan::step::Crds;
 use crate::error_handling::{Failure, RECHECK_INTERVAL, Result, mask};
 use crate::k8s::{Key, Meta};
-use crate::render::{self, Request};
+use crate::render::{self, Opened, Request};
+use crate::sops::Keys;
 use crate::source::chart::Location;
 use crate::work::{self, Job};
 
@@ -41,6 +42,7 @@ pub struct Order<'a> {
     pub files: &'a Files,
     /// With all values merged in.
     pub options: &'a DeploymentOptions,
+    pub keys: &'a Keys,
     pub chart_version: &'a str,
     pub revision: u32,
     pub is_upgrade: bool,
@@ -52,7 +54,9 @@ pub struct Order<'a> {
 /// The one place between fetched files and objects, for a deployment and for `plimsoll diff`. Whatever has to be done
 /// to the files first belongs here.
 pub async fn render(identities: &Identities, discovery: &Discovery, order: Order<'_>) -> Result<Rendered> {
-    let Order { owner, path, files, options, chart_version, revision, is_upgrade, user, crds } = order;
+    let Order { owner, path, files, options, keys, chart_version, revision, is_upgrade, user, crds } = order;
+    let opened = Opened::new(files, options, path, keys)?;
+    let files = &*opened.files;
     let needs = render::inspect(files, options)?;
     let kube_version = if needs.kube_version { discovery.kube_version().await? } else { String::new() };
     let kubeconfig = needs.live.then(|| identities.kubeconfig(user));
@@ -67,15 +71,18 @@ pub async fn render(identities: &Identities, discovery: &Discovery, order: Order
         kube_version: &kube_version,
         kubeconfig: kubeconfig.as_deref(),
     };
-    let first = if needs.live { render::crds(&request).await? } else { Vec::new() };
+    let first = if needs.live { render::crds(&request).await } else { Ok(Vec::new()) };
+    let first = first.map_err(|failure| opened.decrypted.out_of(failure))?;
+    opened.check(first.iter())?;
     if crds == Crds::Unchecked && !first.is_empty() {
         let mut first: Vec<_> = first.into_iter().map(|it| (Item::of(&it, &owner.release.namespace), it)).collect();
         discovery.place(first.iter_mut().map(|(item, _)| item).collect()).await?;
         return Ok(Rendered::AfterCrds(first));
     }
-    let mut rendered = render::render(&request).await?;
+    let mut rendered = opened.render(&request, &[]).await?;
     rendered.crds.extend(first);
     let mut rendering = Rendering::of(rendered, options, owner, fastrand::u64(..))?;
+    rendering.decrypted = secrecy::worth_recording(&opened.decrypted, &rendering.contents);
     discovery.place(rendering.all_items_mut().collect()).await?;
     rendering.finish(options)?;
     Ok(Rendered::Done(Arc::new(rendering)))
@@ -88,8 +95,10 @@ pub async fn rendering(
     is_upgrade: bool,
     crds: Crds,
 ) -> Result<Rendered> {
-    let is_usable =
-        |kept: &&KeptRendering| kept.inputs == inputs && (kept.result.is_ok() || kept.at.elapsed() < FAILURE_LIFETIME);
+    let would_fail_again = |kept: &KeptRendering| {
+        kept.at.elapsed() < FAILURE_LIFETIME && kept.keys_version == observer.deployment.spec.keys_version
+    };
+    let is_usable = |kept: &&KeptRendering| kept.inputs == inputs && (kept.result.is_ok() || would_fail_again(kept));
     if let Some(kept) = observer.kept().rendering.as_ref().filter(is_usable) {
         return kept.result.clone().map(Rendered::Done);
     }
@@ -166,12 +175,14 @@ async fn render_anew(
     let (from, deployment, destination) =
         (values_from(observer).await?, &observer.deployment, &observer.sources.destination);
     let (options, (job, files)) = tokio::try_join!(options_with_values(observer, &from), admitted_files(observer))?;
+    let keys = inputs::keys(observer).await?;
     let user = destination.user(observer.service_account.as_deref());
     let order = Order {
         owner: &observer.owner,
         path: deployment.annotation(annotation::PATH).filter(|path| *path != ".").unwrap_or_default(),
         files,
         options: &options,
+        keys: &keys,
         chart_version: &render::chart_version(deployment.label(label::COMMIT), content_id(observer)),
         revision,
         is_upgrade,
@@ -190,7 +201,9 @@ async fn render_anew(
         Err(failure) => !failure.is_retryable() && !is_live,
     };
     if is_repeatable {
-        let kept = KeptRendering { inputs: inputs.to_owned(), result: result.clone(), at: Instant::now() };
+        let keys_version = deployment.spec.keys_version.clone();
+        let kept =
+            KeptRendering { inputs: inputs.to_owned(), keys_version, result: result.clone(), at: Instant::now() };
         observer.kept().rendering = Some(kept);
     }
     result.map(Rendered::Done)

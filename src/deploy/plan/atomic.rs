@@ -19,6 +19,7 @@ use crate::deploy::model::record::contents::stub;
 use crate::deploy::model::record::notes::{Abandoned, Adopted, DryRun, Notes, Operation, StoredFailure, Undo};
 use crate::deploy::model::release::Release;
 use crate::deploy::model::rendering::{Rendering, manifest_in};
+use crate::deploy::model::secrecy::masked;
 use crate::deploy::model::steps::{StepName, StepResult, Steps};
 use crate::error_handling::{Failure, RECHECK_INTERVAL};
 
@@ -118,7 +119,8 @@ pub fn reason_to_roll_back(cx: &mut Planning, release: &Release, steps: &Steps) 
         let about = || release.items.objects.iter().chain(&release.items.hooks).find(|item| is_at(failure, item));
         failure.reason != Reason::WorkloadFailed || about().is_some_and(|item| cx.is_overdue(&item.id))
     };
-    let failures = terminal().map(|failure| StoredFailure::from(&failure.clone().context("rolled back"))).collect();
+    let stored = |failure| masked(failure, &release.secrecy.all().masker()).context("rolled back");
+    let failures = terminal().map(|failure| StoredFailure::from(&stored(failure))).collect();
     terminal().any(is_final).then(|| Abandoned { steps: steps.names(), failed, failures, dry_run: None })
 }
 

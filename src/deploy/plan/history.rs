@@ -11,6 +11,7 @@ use crate::deploy::model::record::notes::{FormerRelease, Notes, Operation};
 use crate::deploy::model::release::Release;
 use crate::deploy::model::rendering::Rendering;
 use crate::deploy::model::results::Results;
+use crate::deploy::model::secrecy::Secrecy;
 use crate::names;
 use crate::render::Skipped;
 
@@ -109,7 +110,10 @@ pub fn draft(
         newly_skipped,
         ..notes
     };
+    let lingering = earlier.iter().map(|it| &it.secrecy.own).chain(unfinished().map(|it| &it.secrecy.former));
+    let former = lingering.flat_map(|decrypted| decrypted.values()).cloned().collect();
     Release {
+        secrecy: Secrecy { own: rendering.decrypted.clone(), former },
         key: owner.release.clone(),
         revision,
         resource_version: 0,

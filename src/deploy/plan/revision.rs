@@ -171,7 +171,7 @@ fn note_progress(cx: &Planning, release: &Release, steps: &Steps, leftovers: Opt
         }
         return match stop.blocker().filter(|failure| !failure.is_retryable() && release.status.is_pending()) {
             Some(failure) => {
-                let description = capped(failure.to_string(), MAX_DESCRIPTION_BYTES);
+                let description = capped(release.secrecy.all().masker().mask(failure.message()), MAX_DESCRIPTION_BYTES);
                 let failed = Release { status: Status::Failed, ..release.clone() };
                 Err(cx.facts.write(Write::UpdateRecord(Box::new(failed), Some(description))))
             }
@@ -208,8 +208,8 @@ fn with_leftovers(release: &Release, leftovers: Vec<&Item>) -> Release {
 
 /// Returns Helm's description of how it ended.
 fn settle(cx: &Planning, release: &mut Release) -> &'static str {
-    let notes = &mut release.notes;
-    notes.warnings.extend(cx.facts.memory.warnings.iter().cloned());
+    let (masker, notes) = (release.secrecy.all().masker(), &mut release.notes);
+    notes.warnings.extend(cx.facts.memory.warnings.iter().map(|warning| masker.mask(warning)));
     // A rollback still has to know what it may delete.
     notes.undo.take_if(|_| notes.operation != Operation::Rollback);
     notes.undo.iter_mut().for_each(|undo| (undo.fresh, undo.adopted) = Default::default());

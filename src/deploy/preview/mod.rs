@@ -20,6 +20,7 @@ use super::model::intent::{Intent, Silence};
 use super::model::marks::AgentScope;
 use super::model::pass_result::Completion;
 use super::model::peers::Peers;
+use super::model::secrecy;
 use super::model::steps::StepName;
 use crate::api::deletion::{Clearance, Departure, Hold, Leaving};
 use crate::api::keys::annotation;
@@ -27,6 +28,7 @@ use crate::api::{BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus,
 use crate::bundle::Files;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
+use crate::sops::Keys;
 
 /// A round is one pass of each bundle. Each wave that waits for a Job or for another bundle takes one more.
 const MAX_ROUNDS: usize = 1_000;
@@ -64,6 +66,13 @@ impl Preview {
     pub(crate) fn on(mut self, cluster: &Cluster, deployments: &[Arc<BundleDeployment>]) -> Self {
         self.requests.scope = AgentScope::of(cluster);
         self.deployments = deployments.iter().map(|it| (it.name_any(), it.clone())).collect();
+        let pointers = deployments.iter().map(|it| (it.name_any(), it.spec.options.decrypted_values().to_vec()));
+        self.requests.records.pointers = pointers.collect();
+        self
+    }
+
+    pub(crate) fn decrypting_with(mut self, keys: Keys) -> Self {
+        self.requests.keys = keys;
         self
     }
 
@@ -85,7 +94,9 @@ impl Preview {
 
     /// A deletion that would be held is among the failures.
     pub fn finish(self) -> (Vec<Change>, Vec<Failure>) {
-        (self.requests.objects.changes, self.failures)
+        let (mut changes, masker) = (self.requests.objects.changes, self.requests.records.decrypted.masker());
+        changes.iter_mut().for_each(|change| secrecy::mask_change(change, &masker));
+        (changes, self.failures.iter().map(|failure| secrecy::masked(failure, &masker)).collect())
     }
 
     /// `wanted` is what the controller would write, with its values inline.
@@ -145,7 +156,8 @@ impl Preview {
     /// Why a bundle's revision would not even begin. It is not among the `failures`.
     pub(crate) fn unbegun(&self, name: &str) -> Option<Failure> {
         let (step, result) = self.bundles.get(name)?.result.steps.stop()?;
-        result.blocker().filter(|_| step == StepName::Render).cloned()
+        let failure = result.blocker().filter(|_| step == StepName::Render)?;
+        Some(secrecy::masked(failure, &self.requests.records.decrypted.masker()))
     }
 
     /// Where a bundle would fail half-way, or wait for something that the preview cannot bring about.
@@ -153,6 +165,7 @@ impl Preview {
         self.bundles.iter().filter(|(name, _)| self.unbegun(name).is_none()).filter_map(|(name, it)| {
             let (step, result) = it.result.steps.stop().filter(|(step, _)| is_shown(*step))?;
             let why = result.wait_message().unwrap_or_else(|| "that step fails".into());
+            let why = self.requests.records.decrypted.masker().mask(&why);
             Some(format!("bundle {name} is shown only up to step {step}: {why}"))
         })
     }

@@ -7,6 +7,7 @@ use crate::api::BundleDeployment;
 use crate::deploy::client::api::{Api, Scope};
 use crate::deploy::model::kind::SECRETS;
 use crate::deploy::model::peers::release_key;
+use crate::deploy::model::record::BUNDLE_ANNOTATION;
 use crate::deploy::model::record::contents::Contents;
 use crate::deploy::model::record::notes::FormerRelease;
 use crate::deploy::model::release::{RecordLabels, Release, referenced};
@@ -16,6 +17,7 @@ use crate::deploy::observe::mirror::Digest;
 use crate::deploy::observe::records::{read_record, read_results, release_of};
 use crate::error_handling::Result;
 use crate::k8s::{Key, Meta};
+use crate::sops::Decrypted;
 
 pub struct Records {
     api: Api,
@@ -25,12 +27,16 @@ pub struct Records {
     releases: HashMap<(Key, u32), Arc<Release>>,
     contents: HashMap<(Key, u32), Arc<Contents>>,
     results: HashMap<Key, Results>,
+    /// Of every revision that was read or rendered.
+    pub decrypted: Decrypted,
+    /// Where each bundle's decrypted values are now.
+    pub pointers: HashMap<String, Vec<String>>,
 }
 
 impl Records {
     pub fn new(api: Api, discovery: Arc<Discovery>) -> Self {
-        let (histories, releases, contents, results) = Default::default();
-        Self { api, discovery, histories, releases, contents, results }
+        let (histories, releases, contents, results, decrypted, pointers) = Default::default();
+        Self { api, discovery, histories, releases, contents, results, decrypted, pointers }
     }
 
     pub async fn history(&mut self, key: &Key) -> Result<Vec<RecordLabels>> {
@@ -50,7 +56,10 @@ impl Records {
         if !self.releases.contains_key(&at)
             && let Some(record) = read_record(&self.api, key, revision).await?
         {
-            self.releases.insert(at.clone(), Arc::new(release_of(&self.discovery, &record).await?));
+            let pointers = record.annotation(BUNDLE_ANNOTATION).and_then(|bundle| self.pointers.get(bundle));
+            let release = release_of(&self.discovery, &record, pointers.map_or(&[], Vec::as_slice)).await?;
+            self.decrypted = self.decrypted.and(&release.secrecy.all());
+            self.releases.insert(at.clone(), Arc::new(release));
             self.contents.insert(at.clone(), Arc::new(record.contents().unwrap_or_default()));
         }
         Ok(self.releases.get(&at).cloned())

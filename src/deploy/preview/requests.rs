@@ -38,6 +38,7 @@ use crate::deploy::plan::planning::blamed;
 use crate::deploy::plan::step::{Crds, Freshness, Read, Trial, Write};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::FIELD_MANAGER;
+use crate::sops::Keys;
 
 /// One bundle's side of the requests. It lasts from pass to pass.
 #[derive(Default)]
@@ -73,6 +74,7 @@ pub struct Requests {
     pub objects: Objects,
     pub records: Records,
     pub scope: AgentScope,
+    pub keys: Keys,
 }
 
 /// Only a rollback, an adoption or a correction of drift asks for more, and a preview plans none of them.
@@ -85,7 +87,7 @@ impl Requests {
         let api = identities.own().clone();
         let discovery = Arc::new(Discovery::new(api.clone()));
         let (objects, records) = (Objects::new(api.clone()), Records::new(api, discovery.clone()));
-        Self { identities, discovery, objects, records, scope: AgentScope::default() }
+        Self { identities, discovery, objects, records, scope: AgentScope::default(), keys: Keys::default() }
     }
 
     pub async fn read(&mut self, push: &mut Push, facts: &Facts, read: Read, peers: impl Fn() -> Peers) -> Fact {
@@ -111,6 +113,9 @@ impl Requests {
                     Some(rendered) => rendered,
                     None => Box::pin(self.render(push, facts, revision, is_upgrade)).await,
                 };
+                if let Ok(Rendered::Done(rendering)) = &rendered {
+                    self.records.decrypted = self.records.decrypted.and(&rendering.decrypted);
+                }
                 Fact::Rendering(crds, push.rendered.insert(rendered).clone())
             }
             Read::Recorded(revision) => Fact::Recorded(revision, Err(not_previewed())),
@@ -160,6 +165,7 @@ impl Requests {
             path: &push.path,
             files: &push.files,
             options: &with_values(options.clone(), &from),
+            keys: &self.keys,
             chart_version: "v0.0.0",
             revision,
             is_upgrade,

@@ -4,6 +4,7 @@ mod references;
 
 use serde_json::Value;
 
+pub(super) use self::references::checked_kustomizations;
 use super::Request;
 use super::helm::Manifests;
 use super::layout::{DOWNLOADS, KUSTOMIZATION_FILE, confined};
@@ -21,7 +22,7 @@ const CHART_OUTPUT: &str = "fleet-manifests.yaml";
 
 pub async fn build(request: &Request<'_>, directory: &str, chart: Option<Manifests>) -> Result<Vec<Object>> {
     let entry = join(directory, KUSTOMIZATION_FILE);
-    let mut kustomizations = references::checked_kustomizations(request.files, directory, request.path)?;
+    let mut kustomizations = checked_kustomizations(request.files, directory, request.path)?;
     let chart = chart.filter(|chart| !chart.objects.is_empty());
     if let Some(kustomization) = kustomizations.get_mut(&entry).filter(|_| chart.is_some()) {
         list_chart_output(kustomization);

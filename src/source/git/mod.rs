@@ -62,6 +62,12 @@ impl Wanted {
     pub(crate) fn pinned(revision: &str) -> Self {
         Self { branch: None, revision: Some(revision.into()) }
     }
+
+    /// What a tag that was found by `revision` has to call itself. `None` if that is an ID.
+    fn tag_name(&self) -> Option<&str> {
+        let name = self.revision.as_deref().filter(|_| self.aim().full_id().is_none())?.trim();
+        Some(name.strip_prefix("refs/tags/").unwrap_or(name))
+    }
 }
 
 /// The directory may be emptied or damaged at any time; that costs only a download.
@@ -89,8 +95,8 @@ impl GitCache {
         let address = Address::parse(&remote.url)?;
         let store = self.stores.get(&remote.cache_key());
         let origin = Origin { cache: self.clone(), remote: remote.clone(), address, store };
-        let commit = job::briefly(|| origin.fetch(aim))?;
-        Ok(Snapshot::new(origin, commit))
+        let target = job::briefly(|| origin.fetch(aim))?;
+        Ok(Snapshot::new(origin, target))
     }
 }
 

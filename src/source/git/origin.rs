@@ -24,9 +24,9 @@ pub(super) struct Origin {
 }
 
 impl Origin {
-    pub fn fetch(&self, aim: Aim) -> Result<Oid> {
-        if let Some(commit) = aim.full_id().and_then(|id| self.store.commit_of(id)) {
-            return Ok(commit);
+    pub fn fetch(&self, aim: Aim) -> Result<Target> {
+        if let Some((object, commit)) = aim.full_id().and_then(|id| Some((id, self.store.commit_of(id)?))) {
+            return Ok(Target { commit, object, advertised: false });
         }
         match self.fetch_once(aim) {
             // The store has been emptied by now, so this attempt builds on nothing that may be damaged.
@@ -35,15 +35,21 @@ impl Origin {
         }
     }
 
-    fn fetch_once(&self, aim: Aim) -> Result<Oid> {
+    fn fetch_once(&self, aim: Aim) -> Result<Target> {
         job::about_to_wait()?;
         let mut connection = Connection::open(self)?;
-        let Some(target) = connection.refs(&aim.names())?.find(aim) else { return self.without_a_ref(connection, aim) };
+        let Some(target) = connection.refs(&aim.names())?.find(aim) else {
+            return self.without_a_ref(connection, aim).map(|commit| Target {
+                commit,
+                object: commit,
+                advertised: false,
+            });
+        };
         // Whoever fetches the same commit at the same time waits here, and then finds it.
         let _downloading = self.store.commit_of(target.commit).is_none().then(|| self.store.lock_for_download());
         if let Some(commit) = self.store.commit_of(target.commit) {
             connection.close();
-            return Ok(commit);
+            return Ok(Target { commit, ..target });
         }
         if target.advertised || connection.greeting.may_serve_any_commit() {
             self.download_commit(connection, target)?;
@@ -51,7 +57,18 @@ impl Origin {
             let tips = connection.refs(&branches_and_tags())?.tips();
             self.download_history(connection, tips)?;
         }
-        self.store.commit_of(target.commit).ok_or_else(|| self.no_such_commit(target.commit))
+        let commit = self.store.commit_of(target.commit).ok_or_else(|| self.no_such_commit(target.commit))?;
+        Ok(Target { commit, ..target })
+    }
+
+    /// A tag that was made after its commit had been fetched is not here yet.
+    pub fn fetch_tag(&self, target: Target) -> Result<()> {
+        let _downloading = self.store.commit_of(target.object).is_none().then(|| self.store.lock_for_download());
+        if self.store.commit_of(target.object).is_none() {
+            job::about_to_wait()?;
+            self.download_commit(Connection::open(self)?, target)?;
+        }
+        Ok(())
     }
 
     /// No server looks up a short commit ID, so that takes the history. A tip that starts so is no short cut: somebody

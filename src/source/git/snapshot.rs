@@ -7,19 +7,25 @@ use std::sync::Arc;
 use git2::{Oid, Repository, TreeEntry};
 use parking_lot::Mutex;
 
-use super::{Aim, Origin, refusal, store, submodules};
+use super::refs::Target;
+use super::{Aim, Origin, Wanted, refusal, store, submodules};
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
+use crate::signature::{Signatures, Signed, Tag};
 use crate::source::tree::{Entry, EntryKind, FileTree};
 use crate::work::job;
 
 const MAX_SUBMODULE_DEPTH: usize = 10;
+/// A commit or tag whose signature is checked stays in memory.
+const MAX_SIGNED_BYTES: usize = 4 << 20;
 const MAX_GITMODULES_BYTES: u64 = 1 << 20;
 
 /// It keeps packs mapped into memory, so drop it when the pass is over.
 pub struct Snapshot {
     pub commit: String,
     id: Oid,
+    /// How it was found.
+    target: Target,
     origin: Origin,
     depth: usize,
     may_fetch: bool,
@@ -58,10 +64,11 @@ enum Found<'a> {
 }
 
 impl Snapshot {
-    pub(super) fn new(origin: Origin, id: Oid) -> Self {
+    pub(super) fn new(origin: Origin, target: Target) -> Self {
         Self {
-            commit: id.to_string(),
-            id,
+            commit: target.commit.to_string(),
+            id: target.commit,
+            target,
             origin,
             depth: 0,
             may_fetch: true,
@@ -87,10 +94,43 @@ impl Snapshot {
         })
     }
 
+    /// The ID of the annotated tag by which it was found, or else its own.
+    pub(crate) fn found_by(&self) -> String {
+        self.target.object.to_string()
+    }
+
+    /// `wanted` is what it was fetched as. This may have to fetch the tag.
+    pub(crate) fn signatures(&self, wanted: &Wanted) -> Result<Signatures> {
+        let Target { commit, object, .. } = self.target;
+        let is_by_tag = object != commit && wanted.revision.is_some();
+        if is_by_tag {
+            job::briefly(|| self.origin.fetch_tag(self.target))?;
+        }
+        let ids = [commit, if is_by_tag { object } else { commit }];
+        let size = self
+            .with_repository(|git| ids.iter().try_fold(0, |most, id| Ok(git.odb()?.read_header(*id)?.0.max(most))))?;
+        if size > MAX_SIGNED_BYTES {
+            let message = format!("the commit or its tag has {size} bytes, more than the limit of {MAX_SIGNED_BYTES}");
+            return Err(Failure::new(Reason::ContentTooLarge, message));
+        }
+        self.with_repository(|git| {
+            // It was found above, so an error only means that there is no signature.
+            let of_commit = git.extract_signature(&commit, None).ok();
+            let of_commit = of_commit.map(|(it, payload)| Signed { payload: payload.to_vec(), signature: it.to_vec() });
+            // The server says which commit a tag is of, and only the tag itself is signed.
+            let tag = git.find_tag(object).ok().filter(|tag| is_by_tag && tag.peel().is_ok_and(|it| it.id() == commit));
+            let Some(tag) = tag else { return Ok(Signatures { of_commit, tag: None }) };
+            let name = String::from_utf8_lossy(tag.name_bytes()).into_owned();
+            let found_as = wanted.tag_name().filter(|asked| *asked != name).map(str::to_owned);
+            let signed = Signed::of_tag(git.odb()?.read(object)?.data());
+            Ok(Signatures { of_commit, tag: Some(Tag { name, found_as, signed }) })
+        })
+    }
+
     /// The same files, but entering a submodule that has not been fetched yet fails at once.
     pub(crate) fn as_far_as_fetched(&self) -> Self {
         let submodules = Mutex::new(self.submodules.lock().clone());
-        Self { may_fetch: false, submodules, ..Self::new(self.origin.clone(), self.id) }
+        Self { may_fetch: false, submodules, ..Self::new(self.origin.clone(), self.target) }
     }
 
     /// If the cache turns out to be lost or damaged, fetches the commit again and goes on.

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::Gitea;
 use crate::command::{Command, tool};
 use crate::host::{scratch_dir, unique};
+use crate::keys::Signer;
 use crate::kube::text;
 use crate::server::Server;
 use crate::wait::eventually;
@@ -183,6 +184,45 @@ impl Repo {
         self.publish(&format!("+refs/tags/{name}")).await
     }
 
+    /// As [`push`](Self::push), but git signs the commit.
+    pub async fn push_signed(&self, signer: &Signer, files: Vec<(String, String)>) -> Result<String> {
+        let (tree, message) = (format!("{}^{{tree}}", self.draft(files).await?), unique("Signed change "));
+        let signed = self.signing(signer).args(["commit-tree", "-S", "-p", &self.head(), "-m", &message, &tree]);
+        self.move_main(signed.stdout().await?.trim()).await
+    }
+
+    /// Replaces the head by a commit with these files added, and with the head's signature.
+    pub async fn forge(&self, files: Vec<(String, String)>) -> Result<String> {
+        let tree = self.git(["rev-parse", &format!("{}^{{tree}}", self.draft(files).await?)]).stdout().await?;
+        let head = self.git(["cat-file", "commit", &self.head()]).stdout().await?;
+        let forged = format!("tree {tree}{}", head.split_once('\n').unwrap_or_default().1);
+        self.move_main(self.git(["hash-object", "-w", "-t", "commit", "--stdin"]).stdin(forged).stdout().await?.trim())
+            .await
+    }
+
+    /// Gives the ID of the tag itself.
+    pub async fn signed_tag(&self, signer: &Signer, name: &str, commit: &str) -> Result<String> {
+        self.signing(signer).args(["tag", "--force", "--sign", "-m", "A release", name, commit]).stdout().await?;
+        self.publish(&format!("+refs/tags/{name}")).await?;
+        Ok(self.git(["rev-parse", name]).stdout().await?.trim().to_owned())
+    }
+
+    /// A commit on top of `main` that is not pushed.
+    async fn draft(&self, files: Vec<(String, String)>) -> Result<String> {
+        let changes = files.into_iter().map(|(path, content)| Change::write(path, content));
+        self.commit_here("Draft", &self.head(), "draft", changes).await
+    }
+
+    async fn move_main(&self, commit: &str) -> Result<String> {
+        self.publish(&format!("+{commit}:refs/heads/main")).await?;
+        self.tips.lock().insert("main".into(), commit.into());
+        Ok(commit.into())
+    }
+
+    fn signing(&self, signer: &Signer) -> Command {
+        signer.configure(self.git(["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]))
+    }
+
     /// Has Gitea call `url` on every push, signed with `secret` unless that is empty.
     pub async fn add_webhook(&self, url: &str, secret: &str) -> Result<()> {
         self.add_webhook_of_type("json", url, secret).await
@@ -212,6 +252,19 @@ impl Repo {
         branch: &str,
         changes: impl IntoIterator<Item = Change>,
     ) -> Result<String> {
+        let commit = self.commit_here(message, parent, branch, changes).await?;
+        self.publish(&format!("+refs/heads/{branch}")).await?;
+        self.tips.lock().insert(branch.to_owned(), commit.clone());
+        Ok(commit)
+    }
+
+    async fn commit_here(
+        &self,
+        message: &str,
+        parent: &str,
+        branch: &str,
+        changes: impl IntoIterator<Item = Change>,
+    ) -> Result<String> {
         let mut script = Vec::new();
         writeln!(script, "commit refs/heads/{branch}\nmark :1\ncommitter {}", signature()?)?;
         writeln!(script, "data {}\n{message}", message.len())?;
@@ -220,10 +273,7 @@ impl Repo {
         }
         changes.into_iter().try_for_each(|change| change.write_to(&mut script))?;
         writeln!(script, "\nget-mark :1")?;
-        let commit = self.import(script).await?;
-        self.publish(&format!("+refs/heads/{branch}")).await?;
-        self.tips.lock().insert(branch.to_owned(), commit.clone());
-        Ok(commit)
+        self.import(script).await
     }
 
     async fn import(&self, script: Vec<u8>) -> Result<String> {

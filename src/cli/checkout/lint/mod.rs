@@ -4,6 +4,7 @@ mod chart_paths;
 mod conflicts;
 mod cycles;
 mod kinds;
+mod plain_values;
 mod samples;
 mod variants;
 
@@ -13,14 +14,17 @@ use clap::Args;
 
 use self::samples::Sample;
 use self::variants::{Variant, Variants};
-use super::Findings;
 use super::flags::{SourceFlags, everywhere};
 use super::stand_in::StandIn;
+use super::{Checkout, Findings, age_keys};
 use crate::api::Bundle;
 use crate::cli::Exit;
 use crate::cli::output::{self, Format, counted};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
+use crate::sops::Keys;
+use crate::source::chart::Charts;
+use crate::source::tree::FileTree;
 use crate::target;
 
 /// Stands in for the GitRepo's.
@@ -41,6 +45,9 @@ pub struct Lint {
     /// Exit 1 on a warning too
     #[arg(long)]
     strict: bool,
+    /// The GitRepo will decrypt: check the rest without a key, with stand-ins for encrypted values
+    #[arg(long)]
+    assume_decrypted: bool,
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
     #[command(flatten)]
@@ -51,13 +58,14 @@ pub struct Lint {
 
 impl Lint {
     pub async fn run(self) -> Result<Exit> {
-        let checkout = self.source.checkout(self.source.blank(self.repo_name()).targeting(vec![everywhere()]), None)?;
+        let (keys, settings) = (self.keys(), self.source.blank(self.repo_name()).targeting(vec![everywhere()]));
+        let checkout = self.source.checkout(age_keys::with(keys.clone(), settings), None)?;
         let (cluster, groups) = self.cluster.cluster(&checkout.settings.namespace)?;
-        let (bundles, mut findings) = checkout.scan_checking(chart_paths::check).await?;
+        let (bundles, mut findings) = checkout.scan_by(build).await?;
         for candidate in &target::candidates([&cluster], &groups) {
             let mut variants = Vec::new();
             for bundle in &bundles {
-                variants.push(Variants::check(bundle, &self.cluster, candidate).await);
+                variants.push(Variants::check(bundle, &self.cluster, candidate, &keys).await);
             }
             let samples = match self.cluster.is_described() {
                 true => vec![Sample { cluster: cluster.clone(), groups: groups.clone() }],
@@ -80,6 +88,12 @@ impl Lint {
             }
         }
         Ok(if self.strict && warnings > 0 { Exit::Finding } else { exit })
+    }
+
+    fn keys(&self) -> Keys {
+        let advice =
+            "set the GitRepo's spec.decryption to deploy it, and here pass --assume-decrypted or set SOPS_AGE_KEY_FILE";
+        if self.assume_decrypted { Keys::assumed() } else { age_keys::users().unwrap_or_else(|| Keys::none(advice)) }
     }
 
     fn repo_name(&self) -> &str {
@@ -126,4 +140,11 @@ impl Lint {
         doubts.retain(|pair, _| !known_pairs.contains(pair));
         Findings { failures, warnings: doubts.values().map(Failure::to_string).collect(), ..Findings::default() }
     }
+}
+
+fn build(checkout: &Checkout, tree: &dyn FileTree, charts: &Charts) -> (Vec<Bundle>, Findings) {
+    let tree = plain_values::Watched::new(tree);
+    let (bundles, mut findings) = checkout.build(&tree, charts, chart_paths::check);
+    findings.failures.extend(tree.into_failures());
+    (bundles, findings)
 }

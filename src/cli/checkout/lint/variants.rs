@@ -16,6 +16,7 @@ use crate::deploy;
 use crate::deploy::model::object::ObjectId;
 use crate::error_handling::Failure;
 use crate::render::{self, Object};
+use crate::sops::Keys;
 use crate::target::{self, Candidate, Selector};
 
 /// What a cluster gets of a bundle.
@@ -32,6 +33,7 @@ pub struct Variants<'a> {
     stand_in: &'a StandIn,
     /// Whose name and labels the templates see.
     cluster: &'a Candidate<'a>,
+    keys: &'a Keys,
     can_render: bool,
     by_targets: HashMap<Vec<usize>, Variant>,
     by_deployment_id: HashMap<String, Variant>,
@@ -39,10 +41,10 @@ pub struct Variants<'a> {
 }
 
 impl<'a> Variants<'a> {
-    pub async fn check(bundle: &'a Bundle, stand_in: &'a StandIn, cluster: &'a Candidate<'a>) -> Self {
+    pub async fn check(bundle: &'a Bundle, stand_in: &'a StandIn, cluster: &'a Candidate<'a>, keys: &'a Keys) -> Self {
         let findings = check_options(bundle);
         let (can_render, (by_targets, by_deployment_id)) = (findings.failures.is_empty(), Default::default());
-        let mut variants = Self { bundle, stand_in, cluster, can_render, by_targets, by_deployment_id, findings };
+        let mut variants = Self { bundle, stand_in, cluster, keys, can_render, by_targets, by_deployment_id, findings };
         variants.of(bundle).await;
         for position in (0..bundle.spec.targets.len()).filter(|_| !stand_in.is_described()) {
             variants.for_targets(vec![position]).await;
@@ -95,7 +97,7 @@ impl<'a> Variants<'a> {
 
     async fn render(&mut self, deployment: &BundleDeployment) -> Variant {
         let findings = &mut self.findings;
-        match render_offline(self.bundle, deployment, self.stand_in).await {
+        match render_offline(self.bundle, deployment, self.stand_in, self.keys).await {
             Ok(rendered) => {
                 let named_hooks = rendered.hooks.iter().filter(|hook| hook.text("/metadata/generateName").is_empty());
                 let objects = || rendered.objects.iter().chain(&rendered.crds);
@@ -120,10 +122,22 @@ impl<'a> Variants<'a> {
             Err(failure) if failure.reason == Reason::RenderFailed && reads_values_from_cluster(deployment) => {
                 findings.warnings.push(unchecked("helm.valuesFrom needs a cluster", &failure));
             }
+            // A stand-in may not suit a chart's schema.
+            Err(failure)
+                if failure.reason == Reason::RenderFailed && has_stand_ins(self.bundle, deployment, self.keys) =>
+            {
+                findings.warnings.push(unchecked("it may need its decrypted values", &failure));
+            }
             Err(failure) => findings.failures.push(failure),
         }
         Variant::Unknown
     }
+}
+
+fn has_stand_ins(bundle: &Bundle, deployment: &BundleDeployment, keys: &Keys) -> bool {
+    let (files, options) = (render::files(&bundle.spec.resources).unwrap_or_default(), &deployment.spec.options);
+    keys.are_assumed()
+        && (options.decryption.is_some() || !render::encrypted_files_in_use(&files, options, "").is_empty())
 }
 
 fn check_options(bundle: &Bundle) -> Findings {

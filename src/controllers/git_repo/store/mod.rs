@@ -27,6 +27,7 @@ use crate::controllers::source::CONCURRENT_WRITES;
 use crate::error_handling::{Failure, Result};
 use crate::fingerprint::{fingerprint, stable_hash};
 use crate::k8s::{Key, Meta, found};
+use crate::sops::Keys;
 use crate::source::git::Snapshot;
 use crate::source::path::below;
 use crate::source::tree::FileTree;
@@ -79,10 +80,16 @@ pub fn input_hash(context: &Context, bundle: &Bundle) -> u64 {
 }
 
 impl<'a> Store<'a> {
-    pub fn new(controller: &'a Controller, repo: &GitRepo, mut accepted: Accepted, snapshot: Snapshot) -> Self {
+    pub fn new(
+        controller: &'a Controller,
+        repo: &GitRepo,
+        mut accepted: Accepted,
+        snapshot: Snapshot,
+        rejection: Option<Failure>,
+    ) -> Self {
         let (context, key, head) = (&*controller.context, Key::of(repo), snapshot.commit.clone());
         accepted.settings.labels.insert(label::COMMIT.into(), head.clone());
-        let commit = Arc::new(Commit { accepted, snapshot, downloads: context.charts.downloads() });
+        let commit = Arc::new(Commit { accepted, snapshot, downloads: context.charts.downloads(), rejection });
         let before =
             Fetch { commit: repo.status.commit.clone(), time: repo.status.last_polling_triggered.unwrap_or_default() };
         let last = controller.board.sync_state(&key);
@@ -158,6 +165,8 @@ impl<'a> Store<'a> {
         let Discovery { folders, failures, unsearched, warnings, unmatched } = found;
         let unreadable = sync::unsearched(&failures, &unsearched);
         self.note(&folders, failures, unsearched, warnings);
+        let keys = self.commit.accepted.settings.decryption.as_ref().map(|decryption| &decryption.keys);
+        self.scan.warnings.extend(keys.and_then(Keys::failure).map(Failure::to_string));
         self.scan.warnings.extend(same.iter().flat_map(|(_, bundle)| provenance::warnings(bundle)));
         let outlines = self.read(|commit| to_build.into_iter().map(|folder| commit.outline(folder)).collect()).await?;
         builds.start(&self.commit, outlines);
@@ -241,6 +250,7 @@ impl<'a> Store<'a> {
 
         let commit = self.state.commit.clone();
         let held = plan.hold.iter().filter_map(|name| stored.get(&**name).copied());
+        self.pass_on_pause(held.clone().collect()).await;
         let held = held.chain(marked.into_iter().map(|(bundle, _)| bundle)).cloned();
         let is_behind =
             |bundle: &Arc<Bundle>| [label::KEPT_AT, label::COMMIT].iter().all(|key| bundle.label(key) != Some(&commit));
@@ -249,6 +259,25 @@ impl<'a> Store<'a> {
         self.publish_broken().await;
         self.state.is_writing = false;
         self.post();
+    }
+
+    /// A Bundle that is not written again would not hear of a pause, and its rollout would go on.
+    async fn pass_on_pause(&mut self, held: Vec<&Arc<Bundle>>) {
+        for stored in held {
+            let Some(bundle) = sync::as_paused(stored, self.commit.accepted.spec.paused) else { continue };
+            let patch = json!({
+                "metadata": {
+                    "resourceVersion": stored.metadata.resource_version,
+                    "annotations": {
+                        annotation::PAUSED_WHILE_HELD: bundle.annotation(annotation::PAUSED_WHILE_HELD),
+                        annotation::OVERRIDES: bundle.annotation(annotation::OVERRIDES),
+                    },
+                },
+                "spec": {"paused": bundle.spec.paused},
+            });
+            let patched = found(self.context.bundles.merge_patch(&Key::of(&bundle), &patch).await);
+            self.scan.failures.extend(patched.err().map(|error| Failure::from(error).in_bundle(bundle.name_str())));
+        }
     }
 
     fn post(&self) {
@@ -433,6 +462,9 @@ pub fn unbuilt(repo: &str, reason: Reason, class: Class, path: Option<&str>) -> 
         (_, Class::Retryable) => Hold::Pending(format!("{what} has not been stored yet")),
         (Reason::PathNotFound | Reason::EmptyRender, _) => {
             Hold::Typo(format!("{what} has nothing to deploy ({reason})"))
+        }
+        (Reason::SignatureMissing | Reason::SignatureRejected, _) => {
+            Hold::Unknown(format!("the commit of GitRepo {repo} is not trusted ({reason})"))
         }
         (_, Class::Terminal) => Hold::Unknown(format!("{what} cannot be built ({reason})")),
     }

@@ -1,7 +1,7 @@
 //! The release record: one revision of a Helm release, as Helm stores it in a Secret. No I/O.
 //!
-//! It is the inventory, and all that a pass needs to go on after a crash. Whatever is ours rides in the chart's
-//! annotations or the manifest, because those survive when Helm rewrites a record.
+//! It is the inventory, and all that a pass needs to go on after a crash. Whatever is ours rides in the chart
+//! or the manifest, because those survive when Helm rewrites a record.
 
 pub mod contents;
 pub mod notes;
@@ -22,6 +22,7 @@ use strum::{Display, EnumString};
 use self::contents::Contents;
 use self::notes::{Notes, Operation};
 use super::object::{Fields, put};
+use super::secrecy::Secrecy;
 use crate::api::Reason;
 use crate::api::keys::secret_type;
 use crate::error_handling::{Failure, Result};
@@ -41,6 +42,8 @@ pub const SERVICE_ACCOUNT_ANNOTATION: &str = "fleet.cattle.io/service-account";
 pub const KEEP_RESOURCES_ANNOTATION: &str = "fleet.cattle.io/keep-resources";
 pub const AGENT_NAMESPACE_ANNOTATION: &str = "fleet.cattle.io/agent-namespace";
 const NOTES_ANNOTATION: &str = "plimsoll.dev/notes";
+/// Among the chart's files. Its annotations are copied to places that are no Secrets, such as Rancher's App.
+const SECRECY_FILE: &str = "plimsoll/decrypted.json";
 
 #[derive(Clone, Copy, Debug, Default, Display, EnumString, Eq, PartialEq)]
 #[strum(serialize_all = "kebab-case")]
@@ -230,6 +233,20 @@ impl Record {
     pub fn set_notes(&mut self, notes: &Notes) {
         let notes = Notes { revision: self.revision, ..notes.clone() };
         self.annotate(NOTES_ANNOTATION, &serde_json::to_string(&notes).unwrap_or_default());
+    }
+
+    pub fn secrecy(&self) -> Secrecy {
+        let file = self.body.list("chart.files").iter().find(|file| file.text("name") == SECRECY_FILE);
+        let json = file.and_then(|file| STANDARD.decode(file.text("data")).ok()).unwrap_or_default();
+        let (own, former): (Vec<String>, Vec<String>) = serde_json::from_slice(&json).unwrap_or_default();
+        Secrecy { own: own.into_iter().collect(), former: former.into_iter().collect() }
+    }
+
+    pub fn set_secrecy(&mut self, secrecy: &Secrecy) {
+        if *secrecy != Secrecy::default() {
+            let data = STANDARD.encode(json!([secrecy.own.values(), secrecy.former.values()]).to_string());
+            put(&mut self.body, &["chart", "files"], json!([{"name": SECRECY_FILE, "data": data}]));
+        }
     }
 
     /// `None` if any part cannot be read.

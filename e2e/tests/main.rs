@@ -46,5 +46,6 @@ mod targeting;
 mod telling;
 mod tenants;
 mod tools;
+mod trust;
 mod truth;
 mod webhooks;

@@ -81,7 +81,7 @@ pub mod annotation {
     pub(crate) const APPROVED_COMMITS: &str = "plimsoll.dev/approved-commits";
     /// On a Bundle: the pause and the syncs that a person has added to what its source says.
     pub(crate) const OVERRIDES: &str = "plimsoll.dev/overrides";
-    /// On a Bundle that stays at an older commit: it is paused only because its GitRepo has been since.
+    /// On a Bundle that stays at an older commit: it is paused only for its GitRepo's sake.
     pub(crate) const PAUSED_WHILE_HELD: &str = "plimsoll.dev/paused-while-held";
     /// On a Cluster: a number that is added to the `forceSyncGeneration` of all its deployments.
     pub(crate) const SYNCS: &str = "plimsoll.dev/syncs";

@@ -67,3 +67,11 @@ structs! {
         pub allowed_chart_patterns: Vec<String>,
     }
 }
+
+impl Policy {
+    pub(crate) fn has_rules_on_signatures(&self) -> bool {
+        self.git_repo.as_ref().is_some_and(|it| {
+            it.require_verify || !it.default_verify_secret_name.is_empty() || !it.allowed_verify_secret_names.is_empty()
+        })
+    }
+}

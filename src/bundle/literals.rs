@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 /// `redact` knows how they begin.
 const DECRYPTED: &str = "plimsoll-literal.decrypted.";
@@ -18,7 +18,7 @@ pub(crate) fn wrap(value: &mut Value, decrypted: &HashSet<&str>) {
     let has_a_sign = |text: &str| SIGNS.iter().any(|sign| text.contains(sign));
     match value {
         Value::String(text) if decrypted.contains(text.as_str()) => *value = wrapped(DECRYPTED, value).into(),
-        Value::Number(number) if decrypted.contains(&*number.to_string()) => *value = wrapped(DECRYPTED, value).into(),
+        Value::Number(number) if is_among(number, decrypted) => *value = wrapped(DECRYPTED, value).into(),
         Value::String(text) if has_a_sign(text) => *value = wrapped(PLAIN, value).into(),
         Value::Array(items) => items.iter_mut().for_each(|item| wrap(item, decrypted)),
         Value::Object(fields) => {
@@ -29,6 +29,11 @@ pub(crate) fn wrap(value: &mut Value, decrypted: &HashSet<&str>) {
         }
         Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => {}
     }
+}
+
+/// SOPS writes a float without an exponent.
+fn is_among(number: &Number, decrypted: &HashSet<&str>) -> bool {
+    decrypted.contains(&*number.to_string()) || number.as_f64().is_some_and(|it| decrypted.contains(&*it.to_string()))
 }
 
 /// Returns JSON pointers to the decrypted values, one for a whole map or list that has no other text or number.

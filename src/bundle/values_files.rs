@@ -10,7 +10,7 @@ use super::literals;
 use super::values::merge;
 use crate::api::{HelmOptions, Reason, Values};
 use crate::error_handling::{Failure, Result};
-use crate::sops::{EncryptedFile, Keys, find_ciphertext};
+use crate::sops::{EncryptedFile, Keys, check_values};
 use crate::source::path::{DeadEnd, base_name, clean, join, resolve};
 use crate::source::tree::FileTree;
 use crate::{go_json, yaml};
@@ -54,18 +54,14 @@ impl ValuesFiles<'_> {
             };
             let invalid = |error: yaml::Error| error.in_file(Reason::FleetYamlInvalid, &target.path);
             let mut document = yaml::first_document(plain.as_ref().map_or(&bytes, |it| &it.bytes)).map_err(invalid)?;
-            go_json::round_to_float64(&mut document);
-            if let Some((keys, _)) = find_ciphertext(&document) {
-                let message = format!(
-                    "{} is a SOPS value, but `sops` did not write this file; encrypt it as a whole",
-                    keys.join(".")
-                );
-                return Ok(Merged::Unopened(Failure::new(Reason::NotDecrypted, message).in_file(&target.path, None)));
+            if let Err(failure) = check_values(&document, &target.path) {
+                return Ok(Merged::Unopened(failure));
             }
             if let Some(plain) = plain {
                 literals::wrap(&mut document, &plain.values.iter().map(String::as_str).collect());
                 merged = Merged::Decrypted;
             }
+            go_json::round_to_float64(&mut document);
             match document {
                 Value::Object(more) => merge(&mut values, more),
                 Value::Null => {}
@@ -90,7 +86,15 @@ impl ValuesFiles<'_> {
                 warnings.push(self.source.warning(&format!("{field}.valuesFiles.{index}"), text));
             }
             excluded.extend([name.clone(), namesake.to_owned()]);
+            // Fleet keeps `./a/b.yaml`, which would then pass for a file that the deployer has to decrypt.
+            let stays = clean(name).filter(|clean| !excluded.contains(clean) && self.keys.failure().is_none());
+            excluded.extend(stays.filter(|clean| self.is_encrypted(clean)));
         }
         warnings
+    }
+
+    fn is_encrypted(&self, name: &str) -> bool {
+        let bytes = self.tree.read(&join(&self.folder.real, name), MAX_VALUES_FILE_BYTES);
+        bytes.is_ok_and(|bytes| EncryptedFile::read(name, &bytes).is_some())
     }
 }

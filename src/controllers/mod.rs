@@ -19,7 +19,7 @@ mod helm_op;
 mod image_scan;
 pub mod metrics;
 mod notifier;
-mod policy;
+pub(crate) mod policy;
 mod prunings;
 pub mod registration;
 pub mod report;

@@ -39,6 +39,10 @@ impl Rules {
         Ok(Self { policies, restrictions })
     }
 
+    pub(crate) fn of_policies(policies: Vec<Policy>) -> Self {
+        Self { policies: policies.into_iter().map(Arc::new).collect(), restrictions: Vec::new() }
+    }
+
     /// Fills in defaults, in this copy only, and checks the result.
     pub fn admit_git_repo(&self, spec: &mut GitRepoSpec) -> Result<()> {
         let old = || self.restrictions.iter();
@@ -97,7 +101,7 @@ impl Rules {
         })
     }
 
-    fn admit_verify(&self, verify: &mut Option<Verify>) -> Result<()> {
+    pub(crate) fn admit_verify(&self, verify: &mut Option<Verify>) -> Result<()> {
         let rules = || self.policies.iter().filter_map(|policy| policy.git_repo.as_ref());
         let mut secret_name = verify.as_ref().map(|verify| verify.secret_name.clone()).unwrap_or_default();
         default_to(&mut secret_name, rules().map(|it| &it.default_verify_secret_name));

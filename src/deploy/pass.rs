@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::act;
+use super::model::masking;
 use super::model::object::ObjectId;
 use super::model::pass_result::PassResult;
 use super::model::record::notes::Operation;
-use super::model::secrecy;
 use super::observe::observer::{CONCURRENT_REQUESTS, Observer, Sources, Watcher};
 use super::observe::peers::follow;
 use super::observe::read::read;
@@ -40,7 +40,7 @@ pub async fn run(sources: &Sources, watcher: &Watcher, memory: &mut Memory, subj
             let mut result = carry_out(&observer, &mut facts, &mut pruned)
                 .await
                 .unwrap_or_else(|| unobserved(&subject.deployment, &subject.goal, too_many_steps()));
-            secrecy::mask_result(&mut result, &before.and(&decrypted(&observer, &facts)));
+            masking::mask_result(&mut result, &before.and(&decrypted(&observer, &facts)));
             observer.expires_in.lock().iter().for_each(|wait| result.expire_in(*wait));
             *memory = facts.memory;
             PassResult { pruned, ..result }

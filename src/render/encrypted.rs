@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 
 use super::objects::file_of;
-use super::usage::{Use, in_use};
+use super::usage::{Use, default_values, in_use};
 use super::{Files, Object, Rendered, Request};
 use crate::api::{DeploymentOptions, Reason};
 use crate::error_handling::{Failure, Result};
-use crate::sops::{Decrypted, Keys, find_ciphertext, is_custom};
+use crate::sops::{Decrypted, Keys, check_values, find_ciphertext, is_custom, may_be_encrypted, texts_in};
+use crate::source::path::join;
 use crate::yaml;
 
 /// A Bundle's files, ready to be rendered with one set of options.
@@ -15,6 +16,8 @@ pub(crate) struct Opened<'a> {
     pub files: Cow<'a, Files>,
     /// From the files and from values files.
     pub decrypted: Decrypted,
+    /// The files of custom resources, each with why it was left to an operator, if it was.
+    pub custom: Vec<(String, Option<Failure>)>,
     /// The files that may be used and that no key opens, each with why.
     unopened: Vec<(&'a [u8], Failure)>,
     has_keys: bool,
@@ -23,10 +26,14 @@ pub(crate) struct Opened<'a> {
 impl<'a> Opened<'a> {
     /// `path` is the Bundle's directory, for messages.
     pub fn new(files: &'a Files, options: &DeploymentOptions, path: &str, keys: &Keys) -> Result<Self> {
-        let (mut opened, mut unopened) = (Cow::Borrowed(files), Vec::new());
+        let (mut opened, mut unopened, mut custom) = (Cow::Borrowed(files), Vec::new(), Vec::new());
         let mut values = decrypted_values(options);
         for used @ Use { name, .. } in in_use(files, options, path) {
-            match used.file.decrypt(keys) {
+            let result = used.file.decrypt(keys);
+            if used.may_be_an_operators() {
+                custom.push((used.file.path().to_owned(), result.as_ref().err().cloned()));
+            }
+            match result {
                 Ok(plain) => {
                     opened.to_mut().insert(name.to_owned(), plain.bytes);
                     values.extend(plain.values);
@@ -35,13 +42,18 @@ impl<'a> Opened<'a> {
                 Err(failure) => unopened.extend(files.get(name).map(|bytes| (&bytes[..], failure))),
             }
         }
+        for (name, bytes) in default_values(&opened, options).into_iter().filter(|(_, it)| may_be_encrypted(it)) {
+            // Helm reports a broken one.
+            check_values(&yaml::first_document(bytes).unwrap_or_default(), &join(path, &name))?;
+        }
         values.retain(|_| !keys.are_assumed());
-        Ok(Self {
-            files: opened,
-            decrypted: values.into_iter().collect(),
-            unopened,
-            has_keys: keys.failure().is_none(),
-        })
+        let (decrypted, has_keys) = (values.into_iter().collect(), keys.failure().is_none());
+        Ok(Self { files: opened, decrypted, custom, unopened, has_keys })
+    }
+
+    /// Whether other keys might give other objects.
+    pub fn wants_more_keys(&self) -> bool {
+        self.has_keys && !self.unopened.is_empty()
     }
 
     /// `request` is for these files. What it gives quotes no decrypted value, but in the objects.
@@ -53,6 +65,8 @@ impl<'a> Opened<'a> {
             let masker = self.decrypted.masker();
             rendered.warnings.iter_mut().chain([&mut rendered.notes]).for_each(|text| *text = masker.mask(text));
         }
+        let left = self.custom.iter().filter_map(|(_, failure)| failure.as_ref().filter(|_| self.has_keys));
+        rendered.warnings.extend(left.map(|it| format!("{}; it is left for an operator to decrypt", it.what_failed())));
         Ok(rendered)
     }
 
@@ -85,11 +99,5 @@ fn decrypted_values(options: &DeploymentOptions) -> Vec<String> {
 }
 
 pub(crate) fn texts_at(values: &serde_json::Value, pointers: &[String]) -> Vec<String> {
-    let (mut pending, mut texts) = (Vec::from_iter(pointers.iter().filter_map(|it| values.pointer(it))), Vec::new());
-    while let Some(value) = pending.pop() {
-        pending.extend(value.as_array().into_iter().flatten());
-        pending.extend(value.as_object().into_iter().flat_map(|fields| fields.values()));
-        texts.extend(yaml::as_text(value).filter(|_| !value.is_boolean()));
-    }
-    texts
+    pointers.iter().filter_map(|pointer| values.pointer(pointer)).flat_map(texts_in).collect()
 }

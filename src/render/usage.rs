@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::helm::in_own_chart;
 use super::layout::{DOWNLOADS, Layout, below, resolve};
 use super::{Files, kustomize, raw};
 use crate::api::DeploymentOptions;
 use crate::sops::{EncryptedFile, Holds, Keys, may_be_encrypted};
 use crate::source::path::{join, parent};
 
+const VALUES_FILE: &str = "values.yaml";
 /// The files that these fields of a kustomization list may name further files.
 const PLUGIN_FIELDS: [&str; 3] = ["generators", "transformers", "validators"];
 
@@ -20,9 +22,13 @@ pub(crate) struct Use<'a> {
 }
 
 impl Use<'_> {
-    /// Whether it surely has to be decrypted. Otherwise only the output can tell.
+    /// Whether it has to be decrypted: it is meant for us, or cannot do without. Otherwise only the output can tell.
     pub fn is_sure(&self, keys: &Keys) -> bool {
-        self.role != Role::WithinReach && (self.file.holds() != Holds::CustomResources || self.file.is_for(keys))
+        (self.role != Role::WithinReach && !self.may_be_an_operators()) || self.file.is_for(keys)
+    }
+
+    pub fn may_be_an_operators(&self) -> bool {
+        self.role != Role::WithinReach && self.file.holds() == Holds::CustomResources
     }
 }
 
@@ -62,16 +68,21 @@ fn chart_roles<'a>(files: &'a Files, directory: &'a str) -> impl Fn(&str) -> Opt
     let reach = below(files, directory).any(reads_files).then_some(Role::WithinReach);
     move |name| {
         let own = crate::source::path::below(directory, name)?;
-        let innermost = std::iter::successors(Some(own), |own| Some(own.strip_prefix("charts/")?.split_once('/')?.1));
-        let inner = innermost.last()?;
-        let is_read = inner == "values.yaml" || inner.starts_with("templates/") || inner.starts_with("crds/");
-        match (is_read, inner == own) {
-            (true, true) => Some(Role::Input),
+        match in_own_chart(own) {
+            VALUES_FILE => Some(Role::Input),
+            inner if !inner.starts_with("templates/") && !inner.starts_with("crds/") => reach,
+            inner if inner == own => Some(Role::Input),
             // The subchart may be switched off.
-            (true, false) => Some(Role::WithinReach),
-            (false, _) => reach,
+            _ => Some(Role::WithinReach),
         }
     }
+}
+
+/// The default values of the chart and of its unpacked subcharts, each with its name in the Bundle.
+pub(super) fn default_values<'a>(files: &'a Files, options: &DeploymentOptions) -> Vec<(String, &'a [u8])> {
+    let Some(directory) = Layout::of(files, options).chart else { return Vec::new() };
+    let values = below(files, directory).filter(|(name, _)| in_own_chart(name) == VALUES_FILE);
+    values.map(|(name, bytes)| (join(directory, name), bytes)).collect()
 }
 
 fn kustomize_roles(files: &Files, directory: &str) -> impl Fn(&str) -> Option<Role> {
@@ -115,6 +126,7 @@ mod tests {
             "secret" => format!("apiVersion: v1\nkind: Secret\n{SOPS}"),
             "widget" => format!("apiVersion: example.com/v1\nkind: Widget\n{SOPS}"),
             "operator's" => format!("apiVersion: isindir.github.com/v1alpha3\nkind: SopsSecret\n{SOPS}"),
+            "mixed" => format!("{}\n---\n{{apiVersion: v1, kind: ConfigMap}}", file("operator's")),
             "data" => format!("password: x\n{SOPS}"),
             text => text.into(),
         }
@@ -137,6 +149,7 @@ mod tests {
         ],
         "overlays/prod/a.yaml overlays/prod/b_patch.yaml"
     )]
+    #[case::a_plain_object_beside_an_operators(json!({}), &[("a.yaml", "mixed")], "")]
     #[case::a_nested_bundle(json!({}), &[("inner/fleet.yaml", ""), ("inner/a.yaml", "secret")], "")]
     #[case::kustomize(
         json!({"kustomize": {"dir": "prod"}}),
@@ -161,7 +174,7 @@ mod tests {
             ("templates/a.yaml", "secret"),
             ("values.yaml", "data"),
         ],
-        "charts/db/values.yaml? templates/a.yaml values.yaml"
+        "charts/db/values.yaml templates/a.yaml values.yaml"
     )]
     #[case::a_chart_that_reads_files(
         json!({}),

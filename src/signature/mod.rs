@@ -13,6 +13,7 @@ use crate::source::secret::SecretFields;
 use crate::yaml;
 
 const MAX_NAME_BYTES: usize = 200;
+const ALGORITHMS: &str = "Ed25519, RSA or a NIST curve";
 const SSH_SIGNATURE: &str = "-----BEGIN SSH SIGNATURE-----";
 const PGP_SIGNATURE: &str = "-----BEGIN PGP SIGNATURE-----";
 const X509_SIGNATURE: &str = "-----BEGIN SIGNED MESSAGE-----";
@@ -53,6 +54,12 @@ pub(crate) struct Tag {
     pub signed: Option<Signed>,
 }
 
+pub(crate) struct Trust {
+    pub signer: Signer,
+    /// When the key or the signature expires.
+    pub until: Option<Timestamp>,
+}
+
 /// The public keys in one Secret.
 #[derive(Clone)]
 pub(crate) struct TrustedKeys {
@@ -69,6 +76,7 @@ enum Refusal {
     Unknown(String),
     Bad(String),
     Weak(String),
+    Unsupported(String),
     NotForSigning(String),
     Expired(String, Timestamp),
     SignatureExpired(String, Timestamp),
@@ -95,9 +103,9 @@ impl TrustedKeys {
     }
 
     /// Either signature is enough. A key's expiry is judged by `now`, since a signer says when it signed.
-    pub fn signer(&self, commit: &str, signatures: &Signatures, now: Timestamp) -> Result<Signer> {
+    pub fn vouch_for(&self, commit: &str, signatures: &Signatures, now: Timestamp) -> Result<Trust> {
         let (commit, tag) = (format!("commit {}", short(commit)), signatures.tag.as_ref());
-        let by_tag = tag.and_then(|tag| Some(self.signer_of_tag(tag, tag.signed.as_ref()?, now)));
+        let by_tag = tag.and_then(|tag| Some(self.check_tag(tag, tag.signed.as_ref()?, now)));
         let by_commit = signatures.of_commit.as_ref().map(|signed| self.check(&commit, signed, now));
         let verdict = by_tag.into_iter().chain(by_commit).min_by_key(Result::is_err);
         verdict.unwrap_or_else(|| {
@@ -110,9 +118,12 @@ impl TrustedKeys {
     }
 
     /// Whoever can push could otherwise put an old release's tag under a new one's name.
-    fn signer_of_tag(&self, tag: &Tag, signed: &Signed, now: Timestamp) -> Result<Signer> {
-        let signer = self.check(&format!("tag {}", tag.found_as.as_ref().unwrap_or(&tag.name)), signed, now)?;
-        let Some(found_as) = &tag.found_as else { return Ok(Signer { tag: shown(&tag.name), ..signer }) };
+    fn check_tag(&self, tag: &Tag, signed: &Signed, now: Timestamp) -> Result<Trust> {
+        let Trust { signer, until } =
+            self.check(&format!("tag {}", tag.found_as.as_ref().unwrap_or(&tag.name)), signed, now)?;
+        let Some(found_as) = &tag.found_as else {
+            return Ok(Trust { signer: Signer { tag: shown(&tag.name), ..signer }, until });
+        };
         let message = format!(
             "tag {found_as} has a bad signature: key {} has signed it as {}; make the tag anew",
             signer.fingerprint, tag.name
@@ -120,10 +131,12 @@ impl TrustedKeys {
         Err(Failure::new(Reason::SignatureRejected, message))
     }
 
-    fn check(&self, what: &str, signed: &Signed, now: Timestamp) -> Result<Signer> {
+    fn check(&self, what: &str, signed: &Signed, now: Timestamp) -> Result<Trust> {
         let signature = String::from_utf8_lossy(&signed.signature).replace("\r\n", "\n");
         let checked = match signature.trim().lines().next().unwrap_or_default() {
-            SSH_SIGNATURE => ssh::check(&self.ssh, signature.trim(), &signed.payload),
+            SSH_SIGNATURE => {
+                ssh::check(&self.ssh, signature.trim(), &signed.payload).map(|signer| Trust { signer, until: None })
+            }
             PGP_SIGNATURE => pgp::check(&self.pgp, signature.trim(), &signed.payload, now),
             X509_SIGNATURE => Err(Refusal::X509),
             _ => Err(Refusal::Unreadable),
@@ -141,16 +154,26 @@ impl TrustedKeys {
             }
             Refusal::Bad(key) => format!("has a bad signature by key {key}: it was changed after signing; {again}"),
             Refusal::Weak(key) => format!("has a bad signature by key {key}: its hash is too weak; sign with SHA-256"),
+            Refusal::Unsupported(key) => {
+                format!("is signed by key {key}, whose algorithm is not supported; use {ALGORITHMS}")
+            }
             Refusal::NotForSigning(key) => format!("has a bad signature by key {key}, which may not sign; {again}"),
             Refusal::Expired(key, at) => {
                 format!(
-                    "is signed by key {key}, which expired at {at}; extend it and export it to Secret {secret} again, or {again}"
+                    "is signed by key {key}, which expired at {at}; extend it and update Secret {secret}, or {again}"
                 )
             }
             Refusal::SignatureExpired(key, at) => format!("has a signature by key {key} that expired at {at}; {again}"),
             Refusal::Revoked(key) => format!("is signed by the revoked key {key}; {again}"),
         }
     }
+}
+
+/// A push is not what mends this one.
+pub(crate) fn of_a_rollback(refusal: Failure) -> Failure {
+    let advice = "roll back to a signed commit, or run `plimsoll resume` and put a signed tag into spec.revision";
+    let message = format!("cannot roll back: {}; {advice}", refusal.what_failed());
+    refusal.reworded(message)
 }
 
 fn signer(entry: &str, fingerprint: String, name: &str) -> Signer {

@@ -4,10 +4,9 @@ use jiff::Timestamp;
 use pgp::composed::{Deserializable, DetachedSignature, SignedPublicKey, SignedPublicSubKey};
 use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::{KeyFlags, Signature, SignatureType};
-use pgp::types::{KeyDetails, Tag};
+use pgp::types::{EcdsaPublicParams, KeyDetails, PublicParams, Tag};
 
-use super::{Refusal, signer};
-use crate::api::Signer;
+use super::{ALGORITHMS, Refusal, Trust, signer};
 
 const BLOCK_START: &str = "-----BEGIN PGP ";
 
@@ -22,7 +21,9 @@ pub fn parse(text: &str) -> Result<Vec<Trusted>, String> {
     };
     let blocks: Option<Vec<_>> = text.split(BLOCK_START).skip(1).map(block).collect();
     let keys = blocks.map(|blocks| blocks.concat()).filter(|keys| !keys.is_empty());
-    keys.ok_or_else(|| "it is no public PGP key; use what `gpg --export --armor` writes".into())
+    keys.ok_or_else(|| {
+        format!("it is no public PGP key of {ALGORITHMS}; import any revocation, and use `gpg --export --armor`")
+    })
 }
 
 pub(super) fn check(
@@ -30,7 +31,7 @@ pub(super) fn check(
     armored: &str,
     payload: &[u8],
     now: Timestamp,
-) -> Result<Signer, Refusal> {
+) -> Result<Trust, Refusal> {
     let signature = DetachedSignature::from_string(armored).map_err(|_| Refusal::Unreadable)?.0.signature;
     let by_primary =
         trusted.iter().find(|(_, key)| has_issued(&key.primary_key, &signature)).map(|found| (found, None));
@@ -45,6 +46,9 @@ pub(super) fn check(
     };
     let primary = fingerprint(&key.primary_key);
     let shown = || subkey.map_or(primary.clone(), |subkey| format!("{primary} (subkey {})", fingerprint(&subkey.key)));
+    if !is_supported(&key.primary_key) || subkey.is_some_and(|subkey| !is_supported(&subkey.key)) {
+        return Err(Refusal::Unsupported(shown()));
+    }
     if matches!(signature.hash_alg(), Some(HashAlgorithm::Md5 | HashAlgorithm::Sha1 | HashAlgorithm::Ripemd160)) {
         return Err(Refusal::Weak(shown()));
     }
@@ -59,12 +63,15 @@ pub(super) fn check(
         Vec::from_iter(trusted.iter().map(|(_, key)| key).filter(|it| fingerprint(&it.primary_key) == primary));
     let terms = Terms::of(key, &copies, subkey);
     let lifetime = signature.signature_expiration_time().and_then(|it| it.as_secs());
-    match (terms.expires.filter(|at| *at <= now), end(signature.created(), lifetime).filter(|at| *at <= now)) {
+    let ends = [terms.expires, end(signature.created(), lifetime)];
+    match ends.map(|end| end.filter(|at| *at <= now)) {
         _ if terms.is_revoked => Err(Refusal::Revoked(shown())),
         _ if !terms.may_sign => Err(Refusal::NotForSigning(shown())),
-        (Some(at), _) => Err(Refusal::Expired(shown(), at)),
-        (None, Some(at)) => Err(Refusal::SignatureExpired(shown(), at)),
-        (None, None) => Ok(signer(entry, primary.clone(), &user(key))),
+        [Some(at), _] => Err(Refusal::Expired(shown(), at)),
+        [None, Some(at)] => Err(Refusal::SignatureExpired(shown(), at)),
+        [None, None] => {
+            Ok(Trust { signer: signer(entry, primary.clone(), &user(key)), until: ends.into_iter().flatten().min() })
+        }
     }
 }
 
@@ -110,6 +117,12 @@ impl Terms {
     }
 }
 
+/// The crate lacks the Brainpool curves, and refuses half of what `gpg` signs with secp256k1.
+fn is_supported(key: &impl KeyDetails) -> bool {
+    use EcdsaPublicParams::{Secp256k1, Unsupported};
+    !matches!(key.public_params(), PublicParams::ECDSA(Secp256k1 { .. } | Unsupported { .. }))
+}
+
 fn has_issued(key: &impl KeyDetails, signature: &Signature) -> bool {
     match signature.issuer_fingerprint().as_slice() {
         [] => signature.issuer_key_id().contains(&&key.legacy_key_id()),
@@ -135,7 +148,8 @@ fn fingerprint(key: &impl KeyDetails) -> String {
 }
 
 fn user(key: &Trusted) -> String {
-    let users = &key.details.users;
-    let user = users.iter().find(|user| user.is_primary()).or(users.first());
+    let is_revoked = |it: &Signature| it.typ() == Some(SignatureType::CertRevocation);
+    let users = key.details.users.iter().filter(|user| !newest(user.signatures.iter()).is_some_and(is_revoked));
+    let user = users.min_by_key(|user| !user.is_primary());
     user.map(|user| String::from_utf8_lossy(user.id.id()).into_owned()).unwrap_or_default()
 }

@@ -19,6 +19,8 @@ const SHORTEST_ENCODED: usize = 48;
 /// Whole, so that a text which only speaks of such values does not count.
 static VALUE: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(?-u)ENC\[AES256_GCM,data:[\w+/=]*,iv:[\w+/=]+,tag:[\w+/=]+,type:[a-z]+\]").ok());
+static IN_A_URL: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?-u)ENC%5BAES256_GCM%2Cdata%3A[\w%]*%2Ctype%3A[a-z]+%5D").ok());
 /// Also in UTF-16, which is what a redirection in Windows PowerShell writes.
 static START: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(?-u)ENC\[AES256_GCM,|E\x00N\x00C\x00\[\x00A").ok());
@@ -43,8 +45,8 @@ pub fn find_ciphertext(value: &Value) -> Option<(Vec<&str>, String)> {
 }
 
 fn in_text(text: &[u8], encodings: usize) -> Option<String> {
-    if let Some(found) = VALUE.as_ref()?.find(text) {
-        return Some(String::from_utf8_lossy(found.as_bytes()).into_owned());
+    if let Some(found) = VALUE.as_ref()?.find(text).or_else(|| IN_A_URL.as_ref()?.find(text)) {
+        return Some(percent_encoding::percent_decode(found.as_bytes()).decode_utf8_lossy().into_owned());
     }
     let encodings = encodings.checked_sub(1).filter(|_| text.len() >= SHORTEST_ENCODED)?;
     ENCODED.as_ref()?.find_iter(text).find_map(|run| {

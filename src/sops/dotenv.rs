@@ -1,5 +1,6 @@
 //! Where each value stands in a dotenv file, whose metadata is flattened into lines of its own.
 
+use super::ciphertext::MARK;
 use super::layout::{Content, Layout, Leaf};
 use super::metadata::Metadata;
 
@@ -14,6 +15,7 @@ pub fn read(text: &str) -> Option<(String, Layout)> {
         let line = whole.strip_suffix('\n').unwrap_or(whole);
         if !line.trim().is_empty() && !line.starts_with('#') {
             let (key, value) = line.split_once('=')?;
+            let value = if key.starts_with("sops_") || value.starts_with(MARK) { value.trim_end() } else { value };
             let (span, value) = (start + key.len() + 1..start + line.len(), value.replace("\\n", "\n"));
             match key.strip_prefix("sops_") {
                 Some(flattened) => {

@@ -123,7 +123,11 @@ fn forms(value: &str) -> impl Iterator<Item = String> {
         Some(BASE64_STANDARD.encode(rest.split_at(rest.len() / 3 * 3).0)).filter(|form| form.len() >= 8)
     });
     let whole = [value.to_owned(), escaped, as_go_escapes, on_one_line, BASE64_STANDARD.encode(value)];
-    whole.into_iter().chain(decoded.map(|text| text.trim().to_owned())).chain(encoded)
+    // A chart indents the lines of a file, and prints a long number as a float.
+    let lines = value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_PART_OF_A_WORD).map(str::to_owned);
+    let float =
+        value.parse::<i64>().ok().and_then(|number| Some(format!("{:e}", number as f64).split_once('e')?.0.to_owned()));
+    whole.into_iter().chain(lines).chain(float).chain(decoded.map(|text| text.trim().to_owned())).chain(encoded)
 }
 
 #[cfg(test)]
@@ -143,6 +147,8 @@ mod tests {
     #[case::decoded("aHVudGVyMg==", "got hunter2", "got [redacted]")]
     #[case::escaped("a\"b<c", r#"got "a\"b\u003cc""#, "got \"[redacted]\"")]
     #[case::lines("one\n  two\n", r"one two, one\n  two", "[redacted], [redacted]")]
+    #[case::indented("user: me\npw: Xy12\n", "  user: me\n  pw: Xy12", "  [redacted]\n  [redacted]")]
+    #[case::as_a_float("48151623", "got 4.8151623e+07", "got [redacted]e+07")]
     #[case::cut_short("a-very-long-password-indeed", "got a-very-long-password [...]", "got [redacted] [...]")]
     #[case::pin("4711", "pin 4711, port 47110", "pin [redacted], port 47110")]
     #[case::count("3", "0 of 3 are ready", "0 of 3 are ready")]

@@ -17,6 +17,7 @@ mod tests;
 
 use std::ops::Range;
 
+use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
 
 pub(crate) use self::ciphertext::{find_ciphertext, may_be_encrypted};
@@ -79,10 +80,9 @@ impl EncryptedFile {
             None => {
                 let text = text.replace("\r\n", "\n");
                 let layout = Layout::of(&text)?;
-                let is_binary =
-                    !path.ends_with(".json") && matches!(&layout.leaves[..], [only] if only.path == ["data"]);
+                let has_one_value = matches!(&layout.leaves[..], [only] if only.path == ["data"]);
                 let format = match text.trim_start().starts_with('{') {
-                    true if is_binary => Format::Binary,
+                    true if has_one_value => Format::Binary,
                     true => Format::Json,
                     false => Format::Yaml,
                 };
@@ -114,7 +114,13 @@ impl EncryptedFile {
             Some((_, "SopsSecret")) => Holds::SopsSecrets,
             Some(_) => Holds::CustomResources,
         };
-        types.into_iter().map(holds).max().unwrap_or(Holds::Data)
+        types
+            .into_iter()
+            .zip(&self.layout.metadata)
+            .filter(|(_, it)| it.is_of_sops())
+            .map(|(it, _)| holds(it))
+            .max()
+            .unwrap_or(Holds::Data)
     }
 
     /// The values that the file's own rule says are encrypted, and that are not. It needs no key.
@@ -123,6 +129,12 @@ impl EncryptedFile {
         let is_due = rule.as_far_as_comments_tell(&self.text);
         let plain = leaves.iter().filter(|leaf| leaf.is_plain() && rule.encrypts(leaf).unwrap_or_else(|| is_due(leaf)));
         plain.map(|leaf| self.left_plain(leaf)).collect()
+    }
+
+    /// Its rule matches none of its values, which is hardly what was meant.
+    pub fn hides_nothing(&self) -> bool {
+        let leaves = &self.layout.leaves;
+        leaves.iter().any(Leaf::is_plain) && leaves.iter().all(|leaf| leaf.sealed().is_none())
     }
 
     /// Whether it names one of these keys.
@@ -148,7 +160,8 @@ impl EncryptedFile {
                 (Content::Comment { in_its_place }, _) => edits.push((leaf.span.clone(), in_its_place.to_string())),
                 (_, Some(sealed)) => {
                     let unreadable = || self.at(leaf, altered(&format!("{} cannot be decrypted", shown(leaf))));
-                    let bytes = key.open(&sealed, &leaf.path).ok_or_else(unreadable)?;
+                    let bytes = key.open(&sealed, &leaf.path).or_else(|| key.open(&sealed, &self.after_a_mark(leaf)?));
+                    let bytes = bytes.ok_or_else(unreadable)?;
                     mac.update(&bytes);
                     edits.push((leaf.span.clone(), sealed.kind.written(&bytes, self.format).ok_or_else(unreadable)?));
                     values.extend((sealed.kind != Type::Bool).then(|| String::from_utf8_lossy(&bytes).into_owned()));
@@ -166,8 +179,10 @@ impl EncryptedFile {
         if !key.vouches_for(&hex::encode_upper(mac.finalize()), &metadata) {
             return Err(altered("its MAC does not match").in_file(&self.path, None));
         }
-        if self.format == Format::Binary {
-            let parts = Vec::from_iter(values.iter().flat_map(|text| text.lines()).filter_map(value_in_line));
+        // A JSON file of one value named `data` looks the same, unless that value is itself the JSON.
+        let is_json = || matches!(serde_json::from_slice(&whole), Ok(Value::Object(_) | Value::Array(_)));
+        if self.format == Format::Binary && (!self.path.ends_with(".json") || is_json()) {
+            let parts = Vec::from_iter(values.iter().flat_map(|text| parts_of(text)));
             return Ok(Plain { bytes: whole, values: [values, parts].concat() });
         }
         edits.extend(self.comments(&key));
@@ -190,6 +205,11 @@ impl EncryptedFile {
         })
     }
 
+    /// `sops` takes a dotenv file's byte order mark for the start of its first key.
+    fn after_a_mark(&self, leaf: &Leaf) -> Option<[String; 1]> {
+        (self.format == Format::Dotenv && leaf.line == 1).then(|| [format!("\u{feff}{}", leaf.path.concat())])
+    }
+
     fn metadata(&self) -> Metadata {
         self.layout.metadata.iter().find(|it| it.is_of_sops()).cloned().unwrap_or_default()
     }
@@ -208,6 +228,14 @@ impl EncryptedFile {
     }
 }
 
+/// For Helm values that have been decrypted if they could be. A chart may turn what is left into anything.
+pub(crate) fn check_values(values: &Value, path: &str) -> Result<()> {
+    let Some((keys, _)) = find_ciphertext(values) else { return Ok(()) };
+    let message =
+        format!("{} is a SOPS value, but `sops` did not write this file; encrypt it as a whole", keys.join("."));
+    Err(Failure::new(Reason::NotDecrypted, message).in_file(path, None))
+}
+
 /// Whether objects of this API version are custom resources.
 pub(crate) fn is_custom(api_version: &str) -> bool {
     let group = api_version.split_once('/').map_or("", |(group, _)| group);
@@ -224,9 +252,22 @@ fn shown(leaf: &Leaf) -> String {
 }
 
 /// What is encrypted as a whole is often a manifest or a list of settings, whose values are then quoted one by one.
-fn value_in_line(line: &str) -> Option<String> {
-    let (_, value) = line.split_once(": ").or_else(|| line.split_once('='))?;
-    Some(value.trim().trim_end_matches(',').trim_matches(['"', '\'']).to_owned())
+fn parts_of(text: &str) -> Vec<String> {
+    let documents = yaml::documents(text.as_bytes()).unwrap_or_default();
+    let settings =
+        text.lines().filter_map(|line| Some(line.split_once('=')?.1.trim().trim_matches(['"', '\'']).into()));
+    documents.iter().flat_map(|document| texts_in(&document.value)).chain(settings).collect()
+}
+
+/// Each string and number.
+pub(crate) fn texts_in(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) => vec![text.clone()],
+        Value::Number(number) => vec![number.to_string()],
+        Value::Array(items) => items.iter().flat_map(texts_in).collect(),
+        Value::Object(fields) => fields.values().flat_map(texts_in).collect(),
+        Value::Null | Value::Bool(_) => Vec::new(),
+    }
 }
 
 /// An edit inside another is void.

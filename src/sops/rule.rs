@@ -38,6 +38,10 @@ impl Rule {
     pub fn encrypts(&self, leaf: &Leaf) -> Option<bool> {
         let is_marked = match self.test.as_ref()? {
             Test::Suffix(suffix) => leaf.path.iter().any(|key| key.ends_with(suffix)),
+            // To Go, `\w` and its like are ASCII only.
+            Test::Key(regex) if regex.as_str().contains('\\') && !leaf.path.iter().all(|key| key.is_ascii()) => {
+                return None;
+            }
             Test::Key(regex) => leaf.path.iter().any(|key| regex.is_match(key)),
             Test::Comment(_) => return None,
         };

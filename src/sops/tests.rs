@@ -144,9 +144,12 @@ fn random_documents_decrypt_to_what_sops_gives() {
 #[case::dotenv("a.env", b"# the database\nA=b=c\nB=\"x y\"\nEMPTY=\nLINES=one\\ntwo\nC_unencrypted=d\n")]
 #[case::binary("a.p12", b"\x00\xff\r\n\x80")]
 #[case::a_manifest_as_binary("a.txt", SECRET.as_bytes())]
+#[case::json_as_binary("a.json", br#"{"kind": "Secret"}"#)]
+#[case::json_of_one_value("b.json", b"{\n\t\"data\": \"x\"\n}\n")]
 #[case::empty_binary("a.bin", b"")]
 fn a_file_comes_back_byte_for_byte_however_it_was_saved(#[case] name: &str, #[case] plain: &[u8]) {
-    let encrypted = encrypt(name, &[], plain);
+    let as_binary: &[&str] = if plain.starts_with(b"{\"") { &["--input-type=binary"] } else { &[] };
+    let encrypted = encrypt(name, as_binary, plain);
     let utf16 = [0xfeff].into_iter().chain(encrypted.encode_utf16()).flat_map(u16::to_le_bytes).collect();
     for saved in
         [encrypted.replace('\n', "\r\n").into(), format!("\u{feff}{encrypted}").into(), utf16, encrypted.into()]
@@ -165,6 +168,7 @@ fn a_file_comes_back_byte_for_byte_however_it_was_saved(#[case] name: &str, #[ca
 #[case::odd_numbers(&[ONLY_DATA], "a: [1e21, 235955225953943.125, 0.000001, -0.0, 0x10, 2024-01-02]\nstringData: {a: 1e21}\n")]
 #[case::empty_documents(&[], "a: x\n---\n---\nb: z\n---\n")]
 #[case::kept_line_ends(&[ONLY_DATA], "a: |+\n  x\n\n---\nb: z\n")]
+#[case::keys_beyond_ascii(&[r"--encrypted-regex=^\w+$"], "a: x\nключ: z\n")]
 #[case::by_comment(&["--encrypted-comment-regex=sops:enc"], "a: x\n# sops:enc\nb: z\nc: x # sops:enc\nd: x\n")]
 #[case::not_by_comment(&["--unencrypted-comment-regex=sops:dec"], "a: x\n# sops:dec\nb: {c: z}\nd: x\n")]
 fn what_sops_rearranges_means_the_same(#[case] flags: &[&str], #[case] plain: &str) {
@@ -172,6 +176,12 @@ fn what_sops_rearranges_means_the_same(#[case] flags: &[&str], #[case] plain: &s
     let read = |text: &[u8]| Vec::from_iter(yaml::documents_1_2(text).unwrap().into_iter().map(|it| it.value));
     assert_eq!(read(&decrypt("a.yaml", &encrypted).unwrap()), read(plain.as_bytes()), "{encrypted}");
     assert_eq!(EncryptedFile::read("a.yaml", encrypted.as_bytes()).unwrap().plain_values(), []);
+}
+
+#[test]
+fn a_dotenv_file_from_windows_decrypts() {
+    let encrypted = encrypt("a.env", &[], "\u{feff}A=b\nC=d\n").replacen('\n', " \r\n", 1);
+    assert_eq!(decrypt("a.env", encrypted).unwrap(), b"A=b\nC=d\n");
 }
 
 #[test]

@@ -83,18 +83,19 @@ impl Type {
     pub(super) fn written(self, bytes: &[u8], format: Format) -> Option<String> {
         let text = String::from_utf8_lossy(bytes);
         Some(match (self, format, &*text) {
-            (Self::Text, Format::Binary, _) => String::new(),
             (Self::Text, Format::Dotenv, _) => text.replace('\n', "\\n"),
             (Self::Text, Format::Yaml, _) if text.as_bytes() != bytes => {
                 format!("!!binary {}", BASE64_STANDARD.encode(bytes))
             }
             (Self::Text, Format::Yaml, _) => yaml::to_scalar(&text),
-            (Self::Text, Format::Json, _) => serde_json::to_string(&text).ok()?,
+            (Self::Text, Format::Json | Format::Binary, _) => serde_json::to_string(&text).ok()?,
             (Self::Bool, _, "True" | "False") => text.to_lowercase(),
             (Self::Float, Format::Yaml, "+Inf" | "-Inf" | "NaN") => text.replace("Inf", ".inf").replace("NaN", ".nan"),
             (Self::Int, ..) => text.parse::<i64>().ok()?.to_string(),
             (Self::Float, ..) => text.parse::<f64>().ok().filter(|float| float.is_finite())?.to_string(),
-            (Self::Time, Format::Json, _) => text.parse::<jiff::Timestamp>().map(|_| format!("\"{text}\"")).ok()?,
+            (Self::Time, Format::Json | Format::Binary, _) => {
+                text.parse::<jiff::Timestamp>().map(|_| format!("\"{text}\"")).ok()?
+            }
             (Self::Time, ..) => text.parse::<jiff::Timestamp>().map(|_| text.to_string()).ok()?,
             (Self::Bool | Self::Comment, ..) => return None,
         })

@@ -149,10 +149,14 @@ fn has_templates(options: &DeploymentOptions) -> bool {
     template::is_needed(&options)
 }
 
-/// How drift is judged and corrected is left out: changing that is no reason to deploy.
+/// How drift is judged and corrected is left out, and what the keys' Secret is called: changing that is no reason to
+/// deploy.
 fn deployment_id(content_id: &str, options: &mut DeploymentOptions) -> String {
     let left_out = (options.diff.take(), options.correct_drift.take());
+    let decryption = options.decryption.clone();
+    options.decryption.iter_mut().filter(|it| !it.secret_name.is_empty()).for_each(|it| it.secret_name = "-".into());
     let hash = go_json::sha256_hex(go_json::to_line(options));
+    options.decryption = decryption;
     (options.diff, options.correct_drift) = left_out;
     format!("{content_id}:{hash}")
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::deletion::Annotation;
 use crate::api::keys::annotation;
-use crate::api::{Bundle, BundleDeployment, BundleSpec, GitRepo, HelmOp, Reason};
+use crate::api::{Bundle, BundleDeployment, BundleSpec, GitRepo, HelmOp, Policy, Reason};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta};
 
@@ -90,6 +90,13 @@ impl Safeguarded for GitRepo {
         safeguards.fields.extend(self.spec.verify.as_ref().map(|_| Field::Verify));
         safeguards.fields.extend(self.spec.decryption.as_ref().map(|_| Field::Decryption));
         safeguards
+    }
+}
+
+impl Safeguarded for Policy {
+    fn safeguards(&self) -> Safeguards {
+        let verify = self.has_rules_on_signatures().then_some(Field::Verify);
+        Safeguards { fields: verify.into_iter().collect(), ..Safeguards::default() }
     }
 }
 

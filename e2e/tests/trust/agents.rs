@@ -51,6 +51,9 @@ async fn an_agent_that_cannot_decrypt_gets_values_but_no_encrypted_file_and_no_k
         let cluster = world.create("Cluster", "edge", json!({"metadata": {"labels": {"env": "edge"}}})).await?;
         let more = files! {
             "raw/db.yaml" => scene.encrypted_secret("db").await?,
+            "chart/templates/_files.tpl" => "{{/* .Files */}}",
+            "chart/env/more.yaml" => scene.encrypted_values(json!({"password": PASSWORD})).await?,
+            "chart/fleet.yaml" => json!({"helm": {"chart": ".", "valuesFiles": ["secrets.yaml", "./env/more.yaml"]}}),
             "unused/it.yaml" => greeting("hello"),
             "unused/overlays/prod/db.yaml" => scene.encrypted_secret("db").await?,
         };
@@ -100,7 +103,8 @@ async fn fleets_agent_is_not_given_ciphertext_that_it_would_deploy(#[case] is_in
         cluster.patch_status(json!({"agent": {"lastSeen": jiff::Timestamp::now()}})).await?;
         if is_in_a_registry {
             let reference = format!("{}/{}", registry.address(), world.gitea.create_owner(true).await?);
-            let login = json!({"reference": reference, "basicHTTP": "true", "username": Gitea::USER, "password": Gitea::PASSWORD});
+            let (user, password) = (Gitea::USER, Gitea::PASSWORD);
+            let login = json!({"reference": reference, "basicHTTP": "true", "username": user, "password": password});
             world.create_secret("ocistorage", "fleet.cattle.io/bundle-oci-storage/v1alpha1", login).await?;
         }
         let repo = world.repo_with(files! {"db.yaml" => scene.encrypted_secret("db").await?}).await?;

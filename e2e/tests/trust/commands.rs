@@ -5,7 +5,14 @@ use serde_json::{Value, json};
 use testbed::{AgeKey, World, folder_with, items, plimsoll, text};
 
 use super::planted::{PASSWORD, chart, has_password, play};
-use crate::story::{map, secret};
+use crate::story::{CHART, map, secret};
+
+const URL_TEMPLATE: &str = r#"
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: url}
+data: {url: {{ print "db://" .Values.password | quote }}}
+"#;
 
 #[tokio::test]
 async fn lint_needs_no_key_to_find_ciphertext_and_what_was_left_plain() -> Result<()> {
@@ -39,16 +46,18 @@ async fn lint_needs_no_key_to_find_ciphertext_and_what_was_left_plain() -> Resul
 async fn render_prints_what_the_key_opens_and_diff_shows_only_that_it_changes() -> Result<()> {
     play(World::start().await?, async |scene| {
         let version = async |password: &str| {
-            let template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: url}, data: {url: {{ print \"db://\" .Values.password | quote }}}}";
-            let more = files! {"chart/templates/url.yaml" => template, "raw/it.yaml" => scene.key.encrypt_data(map("raw", password)).await?};
+            let raw = scene.key.encrypt_data(map("raw", password)).await?;
+            let more = files! {"chart/templates/url.yaml" => URL_TEMPLATE, "raw/it.yaml" => raw};
             anyhow::Ok([chart("chart", &scene.encrypted_values(json!({"password": password})).await?), more].concat())
         };
         let (_repo, app) = scene.start(version(PASSWORD).await?, json!({"paths": ["*"]})).await?;
         app.becomes_ready().await?;
-        let (same, changed) = (folder_with(version(PASSWORD).await?)?, folder_with(version("another-pl4nted-Zq7").await?)?);
+        let (same, changed) =
+            (folder_with(version(PASSWORD).await?)?, folder_with(version("another-pl4nted-Zq7").await?)?);
 
         let render = || plimsoll(["render", "shop", "raw", "--output=json"]).in_dir(&same);
-        let rendered: Value = serde_json::from_str(&render().env("SOPS_AGE_KEY_FILE", &scene.key.file).stdout().await?)?;
+        let rendered: Value =
+            serde_json::from_str(&render().env("SOPS_AGE_KEY_FILE", &scene.key.file).stdout().await?)?;
         assert_eq!(rendered["items"][0]["data"]["value"], PASSWORD);
         let diff = |folder| scene.world.plane.plimsoll(["diff", &app.name, "-n", &app.namespace]).in_dir(folder);
         for keyless in [render().output().await?, diff(&same).output().await?] {
@@ -57,9 +66,40 @@ async fn render_prints_what_the_key_opens_and_diff_shows_only_that_it_changes() 
 
         diff(&same).env("SOPS_AGE_KEY_FILE", &scene.key.file).stdout().await?;
         let shown = diff(&changed).env("SOPS_AGE_KEY_FILE", &scene.key.file).output().await?;
-        assert!(shown.stdout.contains("0 to create, 3 to change") && shown.stdout.contains("db://[redacted] (after)"), "{shown:?}");
+        assert!(
+            shown.stdout.contains("0 to create, 3 to change") && shown.stdout.contains("db://[redacted] (after)"),
+            "{shown:?}"
+        );
         assert!(!has_password(&shown.stdout) && !has_password(&shown.stderr), "{shown:?}");
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn no_chart_gets_ciphertext_among_its_values() -> Result<()> {
+    let (ours, theirs) = (AgeKey::generate().await?, AgeKey::generate().await?);
+    let values = theirs.encrypt("values.yaml", "reset: false").await?;
+    let pasted = values.lines().next().unwrap_or_default();
+    let altered = format!("added_unencrypted: x\n{}", ours.encrypt("it.yaml", "a: b").await?);
+    let hashed = map("it", "{{ .Files.Get `it.yaml` | sha256sum }}");
+    for (files, words) in [
+        (
+            files! {"charts/db/Chart.yaml" => CHART, "charts/db/values.yaml" => values},
+            "charts/db/values.yaml: no key fits",
+        ),
+        (files! {"values.yaml" => pasted}, "values.yaml: reset is a SOPS value"),
+        (files! {"it.yaml" => altered, "templates/it.yaml" => hashed}, "it.yaml: the file was altered"),
+        (
+            files! {"it.yaml" => values, "templates/it.yaml" => map("it", "{{ .Files.Get `it.yaml` | urlquery }}")},
+            "it.yaml: no key fits",
+        ),
+        (files! {"fleet.yaml" => ours.encrypt("it.yaml", "helm: {values: {a: b}}").await?}, "cannot be encrypted"),
+        (files! {"values.yaml" => ours.encrypt_data("password: x").await?}, "has encrypted none of its values"),
+    ] {
+        let folder = folder_with([files! {"Chart.yaml" => CHART}, files].concat())?;
+        let found = plimsoll(["lint", "--strict"]).env("SOPS_AGE_KEY_FILE", &ours.file).in_dir(folder).output().await?;
+        assert!(found.code == Some(1) && found.stderr.contains(words), "{words}: {found:?}");
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use testbed::manifests::{job, merged};
-use testbed::{AgeKey, Launch, World, failures, greeting};
+use testbed::{AgeKey, Launch, World, eventually, failures, greeting};
 
 use super::planted::{PASSWORD, Scene, chart, play};
 use crate::edge::decoded;
@@ -87,6 +87,12 @@ async fn an_altered_file_holds_what_runs_and_a_new_key_runs_no_hook() -> Result<
         let second = json!({"a.agekey": scene.key.private, "b.agekey": AgeKey::generate().await?.private});
         let keys = world.create_secret(&world.named("age"), "Opaque", second).await?;
         deployment.until("get the new keys", |it| it["spec"]["keysVersion"] != version).await?;
+        let renamed =
+            world.create_secret(&world.named("renamed"), "Opaque", json!({"a.agekey": scene.key.private})).await?;
+        for name in [&renamed.name, &keys.name] {
+            app.patch_spec(json!({"decryption": {"secretName": name}})).await?;
+            deployment.has("/spec/options/decryption/secretName", &**name).await?;
+        }
         deployment.becomes_ready().await?;
         world.controller.restart().await?;
 
@@ -175,6 +181,21 @@ async fn a_custom_resource_is_left_to_its_operator_but_a_pasted_value_is_refused
         };
         let ciphertext = word("theirs").await?;
         assert!(word("ours").await? == "hello" && ciphertext.starts_with("ENC["), "{ciphertext}");
+
+        app.until("warn of it", |it| it["status"]["warnings"].to_string().contains("theirs.yaml: no key fits")).await?;
+
+        // Its key is enough, and once that has decrypted it, it is not overwritten with ciphertext.
+        let both = json!({"a.agekey": format!("{}{}", scene.key.private, theirs.private)});
+        world.create_secret(&world.named("age"), "Opaque", both).await?;
+        eventually("it to be decrypted", || async { Ok((word("theirs").await? == "hello").then_some(())) }).await?;
+        scene.store_key(&scene.key).await?;
+        let copy = world.bundle_deployment("").await?;
+        let copy = world.plane.object("Secret", &copy.namespace, &format!("{}.age-keys", copy.name));
+        copy.has("/data/a.agekey", BASE64_STANDARD.encode(&scene.key.private)).await?;
+        repo.push([("notes.txt", "")]).await?;
+        is_described_with(&app, "DecryptionFailed", "theirs.yaml: no key fits").await?;
+        assert_eq!(word("theirs").await?, "hello");
+        repo.remove("theirs.yaml").await?;
 
         // One that is for our key is no operator's.
         let ours = scene.key.encrypt_data(with_data("ours")).await?;

@@ -12,10 +12,12 @@ use crate::story::{is_described_with, map};
 async fn no_failure_quotes_a_decrypted_value() -> Result<()> {
     play(World::start().await?, async |scene| {
         let (values, key) = (scene.encrypted_values(json!({"password": PASSWORD})).await?, &scene.key);
-        let failing = |folder: &str, template: &str| [chart(folder, &values), files! {format!("{folder}/templates/it.yaml") => template}].concat();
+        let failing = |folder: &str, template: &str| {
+            [chart(folder, &values), files! {format!("{folder}/templates/it.yaml") => template}].concat()
+        };
         let labelled = merged(map("labelled", ""), json!({"metadata": {"labels": {"a": PASSWORD}}}));
         let others = files! {
-            "kustomize/kustomization.yaml" => json!({"secretGenerator": [{"name": "db", "envs": ["db.bin"]}], "resources": ["db.bin"]}),
+            "kustomize/kustomization.yaml" => "resources: [db.bin]",
             "kustomize/db.bin" => key.encrypt("db.bin", format!("kind: *{PASSWORD}")).await?,
             "label/it.yaml" => key.encrypt("it.yaml", labelled.to_string()).await?,
             "image/it.yaml" => key.encrypt("it.yaml", deployment("web", "pull-error:pl4nted-Zq7").to_string()).await?,
@@ -33,7 +35,12 @@ async fn no_failure_quotes_a_decrypted_value() -> Result<()> {
             let failure = scene.world.bundle(folder).fails_with(reason).await?;
             assert!(folder == "kustomize" || failure.message.contains("[redacted]"), "{failure:?}");
         }
-        let why = scene.world.plane.plimsoll(["why", &format!("gitrepo/{}", app.name), "-n", &app.namespace]).output().await?;
+        let why = scene
+            .world
+            .plane
+            .plimsoll(["why", &format!("gitrepo/{}", app.name), "-n", &app.namespace])
+            .output()
+            .await?;
         assert!(why.stdout.contains("too weak") && !has_password(&why.stdout), "{why:?}");
         Ok(())
     })
@@ -44,7 +51,8 @@ async fn no_failure_quotes_a_decrypted_value() -> Result<()> {
 async fn drift_and_a_rollback_show_no_decrypted_value_after_a_restart() -> Result<()> {
     play(World::with_own_controller(Launch::default()).await?, async |scene| {
         let (world, key) = (&scene.world, &scene.key);
-        let files = files! {"fleet.yaml" => "helm: {atomic: true}", "it.yaml" => key.encrypt_data(map("settings", PASSWORD)).await?};
+        let encrypted = key.encrypt_data(map("settings", PASSWORD)).await?;
+        let files = files! {"fleet.yaml" => "helm: {atomic: true}", "it.yaml" => encrypted};
         let (repo, app) = scene.start(files, json!({})).await?;
         app.becomes_ready().await?;
         world.controller.restart().await?;
@@ -62,7 +70,8 @@ async fn drift_and_a_rollback_show_no_decrypted_value_after_a_restart() -> Resul
         app.patch_spec(json!({"pollingInterval": "2s"})).await?;
         assert!(app.fails_with("ApplyRejected").await?.message.contains("[redacted]"));
 
-        let shown = world.plane.helm(["get", "metadata", &world.name, "--output=json", "-n", &world.name]).stdout().await?;
+        let shown =
+            world.plane.helm(["get", "metadata", &world.name, "--output=json", "-n", &world.name]).stdout().await?;
         let notes: Value = serde_json::from_str(&shown)?;
         assert!(!text(&notes["annotations"]["plimsoll.dev/notes"]).is_empty() && !has_password(&shown), "{shown}");
         let history = world.plane.helm(["history", &world.name, "-n", &world.name]).stdout().await?;

@@ -172,6 +172,7 @@ async fn a_policy_requires_signatures_by_its_own_keys() -> Result<()> {
     let rules = json!({"requireVerify": true, "allowedVerifySecretNames": [signers.name]});
     let policy = world.create("Policy", "signed", json!({"gitRepo": rules})).await?;
     let story = Story::on(world, files! {"it.yaml" => greeting("one")}, json!({})).await?;
+    let unsigned = story.repo.head();
     story.is_described_with("PolicyViolation", "requires signed commits").await?;
     story.app.patch_spec(json!({"verify": {"secretName": "mine"}})).await?;
     story.is_described_with("PolicyViolation", "verify.secretName").await?;
@@ -181,7 +182,81 @@ async fn a_policy_requires_signatures_by_its_own_keys() -> Result<()> {
     story.app.fails_with("SignatureMissing").await?;
     story.app.becomes_ready_at(&story.repo.push_signed(&signer, files! {}).await?).await?;
 
+    let about = format!("gitrepo/{}", story.app.name);
+    let rollback = story
+        .world
+        .plane
+        .plimsoll(["rollback", &about, "-n", &story.app.namespace, "--to", &unsigned])
+        .output()
+        .await?;
+    assert!(rollback.code == Some(1) && rollback.stderr.contains("is not signed"), "{rollback:?}");
+    assert!(policy.get().await?["metadata"]["annotations"]["plimsoll.dev/safeguards"].to_string().contains("verify"));
+
     policy.delete().await?;
     story.app.patch_spec(json!({"verify": {}})).await?;
     story.is_described_with("SpecInvalid", "spec.verify names no Secret").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_commit_that_is_waiting_goes_no_further_once_its_key_is_withdrawn() -> Result<()> {
+    let (signer, stolen) = (Signer::ssh("ed25519").await?, Signer::ssh("ed25519").await?);
+    let story = signed_story(fleet(&[("one", json!({}))]).await?, &signer, "a.sshpub").await?;
+    let Story { world, repo, app } = &story;
+    let (cluster, deployment) = (world.in_workspace("Cluster", "one"), world.bundle_deployment_on("one", "").await?);
+    let keys = trust(world, json!({"a.sshpub": signer.public_key().await? + &stolen.public_key().await?})).await?;
+    cluster.patch_spec(json!({"paused": true})).await?;
+    deployment.has("/spec/paused", true).await?;
+    repo.push_signed(&stolen, files! {"it.yaml" => greeting("stolen")}).await?;
+    deployment.until("be staged", |it| it["spec"]["stagedDeploymentID"] != it["spec"]["deploymentID"]).await?;
+
+    trust(world, json!({"a.sshpub": signer.public_key().await?})).await?;
+    app.fails_with("SignatureRejected").await?;
+    world.bundle("").has("/spec/paused", true).await?;
+    cluster.patch_spec(json!({"paused": false})).await?;
+    let versions = world.object("ConfigMap", "greeting").record().await?;
+    app.becomes_ready_at(&repo.push_signed(&signer, files! {"it.yaml" => greeting("mended")}).await?).await?;
+    assert!(versions.versions().iter().all(|it| it["data"]["value"] != "stolen"));
+
+    keys.delete().await?;
+    deployment.has("/spec/paused", true).await?;
+    trust(world, json!({"a.sshpub": signer.public_key().await?})).await?;
+    deployment.until("go on", |it| it["spec"]["paused"] != true).await?;
+    app.becomes_ready().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_refused_commit_holds_another_gitrepos_deletions_only_if_it_changes_our_folders() -> Result<()> {
+    let (world, signer) = (World::start().await?, Signer::ssh("ed25519").await?);
+    trust(&world, json!({"a.sshpub": signer.public_key().await?})).await?;
+    let files =
+        ["a/stays", "a/goes", "a/moves", "b/own"].map(|it| (format!("{it}.yaml"), map(&it[2..], "").to_string()));
+    let repo = world.repo_with(files).await?;
+    repo.push_signed(&signer, files! {}).await?;
+    let a = world.create_gitrepo(&repo, json!({"paths": ["a"]})).await?;
+    let b =
+        world.create_gitrepo_named(&world.named("strict"), &repo, verifying(&world, json!({"paths": ["b"]}))).await?;
+    tokio::try_join!(a.becomes_ready(), b.becomes_ready())?;
+
+    repo.remove("a/goes.yaml").await?;
+    b.fails_with("SignatureMissing").await?;
+    world.object("ConfigMap", "goes").disappears().await?;
+
+    let moved = world.object("ConfigMap", "moves");
+    let uid = moved.uid().await?;
+    repo.commit([testbed::Change::rename("a/moves.yaml", "b/moves.yaml")]).await?;
+    a.until("be held", |it| it["status"]["failures"].to_string().contains("is not trusted")).await?;
+    b.becomes_ready_at(&repo.push_signed(&signer, files! {}).await?).await?;
+    assert_eq!(moved.uid().await?, uid);
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_polling_a_key_still_expires() -> Result<()> {
+    let signer = Signer::pgp("ed25519").await?;
+    let story = signed_story(World::start().await?, &signer, "a.asc").await?;
+    story.app.patch_spec(json!({"disablePolling": true})).await?;
+    let age = jiff::Timestamp::now().as_second() - "2020-02-01T00:00:00Z".parse::<jiff::Timestamp>()?.as_second();
+    signer.set_lifetime("20200201", &format!("seconds={}", age + 6), None).await?;
+    trust(&story.world, json!({"a.asc": signer.public_key().await?})).await?;
+    story.is_described_with("SignatureRejected", "expired").await.map(drop)
 }

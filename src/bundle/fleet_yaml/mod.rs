@@ -14,6 +14,7 @@ use strum::IntoEnumIterator;
 use self::conform::Conformer;
 use crate::api::{BundleSpec, BundleState, BundleTarget, ClusterCriteria, HelmOptions, Reason, StringMap, Values};
 use crate::error_handling::{Failure, Result};
+use crate::sops::EncryptedFile;
 use crate::yaml::{self, Lines};
 
 /// With these, whoever can push could have any Secret of the namespace read or sent away.
@@ -88,6 +89,10 @@ impl FleetYaml {
 
     /// `file` is what messages call it.
     pub fn parse(bytes: &[u8], file: &str) -> Result<Self> {
+        if EncryptedFile::read(file, bytes).is_some() {
+            let message = "a fleet.yaml cannot be encrypted; move its secrets to a file in helm.valuesFiles";
+            return Err(Failure::new(Reason::NotDecrypted, message).in_file(file, None));
+        }
         let unreadable = |error: yaml::Error| error.in_file(Reason::FleetYamlInvalid, file);
         let (document, lines) = yaml::first_document_with_lines(bytes).map_err(unreadable)?;
         let mut conformer = Conformer::new(file, &lines);

@@ -6,8 +6,9 @@ use kube::{Api, Client};
 use super::credentials::users_known_hosts;
 use super::{Checkout, Findings, age_keys, temporary_folder};
 use crate::api::keys::label;
-use crate::api::{Bundle, GitRepo, Reason};
+use crate::api::{Bundle, GitRepo, Policy, Reason};
 use crate::blocking;
+use crate::controllers::policy::Rules;
 use crate::controllers::{chart_access, settings_of};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, call, found, segment};
@@ -64,7 +65,11 @@ pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Bu
     let keys = || {
         stored_keys.map_or_else(age_keys::users_or_none, |it| Keys::in_secret(&it, &format!("Secret {}", Key::of(&it))))
     };
-    let signers = readable(spec.verify.as_ref().map(|it| &it.secret_name)).await;
+    let (policies, mut verify) =
+        (Api::<Policy>::namespaced(client.clone(), &segment(&key.namespace)), spec.verify.clone());
+    let policies = call("list Policies", policies.list(&Default::default())).await.map(|list| list.items);
+    Rules::of_policies(policies.unwrap_or_default()).admit_verify(&mut verify)?;
+    let signers = readable(verify.as_ref().map(|it| &it.secret_name)).await;
     let trusted = signers.and_then(|secret| TrustedKeys::in_secret(&secret).ok());
     let mut checkout = Checkout {
         root: Default::default(),
@@ -81,7 +86,7 @@ pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Bu
         let snapshot = git.fetch(&remote, &wanted)?;
         checkout.settings.labels.insert(label::COMMIT.into(), snapshot.commit.clone());
         let signer =
-            trusted.map(|it| it.signer(&snapshot.commit, &snapshot.signatures(&wanted)?, jiff::Timestamp::now()));
+            trusted.map(|it| it.vouch_for(&snapshot.commit, &snapshot.signatures(&wanted)?, jiff::Timestamp::now()));
         let (rejection, keys) = (signer.and_then(Result::err), checkout.settings.keys());
         let (bundles, findings) = checkout.build(&snapshot, &Charts::new(cache.path(), git.clone()), |_, _| Ok(()));
         let head = branch.and_then(|branch| git.fetch(&remote, &branch).ok()).map(|head| head.commit);

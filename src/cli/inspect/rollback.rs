@@ -124,7 +124,7 @@ impl Rollback {
             built => built?,
         };
         if let Some(rejection) = built.rejection {
-            return Err(rejection.context("cannot roll back"));
+            return Err(crate::signature::of_a_rollback(rejection));
         }
         let (to, title) = (built.commit.clone(), presentable(&built.subject));
         // Or this would be a way around a promotion.

@@ -5,7 +5,7 @@ use super::installation::{OUR_AGENT, has_our_agent, installs_an_agent};
 use super::survey::Survey;
 use crate::api::deletion::Leaving;
 use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, BundleDeployment, Cluster, GitRepo, Reason, Report};
+use crate::api::{Bundle, BundleDeployment, Cluster, GitRepo, Policy, Reason, Report};
 use crate::bundle::overrides::Overrides;
 use crate::k8s::{Key, Meta};
 use crate::target::syncs_of;
@@ -32,7 +32,7 @@ pub(super) fn find(survey: &Survey) -> Vec<Finding> {
             &repo.spec.confirm_deletion,
         ));
         found.extend(of_course(repo));
-        found.extend(of_trust(repo));
+        found.extend(of_trust(repo, &resources.policies));
     }
     for helm_op in &resources.helm_ops {
         let (report, confirmed) = (&helm_op.status.source.report, &helm_op.spec.confirm_deletion);
@@ -96,16 +96,18 @@ fn of_course(repo: &GitRepo) -> Option<Finding> {
     Some(Finding::blocking(Subject::GitRepo(Key::of(repo)), message))
 }
 
-fn of_trust(repo: &GitRepo) -> Vec<Finding> {
+fn of_trust(repo: &GitRepo, policies: &[Policy]) -> Vec<Finding> {
     let mut about = About::new(Subject::GitRepo(Key::of(repo)));
     if repo.spec.decryption.is_some() {
         about.block(
             "Fleet ignores spec.decryption, and would deploy ciphertext; deliver the secrets another way".to_owned(),
         );
     }
-    if repo.spec.verify.is_some() || repo.status.signer.is_some() {
-        about
-            .block("Fleet ignores spec.verify, and would deploy unsigned commits; remove it to accept that".to_owned());
+    let mut policies = policies.iter().filter(|it| it.namespace_str() == repo.namespace_str());
+    let by_policy =
+        policies.find(|it| it.has_rules_on_signatures()).map(|it| format!("Policy {}'s verify rules", it.name_str()));
+    if let Some(rule) = repo.spec.verify.as_ref().map(|_| "spec.verify".to_owned()).or(by_policy) {
+        about.block(format!("Fleet ignores {rule}, and would deploy unsigned commits; to accept that, remove {rule}"));
     }
     about.found
 }

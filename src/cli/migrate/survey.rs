@@ -9,7 +9,7 @@ use super::installation::{AGENT, Program, Role};
 use super::rancher;
 use super::record::Record;
 use super::server::{Server, Stored, key_of, text};
-use crate::api::{Bundle, BundleDeployment, Cluster, GitRepo, HelmOp, ImageScan, Reason};
+use crate::api::{Bundle, BundleDeployment, Cluster, GitRepo, HelmOp, ImageScan, Policy, Reason};
 use crate::controllers::config::{CONFIG, KNOWN_HOSTS};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Key;
@@ -40,6 +40,7 @@ pub(super) struct Resources {
     pub deployments: Vec<BundleDeployment>,
     pub clusters: Vec<Cluster>,
     pub image_scans: Vec<ImageScan>,
+    pub policies: Vec<Policy>,
     /// About objects that are not in the form of their kind.
     pub malformed: Vec<Finding>,
 }
@@ -82,6 +83,11 @@ impl Resources {
             deployments: noting(all(server, &mut malformed, |_| ()).await, unread)?,
             clusters: noting(all(server, &mut malformed, |_| ()).await, unread)?,
             image_scans: noting(all(server, &mut malformed, |_| ()).await, unread)?,
+            // An older Fleet has no such kind.
+            policies: match all(server, &mut malformed, |_| ()).await {
+                Err(failure) if failure.reason == Reason::KindNotFound => Vec::new(),
+                policies => noting(policies, unread)?,
+            },
             malformed,
         })
     }

@@ -162,6 +162,16 @@ fn an_agent_that_a_move_by_hand_stopped_comes_back() {
     assert!(plan::back(&survey, &record, false).contains(&resumed));
 }
 
+#[rstest]
+#[case::decryption(json!({"decryption": {"secretName": "a"}}), json!({}), "spec.decryption")]
+#[case::verify(json!({"verify": {"secretName": "a"}}), json!({}), "remove spec.verify")]
+#[case::a_policy(json!({}), json!({"defaultVerifySecretName": "a"}), "Policy signed")]
+fn trust_that_fleet_would_ignore_is_in_the_way_back(#[case] spec: Value, #[case] rules: Value, #[case] words: &str) {
+    let mut survey = with("GitRepo", json!({"spec": spec}));
+    survey.resources.policies.push(object("signed", json!({"gitRepo": rules})));
+    assert_only(&obstacles::find(&survey), Some((true, words)));
+}
+
 #[test]
 fn a_rollout_of_our_agents_is_in_the_way_back() {
     let survey = with("there", json!({"metadata": {"name": "plimsoll-agent"}}));

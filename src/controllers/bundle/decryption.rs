@@ -12,6 +12,7 @@ use crate::controllers::context::Context;
 use crate::controllers::secrets::{self, Data, Payload};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta};
+use crate::render::Opened;
 use crate::sops::{Keys, may_be_encrypted};
 use crate::status::{Agent, Reach, can_decrypt, has_stock_agent, reach};
 use crate::target::Desired;
@@ -52,20 +53,24 @@ impl<'a> Needs<'a> {
     pub fn settle(&mut self, desired: Arc<Desired>) -> Settled {
         let has_keys = desired.options.key_secret().is_some();
         let Some(files) = &self.files else {
-            return (desired, if has_keys { Need::Decrypt("the bundle".into()) } else { Need::Nothing });
+            return (
+                desired,
+                if has_keys {
+                    Need::Decrypt(self.bundle.annotation(annotation::PATH).unwrap_or(".").into())
+                } else {
+                    Need::Nothing
+                },
+            );
         };
         if let Some(known) = self.known.iter().find(|(known, _)| Arc::ptr_eq(known, &desired)) {
             return known.1.clone();
         }
-        let path = self.bundle.annotation(annotation::PATH).filter(|path| *path != ".");
-        let mut used = render::encrypted_files_in_use(files, &desired.options, path.unwrap_or_default());
-        used.sort_by_cached_key(|it| !it.is_sure(&Keys::default()));
-        let need = match used.first() {
-            Some(first) if has_keys => Need::Decrypt(first.file.path().into()),
-            Some(first) if first.is_sure(&Keys::default()) => {
-                first.file.decrypt(&Keys::default()).err().map(Need::Refuse).unwrap_or_default()
-            }
-            Some(_) | None => Need::Nothing,
+        let path = self.bundle.annotation(annotation::PATH).filter(|path| *path != ".").unwrap_or_default();
+        let (mut used, none) = (render::encrypted_files_in_use(files, &desired.options, path), Keys::default());
+        used.sort_by_cached_key(|it| !it.is_sure(&none));
+        let need = match used.first().filter(|_| has_keys) {
+            Some(first) => Need::Decrypt(first.file.path().into()),
+            None => Opened::new(files, &desired.options, path, &none).err().map(Need::Refuse).unwrap_or_default(),
         };
         let mut settled = desired.clone();
         if has_keys && used.is_empty() {
@@ -96,7 +101,7 @@ impl Need {
                     "cluster {key} runs {agent}, which cannot decrypt {file}; {fix}, or keep the secret in \
                      helm.valuesFiles"
                 );
-                Err(Failure::new(Reason::Unsupported, message))
+                Err(Failure::new(Reason::Unsupported, message).at_path(file))
             }
         }
     }
@@ -116,6 +121,8 @@ impl KeyCopy {
     pub async fn of(context: &Context, bundle: &Bundle, wanted: &BundleDeployment, cluster: &Cluster) -> Result<Self> {
         let name = wanted.spec.options.key_secret().filter(|_| can_decrypt(cluster));
         let Some(name) = name else { return Ok(Self::default()) };
+        // The Secret may have been renamed since a version that is held back.
+        let name = bundle.spec.options.key_secret().unwrap_or(name);
         let (secret, keys) = secrets::age_keys(&context.secrets, &Key::of(bundle).sibling(name)).await?;
         if let Some(failure) = keys.failure() {
             return Ok(Self { failure: Some(failure.clone()), ..Self::default() });

@@ -27,7 +27,7 @@ pub struct Commit {
     pub accepted: Accepted,
     pub snapshot: Snapshot,
     pub downloads: Downloads,
-    /// Why no trusted key vouches for it. None of its files is then read.
+    /// Why no trusted key vouches for it. Nothing is then built from it.
     pub rejection: Option<Failure>,
 }
 
@@ -53,20 +53,35 @@ pub struct Outline {
 impl Commit {
     /// Also gives the stored Bundle of each folder that would give the same again.
     pub fn discover(&self, stored: &[Arc<Bundle>]) -> (Discovery, HashMap<Folder, Arc<Bundle>>) {
-        self.discover_in(&self.snapshot, stored)
+        match &self.rejection {
+            Some(rejection) => {
+                (Discovery { failures: vec![rejection.clone()], ..Discovery::default() }, HashMap::new())
+            }
+            None => self.discover_in(&self.snapshot, stored),
+        }
+    }
+
+    /// It follows nothing that the commit names, so it is safe for one that is not trusted.
+    pub fn ids_of_changes(&self, stored: &[Arc<Bundle>]) -> Vec<String> {
+        let tree = self.snapshot.as_far_as_fetched();
+        let (found, unchanged) = self.discover_in(&tree, stored);
+        let changed = found.folders.iter().filter(|folder| !unchanged.contains_key(folder)).map(|it| it.real.as_str());
+        let unsearched = sync::unsearched(&found.failures, &found.unsearched);
+        let id = |path| tree.entry(path).ok().flatten().and_then(|it| it.id).unwrap_or_else(|| tree.commit.clone());
+        changed.chain(unsearched.iter().map(String::as_str)).map(id).collect()
     }
 
     /// The folders that can be found without waiting for a submodule: those that need building, and the rest.
     pub fn changed_within_reach(&self, stored: &[Arc<Bundle>]) -> (Vec<Outline>, Vec<(Folder, Arc<Bundle>)>) {
+        if self.rejection.is_some() {
+            return Default::default();
+        }
         let (found, unchanged) = self.discover_in(&self.snapshot.as_far_as_fetched(), stored);
         let changed = found.folders.into_iter().filter(|folder| !unchanged.contains_key(folder));
         (changed.map(|folder| self.outline(folder)).collect(), unchanged.into_iter().collect())
     }
 
     fn discover_in(&self, tree: &Snapshot, stored: &[Arc<Bundle>]) -> (Discovery, HashMap<Folder, Arc<Bundle>>) {
-        if let Some(rejection) = &self.rejection {
-            return (Discovery { failures: vec![rejection.clone()], ..Discovery::default() }, HashMap::new());
-        }
         let found = discover(tree, &self.accepted.spec.paths, &self.accepted.spec.bundles);
         let mut by_path: HashMap<&str, Vec<&Arc<Bundle>>> = HashMap::new();
         for bundle in stored.iter().filter(|bundle| !bundle.is_deleting() && sync::removal(bundle).is_none()) {

@@ -9,11 +9,11 @@ use super::accept::Accepted;
 use super::promotion::{self, Leader, Terms};
 use super::{Controller, Fetched};
 use crate::api::deletion::Annotation;
-use crate::api::{Follow, GitRepo, Promotion, Reason, Rollback, Signer, Time, approved_commits};
+use crate::api::{Follow, GitRepo, Promotion, Reason, Rollback, Time, approved_commits};
 use crate::blocking;
 use crate::error_handling::{Failure, Result, capped, presentable};
 use crate::k8s::{Key, Meta, found};
-use crate::signature::Signatures;
+use crate::signature::{self, Signatures, Trust};
 use crate::source::git::{Address, Snapshot, Wanted};
 use crate::webhook::repository_of;
 
@@ -56,10 +56,13 @@ pub struct Pick {
 
 impl Pick {
     /// `None` unless commits have to be signed. A key may expire or be withdrawn, so this is asked at every sync.
-    pub(super) async fn signer(&self, accepted: &Accepted) -> Option<Result<Signer>> {
+    pub(super) async fn trust(&self, accepted: &Accepted) -> Option<Result<Trust>> {
         let (trusted, commit) = (accepted.trusted.clone()?, self.commit.clone());
         let signatures = self.signatures.clone().unwrap_or_default().0;
-        Some(blocking::run(move || trusted.signer(&commit, &signatures, jiff::Timestamp::now())).await)
+        let trust = blocking::run(move || trusted.vouch_for(&commit, &signatures, jiff::Timestamp::now())).await;
+        Some(
+            trust.map_err(|failure| if self.commit == self.head { failure } else { signature::of_a_rollback(failure) }),
+        )
     }
 }
 

@@ -5,6 +5,7 @@ mod accept;
 mod build;
 mod builds;
 mod course;
+mod pause;
 mod promotion;
 mod roll_up;
 mod store;

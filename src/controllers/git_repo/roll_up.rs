@@ -193,7 +193,8 @@ fn status(repo: &GitRepo, state: &State, roll_up: &SourceRollUp, report: Report)
         signer: match &state.fetched {
             _ if has_lost_its_keys => None,
             Some(fetched) => fetched.signer.clone(),
-            None => old.signer.clone().filter(|_| old.source.report.observed_generation == repo.generation()),
+            // After a start, it stands for as long as the verdict does.
+            None => old.signer.clone().filter(|_| is_as_before && report.is_ready()),
         },
         chronicle: old.chronicle.clone(),
         commit,

@@ -17,6 +17,7 @@ use crate::controllers::{driver, source};
 use crate::error_handling::{Failure, Outcome, RECHECK_INTERVAL, Recovery, Result, backoff, describe};
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta};
+use crate::signature::Trust;
 use crate::source::git::{Address, Snapshot, Wanted};
 use crate::work::{self, Job, caught};
 
@@ -72,10 +73,16 @@ impl Controller {
         let accepted = async {
             driver::admit(&self.context.git_repos, &mut repo, Some(finalizer::GIT_REPO)).await?;
             driver::admit_safeguarded(&self.context.git_repos, &mut repo).await?;
+            for mut policy in self.context.policies.in_namespace(repo.namespace_str()) {
+                driver::admit_safeguarded(&self.context.policies, &mut policy).await?;
+            }
             let accepted = accept(&self.context, &repo).await?;
             Ok((self.course(&repo, &accepted)?, accepted))
         };
-        let Some((course, accepted)) = outcome.check(ConditionType::Accepted, accepted.await) else {
+        let accepted = accepted.await;
+        let failure = accepted.as_ref().err().cloned();
+        let Some((course, accepted)) = outcome.check(ConditionType::Accepted, accepted) else {
+            outcome.record(ConditionType::Accepted, self.pause_all(&repo, failure.as_ref()).await);
             self.publish(&repo, outcome, |_| ());
             return None;
         };
@@ -161,7 +168,11 @@ impl Controller {
         outcome.record(ConditionType::GitPolling, failure);
         METRICS.count_fetch(&key, is_reachable, started.elapsed());
         let Some(pick) = pick else {
-            self.publish(repo, outcome, |state| state.promotion = course.promotion);
+            outcome.record(ConditionType::GitPolling, self.pause_all(repo, None).await);
+            self.publish(repo, outcome, |state| {
+                state.promotion = course.promotion;
+                state.fetched.iter_mut().for_each(|fetched| fetched.signer = None);
+            });
             return None;
         };
         if is_reachable {
@@ -169,8 +180,14 @@ impl Controller {
         }
 
         let commit = pick.commit.clone();
-        let (signer, rejection) =
-            pick.signer(&accepted).await.transpose().map_or_else(|it| (None, Some(it)), |it| (it, None));
+        let (signer, rejection) = match pick.trust(&accepted).await {
+            Some(Ok(Trust { signer, until })) => {
+                let left = until.and_then(|until| until.duration_since(jiff::Timestamp::now()).try_into().ok());
+                left.into_iter().for_each(|left| self.syncs.add_after(key.clone(), left));
+                (Some(signer), None)
+            }
+            refused => (None, refused.and_then(Result::err)),
+        };
         let settings = (serde_json::json!(accepted.settings), accepted.secret_versions);
         let inputs = fingerprint((&commit, repo.generation(), settings, rejection.as_ref().map(Failure::message)));
         let has_moved = last.is_none_or(|last| last.pick.commit != commit);

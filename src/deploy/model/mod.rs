@@ -11,6 +11,7 @@ pub mod live;
 pub mod managers;
 pub mod manifest;
 pub mod marks;
+pub mod masking;
 pub mod object;
 pub mod pass_result;
 pub mod peers;

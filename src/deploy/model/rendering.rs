@@ -9,7 +9,7 @@ use super::marks::Owner;
 use super::record::Extras;
 use super::record::contents::Contents;
 use crate::api::{DeploymentOptions, DownstreamResource};
-use crate::error_handling::Result;
+use crate::error_handling::{Failure, Result};
 use crate::render::{Object, Rendered, Skipped};
 use crate::sops::Decrypted;
 
@@ -27,6 +27,10 @@ pub struct Rendering {
     /// Tells its hooks from those of any other revision.
     pub nonce: String,
     pub decrypted: Decrypted,
+    /// The encrypted files of custom resources, each with why it was left to an operator, if it was.
+    pub encrypted: Vec<(String, Option<Failure>)>,
+    /// The version of the keys, if some file that they do not open may be used.
+    pub short_of_keys: Option<String>,
 }
 
 impl Rendering {
@@ -54,6 +58,8 @@ impl Rendering {
             contents,
             nonce,
             decrypted: Decrypted::default(),
+            encrypted: Vec::new(),
+            short_of_keys: None,
         })
     }
 

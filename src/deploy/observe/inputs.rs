@@ -173,7 +173,9 @@ pub async fn keys(observer: &Observer<'_>) -> Result<Keys> {
         Failure::waiting(Reason::SecretNotFound, message)
     };
     let copy = upstream::<Secret>(observer, &names::key_copy(deployment.name_str())).await?.ok_or_else(late)?;
-    Ok(Keys::in_secret(&copy, &format!("Secret {original}")))
+    // The copy is written first, and a record must note the version that it was rendered with.
+    let keys = Keys::in_secret(&copy, &format!("Secret {original}"));
+    if keys.version() == deployment.spec.keys_version { Ok(keys) } else { Err(late()) }
 }
 
 pub fn content_id<'a>(observer: &'a Observer) -> &'a str {

@@ -69,7 +69,7 @@ pub struct ValuesFrom {
 
 pub struct KeptRendering {
     pub inputs: String,
-    /// Other keys may mend a failure, but give the same objects, so they are not among the inputs.
+    /// Not among the inputs, or each edit of the keys would deploy again.
     pub keys_version: String,
     pub result: Result<Arc<Rendering>>,
     pub at: Instant,

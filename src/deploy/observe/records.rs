@@ -17,7 +17,6 @@ use crate::deploy::model::record::{Record, secret_name};
 use crate::deploy::model::release::{RecordLabels, Release, referenced};
 use crate::deploy::model::rendering::{Rendering, manifest_in};
 use crate::deploy::model::results::Results;
-use crate::deploy::model::secrecy::Secrecy;
 use crate::deploy::plan::memory::{Memory, WATCH_LAG};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Key;
@@ -55,7 +54,7 @@ pub async fn history(observer: &Observer<'_>, release: &Key) -> Result<Vec<Recor
 pub async fn release_of(discovery: &Discovery, record: &Record, decrypted: &[String]) -> Result<Release> {
     let contents = record.contents();
     let mut release = Release::of(record, contents.as_ref());
-    release.secrecy = Secrecy::of(record, &contents.unwrap_or_default(), decrypted);
+    release.secrecy = release.secrecy.with_values(record.values(), decrypted, &contents.unwrap_or_default());
     discovery.place(release.items.all_mut().collect()).await?;
     release.items.drop_duplicates();
     Ok(release)
@@ -198,7 +197,7 @@ pub async fn recorded(observer: &Observer<'_>, revision: u32) -> Result<Arc<Rend
     observer.sources.discovery.place(rendering.all_items_mut().collect()).await?;
     rendering.items.drop_duplicates();
     let (values, pointers) = (record.values().clone(), observer.deployment.spec.options.decrypted_values());
-    let decrypted = Secrecy::of(&record, &rendering.contents, pointers).own;
+    let decrypted = record.secrecy().with_values(&values, pointers, &rendering.contents).own;
     Ok(Arc::new(Rendering { values, extras: record.extras(), decrypted, ..rendering }))
 }
 

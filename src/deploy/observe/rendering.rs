@@ -83,6 +83,8 @@ pub async fn render(identities: &Identities, discovery: &Discovery, order: Order
     rendered.crds.extend(first);
     let mut rendering = Rendering::of(rendered, options, owner, fastrand::u64(..))?;
     rendering.decrypted = secrecy::worth_recording(&opened.decrypted, &rendering.contents);
+    rendering.short_of_keys = opened.wants_more_keys().then(|| keys.version());
+    rendering.encrypted.clone_from(&opened.custom);
     discovery.place(rendering.all_items_mut().collect()).await?;
     rendering.finish(options)?;
     Ok(Rendered::Done(Arc::new(rendering)))
@@ -95,10 +97,10 @@ pub async fn rendering(
     is_upgrade: bool,
     crds: Crds,
 ) -> Result<Rendered> {
-    let would_fail_again = |kept: &KeptRendering| {
-        kept.at.elapsed() < FAILURE_LIFETIME && kept.keys_version == observer.deployment.spec.keys_version
+    let is_usable = |kept: &&KeptRendering| {
+        (kept.inputs == inputs && kept.keys_version == observer.deployment.spec.keys_version)
+            && (kept.result.is_ok() || kept.at.elapsed() < FAILURE_LIFETIME)
     };
-    let is_usable = |kept: &&KeptRendering| kept.inputs == inputs && (kept.result.is_ok() || would_fail_again(kept));
     if let Some(kept) = observer.kept().rendering.as_ref().filter(is_usable) {
         return kept.result.clone().map(Rendered::Done);
     }

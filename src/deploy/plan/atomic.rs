@@ -14,12 +14,12 @@ use crate::api::Reason;
 use crate::deploy::model::hook::HookEvent;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::marks::unmark;
+use crate::deploy::model::masking::masked;
 use crate::deploy::model::placement::Placement;
 use crate::deploy::model::record::contents::stub;
 use crate::deploy::model::record::notes::{Abandoned, Adopted, DryRun, Notes, Operation, StoredFailure, Undo};
 use crate::deploy::model::release::Release;
 use crate::deploy::model::rendering::{Rendering, manifest_in};
-use crate::deploy::model::secrecy::masked;
 use crate::deploy::model::steps::{StepName, StepResult, Steps};
 use crate::error_handling::{Failure, RECHECK_INTERVAL};
 
@@ -146,8 +146,8 @@ pub fn roll_back(cx: &Planning, failed: &Release, abandoned: Abandoned) -> Plann
     };
     let mut draft = history::draft(cx.owner(), cx.options(), &rendering, &history::earlier(cx)?, notes);
     // These say what git has, which the rollback does not change.
-    let Notes { crds, skipped, newly_skipped, .. } = failed.notes.clone();
-    draft.notes = Notes { crds, skipped, newly_skipped, ..draft.notes };
+    let Notes { crds, skipped, newly_skipped, decrypted_files, short_of_keys, .. } = failed.notes.clone();
+    draft.notes = Notes { crds, skipped, newly_skipped, decrypted_files, short_of_keys, ..draft.notes };
     history::begin(cx, draft, &rendering)
 }
 

@@ -104,6 +104,13 @@ pub fn draft(
         crds: rendering.crds.iter().map(|(item, _)| item.id.clone()).collect(),
         skipped: Some(rendering.skipped.clone()),
         warnings: rendering.warnings.clone(),
+        decrypted_files: rendering
+            .encrypted
+            .iter()
+            .filter(|(_, why)| why.is_none())
+            .map(|(file, _)| file.clone())
+            .collect(),
+        short_of_keys: rendering.short_of_keys.clone(),
         former_sets,
         former_releases,
         kept,

@@ -128,10 +128,11 @@ fn wanted_revision<'a>(cx: &mut Planning<'a>, may_begin: bool) -> Planned<&'a Re
 }
 
 fn can_go_on_with(cx: &Planning, release: &Release) -> bool {
-    let start = &cx.facts.start;
+    let (start, keys) = (&cx.facts.start, &cx.deployment().spec.keys_version);
     (release.is_settled() || release.status.is_pending() || release.status == Status::Failed)
         && start.inputs.as_ref() == Ok(&release.notes.inputs)
         && start.others.iter().all(|other| release.succeeds(other))
+        && release.notes.short_of_keys.as_ref().is_none_or(|had| keys.is_empty() || had == keys)
 }
 
 /// A change or a removal was taken back before it had a record, but after the peers had been told of it. What they
@@ -227,6 +228,7 @@ fn next_revision<'a>(cx: &mut Planning<'a>, mut crds: Crds) -> Planned<(Release,
         }
         crds = Crds::Installed;
     };
+    check_still_decrypted(rendering, &history::earlier(cx)?)?;
     let operation = if is_upgrade { Operation::Upgrade } else { Operation::Install };
     cx.out.result.warnings = Some(rendering.warnings.clone());
     Ok((draft(cx, rendering, Notes { operation, ..Notes::default() })?, rendering))
@@ -247,6 +249,12 @@ fn is_adoptable(cx: &Planning, latest: &Release) -> bool {
         && latest.status == Status::Deployed
         && latest.is_for(&cx.owner().bundle)
         && (&status.applied_deployment_id, &status.release) == (&spec.deployment_id, &latest.reference())
+}
+
+/// A custom resource that we have decrypted has no operator to do it, and must not be overwritten with ciphertext.
+fn check_still_decrypted(rendering: &Rendering, earlier: &[&Release]) -> Result<()> {
+    let was_ours = |file| earlier.iter().any(|release| release.notes.decrypted_files.contains(file));
+    rendering.encrypted.iter().find_map(|(file, why)| why.clone().filter(|_| was_ours(file))).map_or(Ok(()), Err)
 }
 
 fn check_not_emptied(draft: &Release, earlier: &[&Release], allow_empty: bool) -> Result<()> {

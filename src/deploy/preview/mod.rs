@@ -18,9 +18,9 @@ use super::client::identities::Identities;
 use super::model::change::Change;
 use super::model::intent::{Intent, Silence};
 use super::model::marks::AgentScope;
+use super::model::masking;
 use super::model::pass_result::Completion;
 use super::model::peers::Peers;
-use super::model::secrecy;
 use super::model::steps::StepName;
 use crate::api::deletion::{Clearance, Departure, Hold, Leaving};
 use crate::api::keys::annotation;
@@ -95,8 +95,8 @@ impl Preview {
     /// A deletion that would be held is among the failures.
     pub fn finish(self) -> (Vec<Change>, Vec<Failure>) {
         let (mut changes, masker) = (self.requests.objects.changes, self.requests.records.decrypted.masker());
-        changes.iter_mut().for_each(|change| secrecy::mask_change(change, &masker));
-        (changes, self.failures.iter().map(|failure| secrecy::masked(failure, &masker)).collect())
+        changes.iter_mut().for_each(|change| masking::mask_change(change, &masker));
+        (changes, self.failures.iter().map(|failure| masking::masked(failure, &masker)).collect())
     }
 
     /// `wanted` is what the controller would write, with its values inline.
@@ -157,7 +157,7 @@ impl Preview {
     pub(crate) fn unbegun(&self, name: &str) -> Option<Failure> {
         let (step, result) = self.bundles.get(name)?.result.steps.stop()?;
         let failure = result.blocker().filter(|_| step == StepName::Render)?;
-        Some(secrecy::masked(failure, &self.requests.records.decrypted.masker()))
+        Some(masking::masked(failure, &self.requests.records.decrypted.masker()))
     }
 
     /// Where a bundle would fail half-way, or wait for something that the preview cannot bring about.

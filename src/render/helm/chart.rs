@@ -124,7 +124,7 @@ pub fn reads_cluster<'a>(mut texts: impl Iterator<Item = &'a [u8]>, options: &De
 }
 
 /// A file's path from the innermost chart that holds it.
-fn in_own_chart(name: &str) -> &str {
+pub fn in_own_chart(name: &str) -> &str {
     match name.strip_prefix("charts/").and_then(|rest| rest.split_once('/')) {
         Some((_, inner)) => in_own_chart(inner),
         None => name,

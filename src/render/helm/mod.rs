@@ -7,7 +7,7 @@ mod schema;
 
 use serde_json::{Value, json};
 
-pub use self::chart::{Chart, reads_cluster};
+pub use self::chart::{Chart, in_own_chart, reads_cluster};
 use self::schema::Validation;
 use super::objects::{self, Object};
 use super::process::{Exit, MAX_OUTPUT_BYTES, Program, Run, Sandbox, too_much_output};

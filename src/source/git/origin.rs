@@ -25,6 +25,12 @@ pub(super) struct Origin {
 
 impl Origin {
     pub fn fetch(&self, aim: Aim) -> Result<Target> {
+        let target = self.find_or_fetch(aim)?;
+        // A commit that was asked for by its ID may have come with a tag that nobody named.
+        Ok(Target { object: aim.full_id().unwrap_or(target.object), ..target })
+    }
+
+    fn find_or_fetch(&self, aim: Aim) -> Result<Target> {
         if let Some((object, commit)) = aim.full_id().and_then(|id| Some((id, self.store.commit_of(id)?))) {
             return Ok(Target { commit, object, advertised: false });
         }

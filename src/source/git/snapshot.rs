@@ -116,7 +116,11 @@ impl Snapshot {
         self.with_repository(|git| {
             // It was found above, so an error only means that there is no signature.
             let of_commit = git.extract_signature(&commit, None).ok();
-            let of_commit = of_commit.map(|(it, payload)| Signed { payload: payload.to_vec(), signature: it.to_vec() });
+            // libgit2 leaves out all that follows a NUL, which nobody would then have signed.
+            let raw = git.odb()?.read(commit)?.data().to_vec();
+            let unread = raw.split_at(raw.iter().position(|byte| *byte == 0).unwrap_or(raw.len())).1;
+            let of_commit =
+                of_commit.map(|(it, read)| Signed { payload: [&read[..], unread].concat(), signature: it.to_vec() });
             // The server says which commit a tag is of, and only the tag itself is signed.
             let tag = git.find_tag(object).ok().filter(|tag| is_by_tag && tag.peel().is_ok_and(|it| it.id() == commit));
             let Some(tag) = tag else { return Ok(Signatures { of_commit, tag: None }) };

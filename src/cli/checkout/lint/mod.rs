@@ -145,6 +145,8 @@ impl Lint {
 fn build(checkout: &Checkout, tree: &dyn FileTree, charts: &Charts) -> (Vec<Bundle>, Findings) {
     let tree = plain_values::Watched::new(tree);
     let (bundles, mut findings) = checkout.build(&tree, charts, chart_paths::check);
-    findings.failures.extend(tree.into_failures());
+    let Findings { failures, warnings, .. } = tree.into_findings();
+    findings.failures.extend(failures);
+    findings.warnings.extend(warnings);
     (bundles, findings)
 }

@@ -2,7 +2,8 @@
 
 use parking_lot::Mutex;
 
-use crate::error_handling::{Failure, Result};
+use crate::cli::checkout::Findings;
+use crate::error_handling::Result;
 use crate::sops::EncryptedFile;
 use crate::source::tree::{Entry, FileTree};
 
@@ -12,7 +13,7 @@ const MAX_PER_FILE: usize = 20;
 /// A tree that looks at what is read from it, since values files are in no Bundle.
 pub struct Watched<'a> {
     tree: &'a dyn FileTree,
-    found: Mutex<Vec<Failure>>,
+    found: Mutex<Findings>,
 }
 
 impl<'a> Watched<'a> {
@@ -20,7 +21,7 @@ impl<'a> Watched<'a> {
         Self { tree, found: Mutex::default() }
     }
 
-    pub fn into_failures(self) -> Vec<Failure> {
+    pub fn into_findings(self) -> Findings {
         self.found.into_inner()
     }
 }
@@ -36,8 +37,12 @@ impl FileTree for Watched<'_> {
 
     fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>> {
         let bytes = self.tree.read(path, limit)?;
-        let plain = EncryptedFile::read(path, &bytes).map(|file| file.plain_values());
-        self.found.lock().extend(plain.into_iter().flatten().take(MAX_PER_FILE));
+        if let Some(file) = EncryptedFile::read(path, &bytes) {
+            let mut found = self.found.lock();
+            found.failures.extend(file.plain_values().into_iter().take(MAX_PER_FILE));
+            let in_vain = "`sops` has encrypted none of its values; correct the rule in .sops.yaml";
+            found.warnings.extend(file.hides_nothing().then(|| format!("{path}: {in_vain}")));
+        }
         Ok(bytes)
     }
 

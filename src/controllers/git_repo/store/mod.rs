@@ -58,6 +58,9 @@ pub struct Store<'a> {
     failed: Vec<Folder>,
     /// The git IDs of those that could not be built.
     failed_ids: BTreeMap<Folder, Option<String>>,
+    /// Of a commit that is not trusted, the git IDs of the folders that it changes. Only those can be taking an object
+    /// from another GitRepo.
+    refused_changes: Option<Vec<String>>,
     /// The Bundles that were written while other folders were still being built.
     written: Vec<(Folder, String)>,
     /// Some folder gives a Bundle, or says that it means to give none.
@@ -113,6 +116,7 @@ impl<'a> Store<'a> {
             scan: Scan::default(),
             failed: Vec::new(),
             failed_ids: BTreeMap::new(),
+            refused_changes: None,
             written: Vec::new(),
             found_any: false,
         }
@@ -150,6 +154,10 @@ impl<'a> Store<'a> {
             Err(_) if self.job.is_cancelled() => return Ok(Stored::ButForBuilds),
             read => read?,
         };
+        if self.commit.rejection.is_some() {
+            let stored = self.stored();
+            self.refused_changes = Some(self.read(move |commit| commit.ids_of_changes(&stored)).await?);
+        }
         let mut same = Vec::new();
         let mut to_build = Vec::new();
         for folder in &found.folders {
@@ -250,7 +258,7 @@ impl<'a> Store<'a> {
 
         let commit = self.state.commit.clone();
         let held = plan.hold.iter().filter_map(|name| stored.get(&**name).copied());
-        self.pass_on_pause(held.clone().collect()).await;
+        self.scan.failures.extend(self.controller.pause_held(&self.commit.accepted, held.clone().collect()).await);
         let held = held.chain(marked.into_iter().map(|(bundle, _)| bundle)).cloned();
         let is_behind =
             |bundle: &Arc<Bundle>| [label::KEPT_AT, label::COMMIT].iter().all(|key| bundle.label(key) != Some(&commit));
@@ -259,25 +267,6 @@ impl<'a> Store<'a> {
         self.publish_broken().await;
         self.state.is_writing = false;
         self.post();
-    }
-
-    /// A Bundle that is not written again would not hear of a pause, and its rollout would go on.
-    async fn pass_on_pause(&mut self, held: Vec<&Arc<Bundle>>) {
-        for stored in held {
-            let Some(bundle) = sync::as_paused(stored, self.commit.accepted.spec.paused) else { continue };
-            let patch = json!({
-                "metadata": {
-                    "resourceVersion": stored.metadata.resource_version,
-                    "annotations": {
-                        annotation::PAUSED_WHILE_HELD: bundle.annotation(annotation::PAUSED_WHILE_HELD),
-                        annotation::OVERRIDES: bundle.annotation(annotation::OVERRIDES),
-                    },
-                },
-                "spec": {"paused": bundle.spec.paused},
-            });
-            let patched = found(self.context.bundles.merge_patch(&Key::of(&bundle), &patch).await);
-            self.scan.failures.extend(patched.err().map(|error| Failure::from(error).in_bundle(bundle.name_str())));
-        }
     }
 
     fn post(&self) {
@@ -295,9 +284,15 @@ impl<'a> Store<'a> {
         // Builds end in any order.
         messages.sort_unstable();
         let ids = self.failed_ids.values().flatten().map(String::as_str);
-        let folders = stable_hash(&Vec::from_iter(ids.chain(messages)));
+        let folders = match &self.refused_changes {
+            Some(changed) => stable_hash(&Vec::from_iter(changed.iter().map(String::as_str))),
+            None => stable_hash(&Vec::from_iter(ids.chain(messages))),
+        };
         let same = self.published.as_ref().filter(|last| last.folders == folders);
-        let at = same.map_or(&self.fetches.now, |last| &last.at).clone();
+        let at = match self.refused_changes.as_deref() {
+            Some([]) => Fetch::default(),
+            _ => same.map_or(&self.fetches.now, |last| &last.at).clone(),
+        };
         Some(Unbuilt {
             hold: unbuilt(&self.key.name, first.reason, first.class(), first.place.path.as_deref()),
             broken: Broken { folders, at },

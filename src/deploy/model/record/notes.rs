@@ -50,6 +50,12 @@ pub struct Notes {
     pub incomplete: Vec<(ObjectId, usize)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The files of custom resources that were decrypted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub decrypted_files: Vec<String>,
+    /// The version of the keys, if they left a file shut. With others it is rendered again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub short_of_keys: Option<String>,
     /// Set in a rollback.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub abandoned: Option<Abandoned>,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::manifests::{deployment, merged};
-use testbed::{Launch, World, eventually, scratch_dir, text};
+use testbed::{Fault, Launch, Server, World, scratch_dir, text};
 
 use super::planted::{PASSWORD, chart, has_password, play, search_files};
 use crate::story::{is_described_with, map};
@@ -86,13 +86,15 @@ async fn a_process_that_was_killed_during_a_render_leaves_no_plaintext_behind() 
     let temporary = scratch_dir("tmp")?;
     let world = World::with_own_controller(Launch::default().env("TMPDIR", temporary.display())).await?;
     play(world, async |scene| {
+        // The renderer outlives the controller, and ends with this server.
+        let silent = Server::mock().await?;
+        silent.intercept(|_| Some(Fault::Hang));
         let files = files! {
-            "Chart.yaml" => crate::story::CHART,
-            "values.yaml" => scene.encrypted_values(json!({"password": PASSWORD})).await?,
-            "templates/slow.yaml" => "{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}",
+            "kustomization.yaml" => json!({"resources": ["db.yaml", format!("{}/more.yaml", silent.url())]}),
+            "db.yaml" => scene.encrypted_secret("db").await?,
         };
         let (_repo, app) = scene.start(files, json!({})).await?;
-        eventually("the chart to be on disk", || async { Ok(search_files(&temporary).err()) }).await?;
+        silent.has_waiting_clients(1..).await?;
         scene.world.controller.kill();
         assert!(search_files(&temporary).is_err());
         app.patch_spec(json!({"paused": true})).await?;

@@ -133,6 +133,11 @@ pub(crate) fn names_kind(written: &str, kind: &str) -> bool {
     is_plural || SHORT_NAMES.contains(&(written.as_str(), kind))
 }
 
+/// Whether an API group is one of Kubernetes' own.
+pub(crate) fn is_built_in(group: &str) -> bool {
+    !group.contains('.') || group.ends_with(".k8s.io")
+}
+
 /// The Secret beside a BundleDeployment that has its age keys.
 pub(crate) fn key_copy(deployment: &str) -> String {
     format!("{deployment}{KEY_COPY_SUFFIX}")

@@ -10,7 +10,9 @@ use serde_json::{Map, Number, Value};
 const DECRYPTED: &str = "plimsoll-literal.decrypted.";
 const PLAIN: &str = "plimsoll-literal.plain.";
 /// What templating acts on.
-const SIGNS: [&str; 2] = ["${", "global.fleet.clusterLabels."];
+const SIGNS: [&str; 2] = [OPEN, LABEL_REFERENCE];
+pub(crate) const OPEN: &str = "${";
+pub(crate) const LABEL_REFERENCE: &str = "global.fleet.clusterLabels.";
 
 /// `decrypted` has the values that were encrypted, as text.
 pub(crate) fn wrap(value: &mut Value, decrypted: &HashSet<&str>) {

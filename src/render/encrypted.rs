@@ -7,7 +7,7 @@ use super::usage::{Use, default_values, in_use};
 use super::{Files, Object, Rendered, Request};
 use crate::api::{DeploymentOptions, Reason};
 use crate::error_handling::{Failure, Result};
-use crate::sops::{Decrypted, Keys, check_values, find_ciphertext, is_custom, may_be_encrypted, texts_in};
+use crate::sops::{Decrypted, Keys, check_values, find_ciphertext, is_custom, may_be_encrypted};
 use crate::source::path::join;
 use crate::yaml;
 
@@ -99,5 +99,5 @@ fn decrypted_values(options: &DeploymentOptions) -> Vec<String> {
 }
 
 pub(crate) fn texts_at(values: &serde_json::Value, pointers: &[String]) -> Vec<String> {
-    pointers.iter().filter_map(|pointer| values.pointer(pointer)).flat_map(texts_in).collect()
+    pointers.iter().filter_map(|pointer| values.pointer(pointer)).flat_map(yaml::texts_in).collect()
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{LazyLock, Once};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -114,8 +114,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
-        static SWEPT: Once = Once::new();
-        SWEPT.call_once(leftovers::sweep);
+        leftovers::sweep();
         let private = std::fs::Permissions::from_mode(0o700);
         let directory =
             tempfile::Builder::new().prefix(leftovers::PREFIX).permissions(private).tempdir().map_err(no_storage)?;

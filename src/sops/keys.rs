@@ -1,7 +1,7 @@
 //! The age keys that files are decrypted with, or why there are none.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::api::core::v1::Secret;
 use serde::{Serialize, Serializer};
@@ -42,7 +42,10 @@ struct Key {
 
 impl Default for Keys {
     fn default() -> Self {
-        Self::none("name a Secret with its age key in the GitRepo's spec.decryption.secretName")
+        // Every build and render asks for this, and wording a failure takes a pass of redaction.
+        static NONE: LazyLock<Keys> =
+            LazyLock::new(|| Keys::none("name a Secret with its age key in the GitRepo's spec.decryption.secretName"));
+        NONE.clone()
     }
 }
 

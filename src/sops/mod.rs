@@ -29,7 +29,7 @@ use self::rule::Rule;
 use self::value::{DataKey, Type};
 use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
-use crate::yaml;
+use crate::{names, yaml};
 
 /// A longer path is shown by its end.
 const MAX_SHOWN_KEYS: usize = 6;
@@ -238,8 +238,7 @@ pub(crate) fn check_values(values: &Value, path: &str) -> Result<()> {
 
 /// Whether objects of this API version are custom resources.
 pub(crate) fn is_custom(api_version: &str) -> bool {
-    let group = api_version.split_once('/').map_or("", |(group, _)| group);
-    group.contains('.') && !group.ends_with(".k8s.io")
+    api_version.split_once('/').is_some_and(|(group, _)| !names::is_built_in(group))
 }
 
 fn altered(how: &str) -> Failure {
@@ -256,18 +255,7 @@ fn parts_of(text: &str) -> Vec<String> {
     let documents = yaml::documents(text.as_bytes()).unwrap_or_default();
     let settings =
         text.lines().filter_map(|line| Some(line.split_once('=')?.1.trim().trim_matches(['"', '\'']).into()));
-    documents.iter().flat_map(|document| texts_in(&document.value)).chain(settings).collect()
-}
-
-/// Each string and number.
-pub(crate) fn texts_in(value: &Value) -> Vec<String> {
-    match value {
-        Value::String(text) => vec![text.clone()],
-        Value::Number(number) => vec![number.to_string()],
-        Value::Array(items) => items.iter().flat_map(texts_in).collect(),
-        Value::Object(fields) => fields.values().flat_map(texts_in).collect(),
-        Value::Null | Value::Bool(_) => Vec::new(),
-    }
+    documents.iter().flat_map(|document| yaml::texts_in(&document.value)).chain(settings).collect()
 }
 
 /// An edit inside another is void.

@@ -110,6 +110,17 @@ pub(crate) fn meaning_1_2(text: &str) -> Value {
     scalar::resolve(text, Version::V1_2).unwrap_or_else(|_| text.into())
 }
 
+/// Each string and number.
+pub(crate) fn texts_in(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) => vec![text.clone()],
+        Value::Number(number) => vec![number.to_string()],
+        Value::Array(items) => items.iter().flat_map(texts_in).collect(),
+        Value::Object(fields) => fields.values().flat_map(texts_in).collect(),
+        Value::Null | Value::Bool(_) => Vec::new(),
+    }
+}
+
 fn all_documents(bytes: &[u8], version: Version) -> Result<Vec<Document>, Error> {
     let text = decode_text(bytes)?;
     let mut documents = match json_documents(&text) {

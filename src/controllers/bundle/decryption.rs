@@ -52,27 +52,19 @@ impl<'a> Needs<'a> {
     /// Also takes the name of the keys out of options that use no encrypted file, so that their cluster gets none.
     pub fn settle(&mut self, desired: Arc<Desired>) -> Settled {
         let has_keys = desired.options.key_secret().is_some();
+        let folder = self.bundle.annotation(annotation::PATH).unwrap_or(".");
         let Some(files) = &self.files else {
-            return (
-                desired,
-                if has_keys {
-                    Need::Decrypt(self.bundle.annotation(annotation::PATH).unwrap_or(".").into())
-                } else {
-                    Need::Nothing
-                },
-            );
+            return (desired, if has_keys { Need::Decrypt(folder.into()) } else { Need::Nothing });
         };
         if let Some(known) = self.known.iter().find(|(known, _)| Arc::ptr_eq(known, &desired)) {
             return known.1.clone();
         }
-        let path = self.bundle.annotation(annotation::PATH).filter(|path| *path != ".").unwrap_or_default();
-        let (mut used, none) = (render::encrypted_files_in_use(files, &desired.options, path), Keys::default());
-        used.sort_by_cached_key(|it| !it.is_sure(&none));
-        let need = match used.first().filter(|_| has_keys) {
+        let (path, none, mut settled) = (if folder == "." { "" } else { folder }, Keys::default(), desired.clone());
+        let used = if has_keys { render::encrypted_files_in_use(files, &desired.options, path) } else { Vec::new() };
+        let need = match used.iter().min_by_key(|it| !it.is_sure(&none)) {
             Some(first) => Need::Decrypt(first.file.path().into()),
             None => Opened::new(files, &desired.options, path, &none).err().map(Need::Refuse).unwrap_or_default(),
         };
-        let mut settled = desired.clone();
         if has_keys && used.is_empty() {
             Arc::make_mut(&mut settled).options.decryption.iter_mut().for_each(|it| it.secret_name.clear());
         }

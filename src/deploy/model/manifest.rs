@@ -9,6 +9,7 @@ use crate::api::Reason;
 use crate::api::keys::annotation;
 use crate::error_handling::{Failure, Result};
 use crate::render::Object;
+use crate::{names, yaml};
 
 /// What `kubectl get -o yaml` leaves in a file, and only the server may set.
 pub const SERVER_METADATA: [&str; 7] =
@@ -56,8 +57,7 @@ pub fn applicable(mut object: Value, id: &ObjectId) -> Value {
     if id.is_secret() {
         fold_string_data(&mut object);
     }
-    let is_built_in = !id.group.contains('.') || id.group.ends_with(".k8s.io");
-    if is_built_in && !id.is_crd() {
+    if names::is_built_in(&id.group) && !id.is_crd() {
         drop_nulls(&mut object);
     }
     if id.kind == "ClusterRole" && object.has("aggregationRule") {
@@ -120,24 +120,10 @@ pub fn from_base64(text: &str) -> Option<Vec<u8>> {
 /// Every form in which a server's answer may quote a Secret's data.
 pub fn secret_texts(secret: &Value) -> Vec<String> {
     let values = ["data", "stringData"].into_iter().filter_map(|field| secret.at(field).as_object());
-    let mut texts = Vec::new();
-    for value in values.flat_map(|entries| entries.values()) {
-        leaves(value, &mut texts);
-    }
+    let mut texts = Vec::from_iter(values.flat_map(|entries| entries.values()).flat_map(yaml::texts_in));
     let decoded: Vec<_> = texts.iter().filter_map(|text| String::from_utf8(STANDARD.decode(text).ok()?).ok()).collect();
     texts.extend(decoded);
     texts.iter().flat_map(|text| [text.trim().to_owned(), text.escape_debug().to_string()]).collect()
-}
-
-/// Collects a value's strings and numbers as text.
-pub fn leaves(value: &Value, texts: &mut Vec<String>) {
-    match value {
-        Value::String(text) => texts.push(text.clone()),
-        Value::Number(number) => texts.push(number.to_string()),
-        Value::Array(items) => items.iter().for_each(|item| leaves(item, texts)),
-        Value::Object(fields) => fields.values().for_each(|field| leaves(field, texts)),
-        Value::Null | Value::Bool(_) => {}
-    }
 }
 
 /// The body of a plain update: our manifest, with what the server and others have set. `ours` is a field set.

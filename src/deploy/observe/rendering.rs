@@ -18,7 +18,7 @@ use crate::deploy::client::identities::Identities;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::marks::Owner;
 use crate::deploy::model::rendering::Rendering;
-use crate::deploy::model::{manifest, peers, secrecy};
+use crate::deploy::model::{peers, secrecy};
 use crate::deploy::plan::facts::Rendered;
 use crate::deploy::plan::step::Crds;
 use crate::error_handling::{Failure, RECHECK_INTERVAL, Result, mask};
@@ -27,6 +27,7 @@ use crate::render::{self, Opened, Request};
 use crate::sops::Keys;
 use crate::source::chart::Location;
 use crate::work::{self, Job};
+use crate::yaml;
 
 /// Just under the time after which a terminal failure is checked again.
 const FAILURE_LIFETIME: Duration = RECHECK_INTERVAL.saturating_sub(Duration::from_secs(5));
@@ -213,8 +214,7 @@ async fn render_anew(
 
 /// A template's or a schema's complaint may quote a value that came from a Secret.
 pub fn without_values(failure: Failure, from: &Map<String, Value>) -> Failure {
-    let mut texts = Vec::new();
-    from.values().for_each(|value| manifest::leaves(value, &mut texts));
+    let texts = Vec::from_iter(from.values().flat_map(yaml::texts_in));
     let masked =
         mask(failure.message(), texts.iter().map(String::as_str).filter(|text| text.len() >= SHORTEST_MASKED_VALUE));
     failure.reworded(masked)

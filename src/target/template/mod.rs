@@ -14,13 +14,12 @@ use serde_json::{Map, Value, json};
 use self::engine::Engine;
 use super::deployment::{FLEET_PREFIX, is_users};
 use crate::api::{Cluster, DeploymentOptions, HelmOptions, Reason, StringMap};
+use crate::bundle::literals::{LABEL_REFERENCE, OPEN};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 use crate::yaml;
 
-const OPEN: &str = "${";
 const CLOSE: &str = "}";
-const LABEL_REFERENCE: &str = "global.fleet.clusterLabels.";
 
 type Fields = Map<String, Value>;
 

@@ -135,9 +135,9 @@ impl<'a> Variants<'a> {
 }
 
 fn has_stand_ins(bundle: &Bundle, deployment: &BundleDeployment, keys: &Keys) -> bool {
-    let (files, options) = (render::files(&bundle.spec.resources).unwrap_or_default(), &deployment.spec.options);
+    let (files, options) = (|| render::files(&bundle.spec.resources).unwrap_or_default(), &deployment.spec.options);
     keys.are_assumed()
-        && (options.decryption.is_some() || !render::encrypted_files_in_use(&files, options, "").is_empty())
+        && (options.decryption.is_some() || !render::encrypted_files_in_use(&files(), options, "").is_empty())
 }
 
 fn check_options(bundle: &Bundle) -> Findings {

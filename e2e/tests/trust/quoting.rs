@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::manifests::{deployment, merged};
-use testbed::{Fault, Launch, Server, World, scratch_dir, text};
+use testbed::{Answer, Fault, Launch, Server, World, eventually, scratch_dir, text};
 
 use super::planted::{PASSWORD, chart, has_password, play, search_files};
 use crate::story::{is_described_with, map};
@@ -28,6 +28,10 @@ async fn no_failure_quotes_a_decrypted_value() -> Result<()> {
             failing("cut", "{{ trunc 8 .Values.password | fail }}"),
             others,
         ];
+        let receiver = Server::mock().await?;
+        receiver.intercept(|_| Some(Fault::Answer(Answer::status(200))));
+        let (spec, url) = (json!({"type": "Webhook"}), json!({"url": receiver.url()}));
+        scene.world.create_notifier("hook", spec, url).await?.becomes_ready().await?;
         let (_repo, app) = scene.start(files.concat(), json!({"paths": ["*"]})).await?;
         is_described_with(&app, "RenderFailed", "fail/templates/it.yaml:1: too weak: [redacted]").await?;
         let stalled = [("encoded", "RenderFailed"), ("cut", "RenderFailed"), ("kustomize", "RenderFailed")];
@@ -42,6 +46,10 @@ async fn no_failure_quotes_a_decrypted_value() -> Result<()> {
             .output()
             .await?;
         assert!(why.stdout.contains("too weak") && !has_password(&why.stdout), "{why:?}");
+        let told = || Vec::from_iter(receiver.requests().iter().flat_map(|request| request.body.to_vec()));
+        let is_told = || async { Ok(String::from_utf8_lossy(&told()).contains("[redacted]").then_some(())) };
+        eventually("a notification of a failure", is_told).await?;
+        assert!(!has_password(told()));
         Ok(())
     })
     .await

@@ -865,6 +865,11 @@ spec:
                       type: string
                     description: The bundles that have yet to take over an object, each with a hash of what it was then known to want.
                     type: object
+                  held:
+                    description: The first hundred objects whose deletion is held, as `Kind namespace/name`.
+                    items:
+                      type: string
+                    type: array
                   leaving:
                     description: The value of the annotation `plimsoll.dev/leaving` that has been acted on.
                     type: string

@@ -115,6 +115,8 @@ structs! {
         pub count: usize,
         /// There is something to delete, which needs the controller's clearance.
         pub needs_clearance: bool,
+        /// The first hundred objects whose deletion is held, as `Kind namespace/name`.
+        pub held: Vec<String>,
         /// The bundles that have yet to take over an object, each with a hash of what it was then known to want.
         pub heirs: StringMap,
         /// The value of the annotation `plimsoll.dev/leaving` that has been acted on.

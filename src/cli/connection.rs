@@ -12,7 +12,7 @@ use crate::api::keys::LOCAL_NAMESPACE;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Cache, Cached, Selection, call, load_config, segment};
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, or the pod's account]
@@ -43,23 +43,42 @@ pub fn namespace_of(asked: Option<&str>, config: &Config) -> String {
     asked.or(of_context).unwrap_or(LOCAL_NAMESPACE).into()
 }
 
+/// A request for one object of a selection, which shows whether it may be listed.
+#[derive(Clone)]
+pub(crate) struct Trial {
+    kind: String,
+    pub plural: String,
+    path: String,
+    labels: Option<String>,
+}
+
+impl Trial {
+    pub fn of<K: Cached>(selection: &Selection) -> Self {
+        let path = K::url_path(&(), selection.namespace.as_deref().map(segment).as_deref());
+        Self { kind: K::kind(&()).into(), plural: K::plural(&()).into(), path, labels: selection.labels.clone() }
+    }
+
+    pub async fn make(&self, client: &Client) -> Result<()> {
+        let mut params = ListParams::default().limit(1);
+        params.label_selector.clone_from(&self.labels);
+        let request = async {
+            let request = kube::core::Request::new(&self.path).list_metadata(&params);
+            client.request_text(request.map_err(kube::Error::BuildRequest)?).await
+        };
+        call(format!("list {}", self.plural), request).await.map(drop).map_err(|error| {
+            if error.reason() != Reason::KindNotFound {
+                return error.into();
+            }
+            let problem = format!("this cluster has no {} kind", self.kind);
+            Failure::new(Reason::SpecInvalid, format!("{problem}; check --context, or install the CRDs"))
+        })
+    }
+}
+
 /// A cache that is filled, and kept so by a task in `watches`.
 pub async fn watch<K: Cached>(client: &Client, selection: Selection, watches: &mut JoinSet<()>) -> Result<Cache<K>> {
     // A cache would try for ever, so the first request is made here, where it can fail.
-    let mut params = ListParams::default().limit(1);
-    params.label_selector.clone_from(&selection.labels);
-    let path = K::url_path(&(), selection.namespace.as_deref().map(segment).as_deref());
-    let request = async {
-        let request = kube::core::Request::new(path).list_metadata(&params).map_err(kube::Error::BuildRequest)?;
-        client.request_text(request).await
-    };
-    call(format!("list {}", K::plural(&())), request).await.map_err(|error| {
-        if error.reason() != Reason::KindNotFound {
-            return error.into();
-        }
-        let problem = format!("this cluster has no {} kind", K::kind(&()));
-        Failure::new(Reason::SpecInvalid, format!("{problem}; check --context, or install the CRDs"))
-    })?;
+    Trial::of::<K>(&selection).make(client).await?;
     let cache = Cache::new(client.clone(), selection);
     watches.spawn(cache.clone().run());
     cache.synced().await;

@@ -8,6 +8,7 @@ mod migrate;
 mod output;
 mod reference;
 mod serve;
+mod ui;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub struct Cli {
 enum Command {
     Status(inspect::Status),
     Why(inspect::Why),
+    Ui(ui::Ui),
     Wait(inspect::Wait),
     History(inspect::History),
     Sync(inspect::Sync),
@@ -78,6 +80,7 @@ pub async fn run(cli: Cli) -> ExitCode {
     let result = match cli.command {
         Command::Status(command) => command.run().await,
         Command::Why(command) => command.run().await,
+        Command::Ui(command) => command.run().await,
         Command::Wait(command) => command.run().await,
         Command::History(command) => command.run().await,
         Command::Sync(command) => command.run().await,

@@ -70,7 +70,7 @@ pub(super) fn advance(
 }
 
 /// A server that is away is one cause, however many folders and bundles need it.
-fn is_everywhere(reason: Reason) -> bool {
+pub(crate) fn is_everywhere(reason: Reason) -> bool {
     describe(reason).recovery == Recovery::Outage || matches!(reason, Reason::AgentSilent | Reason::WatchFailing)
 }
 

@@ -26,6 +26,7 @@ pub use catalogue::{Description, Recovery, describe};
 pub(crate) use clocks::{Awaited, Clocks};
 pub(crate) use conditions::headline;
 pub use failure::{Failure, Result, and_more, with_causes};
+pub(crate) use incidents::is_everywhere;
 pub(crate) use outcome::BESIDE_THE_STAGES;
 pub use outcome::{Outcome, Progress};
 pub use redact::{MASK, MAX_MESSAGE_BYTES, capped, hide, mask, presentable, redact};

@@ -53,6 +53,11 @@ impl WatchHealth {
         self.state.borrow().watches.values().find_map(|watch| watch.failure.clone())
     }
 
+    /// Whether some watch may be missing changes at this moment, however briefly.
+    pub fn is_any_broken(&self) -> bool {
+        self.state.borrow().watches.values().any(|watch| watch.is_broken)
+    }
+
     /// How long ago a restore of etcd was last noticed.
     pub fn since_restore(&self) -> Option<Duration> {
         self.state.borrow().restored_at.map(|at| at.elapsed())

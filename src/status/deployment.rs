@@ -87,7 +87,7 @@ pub fn deployment_standing(deployment: &BundleDeployment, wanted_id: &str, clust
 }
 
 /// It has decrypted values, and an agent that does not know which they are.
-pub(super) fn may_quote_secrets(deployment: &BundleDeployment, cluster: Option<&Cluster>) -> bool {
+pub(crate) fn may_quote_secrets(deployment: &BundleDeployment, cluster: Option<&Cluster>) -> bool {
     let is_masked = || is_ours(&deployment.status) && cluster.is_none_or(super::can_decrypt);
     !deployment.spec.options.decrypted_values().is_empty() && !is_masked()
 }

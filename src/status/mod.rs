@@ -17,9 +17,11 @@ pub use cluster::{Agent, Reach, cluster_roll_up, cluster_status, group_roll_up, 
 pub(crate) use cluster::{DeployLabel, MISSED_HEARTBEATS, is_left_by_fleet};
 pub use dependencies::dependencies_of;
 pub(crate) use dependencies::depends_on;
+pub(crate) use deployment::may_quote_secrets;
 pub use deployment::{deployment_display, deployment_standing, deployment_state};
 pub use display::{bundle_display, ready_of};
 pub(crate) use ground::Ground;
+pub(crate) use resources::{ObjectState, object_states};
 pub(crate) use roll_up::MAX_LISTED_CHILDREN;
 pub use roll_up::{ChildKind, RollUp, Standing, worst_state};
 pub use source::SourceRollUp;

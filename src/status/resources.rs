@@ -16,7 +16,7 @@ const MAX_TABLE_BYTES: usize = 384 * 1024;
 const ROW_OVERHEAD_BYTES: usize = 130;
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
-enum ObjectState {
+pub(crate) enum ObjectState {
     Ready,
     WaitApplied,
     Pending,
@@ -42,31 +42,41 @@ struct Row<'a> {
     incomplete: bool,
 }
 
+/// Each object of a deployment that is in `state`.
+pub(crate) fn object_states(
+    state: BundleState,
+    status: &BundleDeploymentStatus,
+) -> BTreeMap<Identity<'_>, ObjectState> {
+    let usual = match state {
+        BundleState::Ready | BundleState::OutOfSync => ObjectState::Ready,
+        BundleState::NotReady | BundleState::Modified if status.incomplete_state => ObjectState::Unknown,
+        // Not ready, yet no object is at fault: its cluster cannot be seen, or a check failed.
+        BundleState::NotReady if status.ready => ObjectState::Unknown,
+        BundleState::NotReady | BundleState::Modified => ObjectState::Ready,
+        BundleState::Pending => ObjectState::Pending,
+        BundleState::WaitApplied | BundleState::ErrApplied => ObjectState::WaitApplied,
+    };
+    let mut states: BTreeMap<Identity, ObjectState> = BTreeMap::new();
+    for it in &status.resources {
+        states.insert((&it.api_version, &it.kind, &it.namespace, &it.name), usual);
+    }
+    for it in &status.non_ready_status {
+        states.insert((&it.api_version, &it.kind, &it.namespace, &it.name), ObjectState::NotReady);
+    }
+    for it in &status.modified_status {
+        states.insert((&it.api_version, &it.kind, &it.namespace, &it.name), drift_state(it));
+    }
+    states
+}
+
 impl<'a> ResourceTable<'a> {
     /// With `may_quote`, the status may have secrets in its words.
     pub fn add(&mut self, cluster: &'a str, state: BundleState, status: &'a BundleDeploymentStatus, may_quote: bool) {
-        let usual = match state {
-            BundleState::Ready | BundleState::OutOfSync => ObjectState::Ready,
-            BundleState::NotReady | BundleState::Modified if status.incomplete_state => ObjectState::Unknown,
-            // Not ready, yet no object is at fault: its cluster cannot be seen, or a check failed.
-            BundleState::NotReady if status.ready => ObjectState::Unknown,
-            BundleState::NotReady | BundleState::Modified => ObjectState::Ready,
-            BundleState::Pending => ObjectState::Pending,
-            BundleState::WaitApplied | BundleState::ErrApplied => ObjectState::WaitApplied,
-        };
-        let mut states: BTreeMap<Identity, ObjectState> = BTreeMap::new();
-        for it in &status.resources {
-            states.insert((&it.api_version, &it.kind, &it.namespace, &it.name), usual);
-        }
         for it in &status.non_ready_status {
             let identity = (&*it.api_version, &*it.kind, &*it.namespace, &*it.name);
-            states.insert(identity, ObjectState::NotReady);
             self.rows.entry(identity).or_default().unhealthy.get_or_insert((it, may_quote));
         }
-        for it in &status.modified_status {
-            states.insert((&it.api_version, &it.kind, &it.namespace, &it.name), drift_state(it));
-        }
-        for (identity, state) in states {
+        for (identity, state) in object_states(state, status) {
             let row = self.rows.entry(identity).or_default();
             row.states.push((cluster, state));
             row.incomplete |= status.incomplete_state;

@@ -24,7 +24,7 @@ use crate::status::{Reach, reach};
 const MAX_ASKED_CLUSTERS: usize = 5;
 const PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Prunes {
     /// The clusters, by object.
@@ -33,6 +33,12 @@ pub struct Prunes {
     pub may_prune: BTreeMap<String, BTreeSet<String>>,
     /// What would be held or fail, and what could not be found out.
     pub warnings: BTreeSet<String>,
+}
+
+impl Prunes {
+    pub fn unknown(why: impl std::fmt::Display) -> Self {
+        Self { warnings: [format!("what this prunes cannot be shown: {why}")].into(), ..Self::default() }
+    }
 }
 
 /// Each cluster comes with its deployments.

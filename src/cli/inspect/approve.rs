@@ -3,8 +3,10 @@
 use clap::Args;
 use serde_json::json;
 
-use super::survey::{Kind, Subject, Survey};
-use super::{Reference, Whereabouts, causes, parse_commit, reference_to};
+use super::causes::{self, Cause};
+use super::subject::{Kind, Subject};
+use super::survey::Survey;
+use super::{Reference, Whereabouts, parse_commit, reference_to};
 use crate::api::keys::annotation;
 use crate::api::{GitRepo, Reason, WaitingCommit, approved_commits};
 use crate::cli::Exit;
@@ -49,7 +51,8 @@ impl Approve {
         if !repo.spec.follow.as_ref().is_some_and(|follow| follow.approval) {
             return Ok(self.has_no_promotion());
         }
-        self.approve_commit(&survey, &subject, &repo).await.map(|()| Exit::Fine)
+        let words = approve_commit(&survey, &subject, &repo, self.commit.as_deref()).await?;
+        output::print(&format!("{words}\n")).map(|()| Exit::Fine)
     }
 
     fn has_no_promotion(&self) -> Exit {
@@ -59,45 +62,45 @@ impl Approve {
         ));
         Exit::BadUsage
     }
+}
 
-    async fn approve_commit(&self, survey: &Survey, subject: &Subject, repo: &GitRepo) -> Result<()> {
-        let promotion = repo.status.promotion.clone().unwrap_or_default();
-        let fits = |commit: &str| self.commit.as_ref().is_none_or(|asked| commit.starts_with(asked));
-        let fitting: Vec<&WaitingCommit> = promotion.waiting.iter().filter(|it| fits(&it.commit)).collect();
-        let invalid = |problem: &str| Err(Failure::new(Reason::SpecInvalid, format!("{subject}: {problem}")));
-        let chosen = match fitting.iter().find(|it| it.soaked).or(fitting.first()) {
-            Some(_) if self.commit.is_some() && fitting.len() > 1 => {
-                return invalid("more than one commit begins so; give more digits");
-            }
-            Some(chosen) => chosen,
-            None if self.commit.is_some() && fits(&promotion.commit) => {
-                return output::print(&format!(
-                    "{subject}: {} has been promoted already\n",
-                    plain(short(&promotion.commit))
-                ));
-            }
-            None => {
-                let which = if self.commit.is_some() { "that commit is not" } else { "no commit is" };
-                return invalid(&format!(
-                    "{which} waiting, so nothing was approved; see status.promotion, and `plimsoll history` of {}",
-                    promotion.from
-                ));
-            }
-        };
-        // An earlier approval may still be waiting for its soak to end.
-        let approved = approved_commits(repo);
-        let stays = |it: &&WaitingCommit| it.commit == chosen.commit || approved.contains(&&*it.commit);
-        let commits = Vec::from_iter(promotion.waiting.iter().filter(stays).map(|it| &*it.commit)).join(",");
-        survey.patch(subject, &json!({"metadata": {"annotations": {annotation::APPROVED_COMMITS: commits}}})).await?;
-        let when = if chosen.soaked { String::new() } else { format!("; it soaks until {}", chosen.until) };
-        output::print(&format!("{subject}: approved {}{when}\n", plain(&chosen.commit)))
-    }
+/// Says what was done.
+pub async fn approve_commit(survey: &Survey, subject: &Subject, repo: &GitRepo, asked: Option<&str>) -> Result<String> {
+    let promotion = repo.status.promotion.clone().unwrap_or_default();
+    let fits = |commit: &str| asked.is_none_or(|asked| commit.starts_with(asked));
+    let fitting: Vec<&WaitingCommit> = promotion.waiting.iter().filter(|it| fits(&it.commit)).collect();
+    let invalid = |problem: &str| Err(Failure::new(Reason::SpecInvalid, format!("{subject}: {problem}")));
+    let chosen = match fitting.iter().find(|it| it.soaked).or(fitting.first()) {
+        Some(_) if asked.is_some() && fitting.len() > 1 => {
+            return invalid("more than one commit begins so; give more digits");
+        }
+        Some(chosen) => chosen,
+        None if asked.is_some() && fits(&promotion.commit) => {
+            return Ok(format!("{subject}: {} has been promoted already", plain(short(&promotion.commit))));
+        }
+        None => {
+            let which = if asked.is_some() { "that commit is not" } else { "no commit is" };
+            return invalid(&format!(
+                "{which} waiting, so nothing was approved; see status.promotion, and `plimsoll history` of {}",
+                promotion.from
+            ));
+        }
+    };
+    // An earlier approval may still be waiting for its soak to end.
+    let approved = approved_commits(repo);
+    let stays = |it: &&WaitingCommit| it.commit == chosen.commit || approved.contains(&&*it.commit);
+    let commits = Vec::from_iter(promotion.waiting.iter().filter(stays).map(|it| &*it.commit)).join(",");
+    survey.patch(subject, &json!({"metadata": {"annotations": {annotation::APPROVED_COMMITS: commits}}})).await?;
+    let when = if chosen.soaked { String::new() } else { format!("; it soaks until {}", chosen.until) };
+    Ok(format!("{subject}: approved {}{when}", plain(&chosen.commit)))
+}
+
+pub fn held_deletions(survey: &Survey, subject: &Subject) -> Vec<Cause> {
+    causes::of(survey, subject).into_iter().filter(Cause::is_held_deletion).collect()
 }
 
 async fn approve_deletions(survey: &Survey, subject: &Subject) -> Result<()> {
-    let holds = [Reason::DeletionHeld, Reason::EmptyRender].map(|reason| reason.to_string());
-    let mut held = causes::of(survey, subject);
-    held.retain(|cause| holds.contains(&cause.reason));
+    let held = held_deletions(survey, subject);
     // Approving what has not been seen could delete an object that is only moving.
     if held.is_empty() && subject.report.failure_count <= subject.report.failures.len() {
         return output::print(&format!("{subject} holds no deletion, so nothing was approved\n"));

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::brief;
-use super::survey::{Subject, Survey};
+use super::subject::Subject;
+use super::survey::Survey;
 use crate::api::keys::annotation;
 use crate::api::{
     Bundle, BundleDeployment, BundleState, Class, ConditionType, FailureEntry, Place, Reason, StepOutcome, Time,
@@ -41,9 +42,20 @@ pub struct Cause {
     pub waits_for: Vec<String>,
 }
 
+impl Cause {
+    /// `None` for a wait, and for drift.
+    pub fn failure(&self) -> Option<Reason> {
+        self.class.and(self.reason.parse().ok())
+    }
+
+    pub fn is_held_deletion(&self) -> bool {
+        matches!(self.failure(), Some(Reason::DeletionHeld | Reason::EmptyRender))
+    }
+}
+
 /// Failures come first: the one that the subject's status leads with, and then the terminal ones before the rest.
 pub fn of(survey: &Survey, subject: &Subject) -> Vec<Cause> {
-    let mut walk = Walk { survey, causes: Vec::new(), explained: HashSet::new(), visited: HashSet::new() };
+    let mut walk = Walk::new(survey);
     walk.subject(subject);
     if walk.causes.iter().all(|cause| cause.tolerated) && !subject.is_ready() {
         walk.causes.push(own_wait(subject));
@@ -57,7 +69,7 @@ pub fn of(survey: &Survey, subject: &Subject) -> Vec<Cause> {
 
 /// What keeps some deployments of one Bundle from running the newest version of its source, in good health.
 pub fn of_deployments(survey: &Survey, bundle: &Bundle, deployments: &[Arc<BundleDeployment>]) -> Vec<Cause> {
-    let mut walk = Walk { survey, causes: Vec::new(), explained: HashSet::new(), visited: HashSet::new() };
+    let mut walk = Walk::new(survey);
     deployments.iter().for_each(|deployment| walk.deployment(deployment));
     let (own, folder) = (Subject::of_bundle(bundle), bundle.annotation(annotation::PATH).unwrap_or("."));
     let clusters: Vec<String> = deployments.iter().filter_map(|it| Some(cluster_of(it)?.to_string())).collect();
@@ -81,6 +93,21 @@ pub fn of_deployments(survey: &Survey, bundle: &Bundle, deployments: &[Arc<Bundl
     merged(walk.causes)
 }
 
+/// What is wrong with a cluster that none of its deployments can say.
+pub fn of_cluster_itself(survey: &Survey, cluster: &Subject) -> Vec<Cause> {
+    let (mut walk, deployments) = (Walk::new(survey), survey.deployments_of(cluster));
+    let is_told_below =
+        |name: &String| deployments.iter().any(|it| it.name_str() == name) || !survey.lists::<BundleDeployment>();
+    for failure in cluster.report.failures.iter().filter(|it| !it.place.bundle.as_ref().is_some_and(is_told_below)) {
+        walk.failure(failure, None);
+    }
+    if walk.causes.is_empty() && deployments.is_empty() && cluster.counts.1 == 0 && !cluster.is_ready() {
+        walk.causes.push(own_wait(cluster));
+    }
+    walk.causes.iter_mut().for_each(|cause| cause.clusters = [cluster.key.to_string()].into());
+    walk.causes
+}
+
 /// The same cause on several clusters is one.
 fn merged(causes: Vec<Cause>) -> Vec<Cause> {
     let mut merged = BTreeMap::<_, Cause>::new();
@@ -102,7 +129,11 @@ struct Walk<'a> {
     visited: HashSet<(String, String)>,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn new(survey: &'a Survey) -> Self {
+        Self { survey, causes: Vec::new(), explained: HashSet::new(), visited: HashSet::new() }
+    }
+
     fn subject(&mut self, subject: &Subject) {
         for bundle in self.survey.bundles_of(subject).iter().map(|bundle| Subject::of_bundle(bundle)) {
             if bundle.kind != subject.kind {

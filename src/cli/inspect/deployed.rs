@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::survey::{Scope, Subject, Survey};
+use super::subject::Subject;
+use super::survey::{Scope, Survey};
 use super::{Whereabouts, causes, why};
 use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, Reason};

@@ -3,7 +3,8 @@
 use clap::Args;
 use serde_json::json;
 
-use super::survey::{Kind, Survey};
+use super::subject::Kind;
+use super::survey::Survey;
 use super::{Reference, Whereabouts, brief, reference_to};
 use crate::api::{EntryResult, HistoryEntry, Reason};
 use crate::cli::Exit;

@@ -8,7 +8,8 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use kube::Client;
 
-use super::survey::{Kind, Subject, Survey};
+use super::subject::{Kind, Subject};
+use super::survey::Survey;
 use crate::api::{GitRepo, Reason};
 use crate::blocking;
 use crate::cli::checkout::stored::remote_of;

@@ -1,16 +1,19 @@
 //! The commands that work on a running system.
 
-mod approve;
-mod causes;
+pub(super) mod approve;
+pub(super) mod causes;
 mod deployed;
 mod history;
 mod lineage;
-mod orders;
-mod rollback;
+pub(super) mod orders;
+pub(super) mod preview;
+pub(super) mod rollback;
 mod rows;
 mod status;
-mod survey;
+pub(super) mod subject;
+pub(super) mod survey;
 mod wait;
+mod watches;
 mod why;
 
 use clap::Args;
@@ -20,7 +23,8 @@ pub use self::history::History;
 pub use self::orders::{Pause, Resume, Sync};
 pub use self::rollback::Rollback;
 pub use self::status::Status;
-use self::survey::{Kind, Scope, Survey};
+use self::subject::Kind;
+use self::survey::{Scope, Survey};
 pub use self::wait::Wait;
 pub use self::why::Why;
 use super::connection::{Connection, namespace_of};
@@ -29,7 +33,7 @@ use crate::k8s::client_for;
 
 /// `gitrepo/shop`.
 #[derive(Clone, Debug)]
-struct Reference {
+pub(super) struct Reference {
     kind: Kind,
     name: String,
 }
@@ -59,7 +63,7 @@ fn reference_to(kinds: &'static [Kind]) -> impl Fn(&str) -> Result<Reference, St
     }
 }
 
-fn parse_commit(text: &str) -> Result<String, &'static str> {
+pub(super) fn parse_commit(text: &str) -> Result<String, &'static str> {
     let is_hash = (4..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit());
     is_hash.then(|| text.to_lowercase()).ok_or("give the commit's hash, or at least its first four digits")
 }
@@ -85,7 +89,7 @@ impl Whereabouts {
 }
 
 /// `45s`, `3m20s`, `5h2m`, `12d3h`.
-fn brief(duration: std::time::Duration) -> String {
+pub(super) fn brief(duration: std::time::Duration) -> String {
     match duration.as_secs() {
         0 => format!("{}ms", duration.as_millis()),
         seconds @ ..120 => format!("{seconds}s"),

@@ -3,7 +3,8 @@
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::survey::{Kind, Subject, Survey};
+use super::subject::{Kind, Subject};
+use super::survey::Survey;
 use super::{Reference, Whereabouts, reference_to};
 use crate::api::deletion::Annotation;
 use crate::api::keys::annotation;
@@ -79,25 +80,30 @@ impl Resume {
     }
 }
 
-/// The patch, and the words that follow the name once it is made.
+/// Gives the patch, and the words that follow the name once it is made.
+pub type Verb = fn(&Survey, &Subject) -> Result<Order>;
 type Order = (Value, String);
 
 impl Addressee {
-    async fn carry_out(self, order: fn(&Survey, &Subject) -> Result<Order>) -> Result<Exit> {
-        let (survey, mut retries) = (self.whereabouts.survey(Some(&self.about)).await?, 0);
-        loop {
-            let subject = survey.find(&self.about)?;
-            let (patch, words) = order(&survey, &subject)?;
-            match survey.patch(&subject, &patch).await {
-                Err(failure) if failure.reason == Reason::Conflict && retries < MAX_RETRIES => {
-                    tokio::time::sleep(retry_delay(retries)).await
-                }
-                patched => {
-                    return patched.and_then(|()| output::print(&format!("{subject} {words}\n"))).map(|()| Exit::Fine);
-                }
+    async fn carry_out(self, verb: Verb) -> Result<Exit> {
+        let survey = self.whereabouts.survey(Some(&self.about)).await?;
+        let words = carry_out(&survey, &survey.find(&self.about)?, verb).await?;
+        output::print(&format!("{words}\n")).map(|()| Exit::Fine)
+    }
+}
+
+/// Says what was done.
+pub async fn carry_out(survey: &Survey, subject: &Subject, verb: Verb) -> Result<String> {
+    let mut retries = 0;
+    loop {
+        let (patch, words) = verb(survey, subject)?;
+        match survey.patch(subject, &patch).await {
+            Err(failure) if failure.reason == Reason::Conflict && retries < MAX_RETRIES => {
+                tokio::time::sleep(retry_delay(retries)).await
             }
-            retries += 1;
+            patched => return patched.map(|()| format!("{subject} {words}")),
         }
+        retries += 1;
     }
 }
 
@@ -124,7 +130,7 @@ fn overriding(survey: &Survey, subject: &Subject, change: impl FnOnce(&mut Overr
     Ok((patch, bundle))
 }
 
-fn sync(survey: &Survey, subject: &Subject) -> Result<Order> {
+pub fn sync(survey: &Survey, subject: &Subject) -> Result<Order> {
     let raise = |generation: i64| json!({"spec": {"forceSyncGeneration": generation.wrapping_add(1)}});
     let patch = match subject.kind {
         Kind::GitRepo => raise(Survey::object(&survey.git_repos, subject)?.spec.force_sync_generation),
@@ -141,7 +147,7 @@ fn sync(survey: &Survey, subject: &Subject) -> Result<Order> {
     ))
 }
 
-fn pause(survey: &Survey, subject: &Subject) -> Result<Order> {
+pub fn pause(survey: &Survey, subject: &Subject) -> Result<Order> {
     let patch = match subject.kind {
         Kind::Bundle => overriding(survey, subject, |it| it.paused = true)?.0,
         _ => json!({"spec": {"paused": true}}),
@@ -152,7 +158,7 @@ fn pause(survey: &Survey, subject: &Subject) -> Result<Order> {
     Ok((patch, format!("is paused{}", doubt.unwrap_or_default())))
 }
 
-fn resume(survey: &Survey, subject: &Subject) -> Result<Order> {
+pub fn resume(survey: &Survey, subject: &Subject) -> Result<Order> {
     let was_paused = is_paused(survey, subject)?;
     // A parent repository may say `paused: false`, and would take anything else for drift.
     let mut patch = if was_paused { json!({"spec": {"paused": false}}) } else { json!({}) };

@@ -3,23 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::Args;
+use kube::Config;
 use serde_json::json;
 
-use super::survey::{Kind, Subject, Survey};
+use super::preview::{self, in_time};
+use super::subject::{Kind, Subject};
+use super::survey::Survey;
 use super::{Reference, Whereabouts, lineage, parse_commit, reference_to};
 use crate::api::deletion::Annotation;
 use crate::api::{self, EntryResult, GitRepo, GitRepoStatus, HistoryEntry, Reason};
 use crate::bundle::overrides::Overrides;
 use crate::cli::Exit;
-use crate::cli::checkout::prunes::{self, Prunes};
-use crate::cli::checkout::stored::{self, Built};
+use crate::cli::checkout::prunes::Prunes;
+use crate::cli::checkout::stored;
 use crate::cli::output::{self, BAD, DOUBTFUL, Format, plain, styled};
 use crate::error_handling::{Failure, Result, presentable, short};
-use crate::k8s::{Key, Meta};
+use crate::k8s::Meta;
 use crate::status;
-
-/// Somebody is waiting to roll back, and the gate does not depend on the preview.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// Deploy an earlier commit until the branch moves, and show what that prunes
 #[derive(Debug, Args)]
@@ -44,49 +44,29 @@ pub struct Rollback {
     whereabouts: Whereabouts,
 }
 
-struct Plan {
-    to: String,
+/// A rollback that has been checked, and not yet ordered.
+#[derive(Clone)]
+pub struct Plan {
+    pub to: String,
     /// The subject of that commit.
-    title: String,
-    from: String,
-    prunes: Result<Prunes>,
+    pub title: String,
+    pub from: String,
+    /// The head that the controller knew of when it was checked.
+    head: String,
+    pub prunes: Result<Prunes>,
 }
 
 impl Rollback {
     pub async fn run(self) -> Result<Exit> {
         let survey = self.whereabouts.survey(Some(&self.about)).await?;
-        let subject = survey.find(&self.about)?;
-        let repo = Survey::object(&survey.git_repos, &subject)?;
-        let Plan { to, title, from, prunes } = self.plan(&survey, &subject, &repo).await?;
-        let is_previewed = prunes.is_ok();
-        let mut prunes = match prunes {
-            Err(failure) if self.dry_run => return Err(failure),
-            Err(failure) => Prunes {
-                warnings: [format!("what this prunes cannot be shown: {failure}")].into(),
-                ..Prunes::default()
-            },
-            Ok(prunes) => prunes,
-        };
-        let paused = survey.bundles_of(&subject).into_iter().filter(|bundle| Overrides::of(bundle).paused);
-        prunes.warnings.extend(
-            paused.map(|it| format!("bundle/{} is paused, and goes back only once it is resumed", it.name_str())),
-        );
-        if from != repo.status.head() {
-            prunes.warnings.insert(format!("the branch has moved on to {}, which is held back too", short(&from)));
+        let (subject, config) = (survey.find(&self.about)?, self.whereabouts.connection.config().await?);
+        let plan = Plan::new(&survey, &config, &subject, self.to.as_deref()).await?;
+        match self.dry_run {
+            true => plan.prunes.as_ref().map(drop).map_err(Failure::clone)?,
+            false => plan.order(&survey, &subject).await?,
         }
-        if !self.dry_run {
-            let now = Survey::object(&survey.git_repos, &subject)?;
-            if ![&*from, repo.status.head()].contains(&now.status.head()) {
-                let message = format!(
-                    "{subject} has just moved on to {}; look at that, or run this again",
-                    short(now.status.head())
-                );
-                return Err(Failure::new(Reason::Conflict, message));
-            }
-            let fetched = Some(now.status.head().to_owned()).filter(|head| *head != from);
-            let order = api::Rollback { to: to.clone(), from: from.clone(), fetched, while_paused: now.spec.paused };
-            survey.patch(&subject, &json!({"metadata": {"annotations": {api::Rollback::KEY: order.text()}}})).await?;
-        }
+        let (is_previewed, prunes) = (plan.prunes.is_ok(), plan.preview(&survey, &subject));
+        let Plan { to, title, from, .. } = plan;
         if self.output == Format::Json {
             let mut report = json!(prunes);
             (report["from"], report["to"], report["dryRun"]) = (json!(from), json!(to), json!(self.dry_run));
@@ -99,72 +79,88 @@ impl Rollback {
         lines.extend(listed(&styled(DOUBTFUL, "may prune"), &prunes.may_prune));
         lines.extend((is_previewed && lines.len() == 1).then(|| "  nothing is pruned".into()));
         let resume = format!("`plimsoll resume {subject} -n {}`", subject.key.namespace);
-        lines.extend((!self.dry_run).then(|| match repo.spec.paused {
+        lines.extend((!self.dry_run).then(|| match subject.is_paused {
             true => format!("It is paused, so nothing changes until {resume}. A second resume ends the rollback."),
             false => format!("It holds until the next commit, or {resume}."),
         }));
         output::print(&(lines.join("\n") + "\n")).map(|()| Exit::Fine)
     }
+}
 
-    async fn plan(&self, survey: &Survey, subject: &Subject, repo: &GitRepo) -> Result<Plan> {
-        let (status, head) = (&repo.status, repo.status.head());
-        let asked = target(status, self.to.as_deref()).map_err(|failure| failure.context(subject))?;
-        let entry = status.chronicle.entry(&asked);
-        let has_run = entry.is_some() || asked == status.chronicle.last_ready_commit;
-        let invalid = |problem: String| Err(Failure::new(Reason::SpecInvalid, problem));
-        if head.starts_with(&asked) {
-            return invalid(format!("{} is the head of {subject}; `plimsoll resume` ends a rollback", short(head)));
-        }
-        let built = match in_time(stored::build(survey.client(), repo, &asked)).await {
-            // The controller may still have a commit that it has deployed, and reach a server that we cannot.
-            Err(failure) if has_run => {
-                let title = entry.map(|entry| entry.subject.clone()).unwrap_or_default();
-                return Ok(Plan { to: asked, title, from: head.into(), prunes: Err(failure) });
-            }
-            built => built?,
-        };
-        if let Some(rejection) = built.rejection {
-            return Err(crate::signature::of_a_rollback(rejection));
-        }
-        let (to, title) = (built.commit.clone(), presentable(&built.subject));
-        // Or this would be a way around a promotion.
-        if !has_run && !in_time(lineage::on_server(survey.client().clone(), repo, head.into(), &to)).await? {
-            return invalid(format!(
-                "{} is not among the commits shortly before {}; to deploy it, set spec.revision",
-                short(&to),
-                short(head)
-            ));
-        }
-        // The order wakes a fetch, and would be spent at once by a push that the controller has yet to see.
-        let from = built.head.clone().filter(|newest| *newest != to).unwrap_or_else(|| head.into());
-        Ok(Plan { to, title, from, prunes: in_time(self.preview(survey, subject, repo, built)).await })
+impl Plan {
+    /// `to` may be cut short. Without it, the last Ready commit before the head.
+    pub async fn new(survey: &Survey, config: &Config, subject: &Subject, to: Option<&str>) -> Result<Self> {
+        check(survey, config, subject, &*Survey::object(&survey.git_repos, subject)?, to).await
     }
 
-    async fn preview(&self, survey: &Survey, subject: &Subject, repo: &GitRepo, built: Built) -> Result<Prunes> {
-        let bundles = survey.bundles_of(subject);
-        let deployments = bundles.iter().flat_map(|bundle| survey.deployments_of(&Subject::of_bundle(bundle)));
-        let clusters: BTreeMap<Key, _> =
-            deployments.filter_map(|it| survey.cluster_of(&it)).map(|it| (Key::of(&*it), it)).collect();
-        if clusters.len() < repo.status.source.desired_ready_clusters {
-            return Err(Failure::new(
-                Reason::Forbidden,
-                "not all of its Bundles, BundleDeployments and Clusters can be listed",
-            ));
+    /// What it prunes, with all that there is to warn of.
+    pub fn preview(&self, survey: &Survey, subject: &Subject) -> Prunes {
+        let mut prunes = self.prunes.clone().unwrap_or_else(|failure| Prunes::unknown(&failure));
+        let paused = survey.bundles_of(subject).into_iter().filter(|bundle| Overrides::of(bundle).paused);
+        prunes.warnings.extend(
+            paused.map(|it| format!("bundle/{} is paused, and goes back only once it is resumed", it.name_str())),
+        );
+        if self.from != self.head {
+            prunes.warnings.insert(format!("the branch has moved on to {}, which is held back too", short(&self.from)));
         }
-        let each = clusters
-            .into_values()
-            .map(|cluster| (cluster.clone(), survey.deployments.in_namespace(&cluster.status.namespace)));
-        prunes::of((survey.client(), &self.whereabouts.connection.config().await?), repo, built, each.collect()).await
+        prunes
+    }
+
+    pub async fn order(&self, survey: &Survey, subject: &Subject) -> Result<()> {
+        let now = Survey::object(&survey.git_repos, subject)?;
+        let (head, Self { to, from, .. }) = (now.status.head(), self.clone());
+        if ![&*from, &self.head].contains(&head) {
+            let message = format!("{subject} has just moved on to {}; look at that, or run this again", short(head));
+            return Err(Failure::new(Reason::Conflict, message));
+        }
+        let fetched = Some(head.to_owned()).filter(|head| *head != from);
+        let order = api::Rollback { to, from, fetched, while_paused: now.spec.paused };
+        survey.patch(subject, &json!({"metadata": {"annotations": {api::Rollback::KEY: order.text()}}})).await
     }
 }
 
-async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Failure::new(Reason::TimedOut, format!("it takes more than {} s", PATIENCE.as_secs()));
-    tokio::time::timeout(PATIENCE, Box::pin(work)).await.map_err(late)?
+async fn check(survey: &Survey, config: &Config, subject: &Subject, repo: &GitRepo, to: Option<&str>) -> Result<Plan> {
+    let (status, head) = (&repo.status, repo.status.head());
+    let asked = target(status, to).map_err(|failure| failure.context(subject))?;
+    let entry = status.chronicle.entry(&asked);
+    let has_run = entry.is_some() || asked == status.chronicle.last_ready_commit;
+    let invalid = |problem: String| Err(Failure::new(Reason::SpecInvalid, problem));
+    if head.starts_with(&asked) {
+        return invalid(format!("{} is the head of {subject}; `plimsoll resume` ends a rollback", short(head)));
+    }
+    let built = match in_time(stored::build(survey.client(), repo, &asked)).await {
+        // The controller may still have a commit that it has deployed, and reach a server that we cannot.
+        Err(failure) if has_run => {
+            let title = entry.map(|entry| entry.subject.clone()).unwrap_or_default();
+            return Ok(Plan { to: asked, title, from: head.into(), head: head.into(), prunes: Err(failure) });
+        }
+        built => built?,
+    };
+    if let Some(rejection) = built.rejection {
+        return Err(crate::signature::of_a_rollback(rejection));
+    }
+    let (to, title) = (built.commit.clone(), presentable(&built.subject));
+    // Or this would be a way around a promotion.
+    if !has_run && !in_time(lineage::on_server(survey.client().clone(), repo, head.into(), &to)).await? {
+        return invalid(format!(
+            "{} is not among the commits shortly before {}; to deploy it, set spec.revision",
+            short(&to),
+            short(head)
+        ));
+    }
+    // The order wakes a fetch, and would be spent at once by a push that the controller has yet to see.
+    let from = built.head.clone().filter(|newest| *newest != to).unwrap_or_else(|| head.into());
+    Ok(Plan {
+        to,
+        title,
+        from,
+        head: head.into(),
+        prunes: preview::everywhere(survey, config, subject, repo, built).await,
+    })
 }
 
 /// In full, if the history has it.
-fn target(status: &GitRepoStatus, asked: Option<&str>) -> Result<String> {
+pub fn target(status: &GitRepoStatus, asked: Option<&str>) -> Result<String> {
     let (head, chronicle) = (status.head(), &status.chronicle);
     let invalid = |problem: &str| Failure::new(Reason::SpecInvalid, problem);
     if head.is_empty() {

@@ -7,7 +7,8 @@ use clap::ValueEnum;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::survey::{Kind, Subject, Survey};
+use super::subject::{Kind, Subject};
+use super::survey::Survey;
 use crate::api::keys::label;
 use crate::api::{BundleDeployment, BundleState, FailureEntry, Reason, Step, StringMap};
 use crate::controllers::context::cluster_of;

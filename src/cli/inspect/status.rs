@@ -6,7 +6,8 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::rows::{Row, Verdict};
-use super::survey::{Kind, Subject, Survey};
+use super::subject::{Kind, Subject};
+use super::survey::Survey;
 use super::why::styled_state;
 use super::{Reference, Whereabouts};
 use crate::api::{Bundle, Reason, WaitReason};

@@ -5,39 +5,24 @@ use std::time::Duration;
 
 use kube::Client;
 use serde_json::{Value, json};
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::Reference;
-use crate::api::deletion::approval_of;
+use super::subject::{Kind, Subject};
+use super::watches::Watches;
 use crate::api::keys::{annotation, label};
-use crate::api::{
-    Bundle, BundleDeployment, BundleSummary, Cluster, ConditionType, GitRepo, HelmOp, Notifier, Reason, Report,
-};
-use crate::cli::connection::watch;
+use crate::api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, HelmOp, Notifier, Reason};
 use crate::cli::output;
 use crate::controllers::config;
 use crate::controllers::context::{bundle_of, cluster_of, git_repo_of, helm_op_of};
-use crate::controllers::polling_interval;
-use crate::deploy::model::marks::SET_HASH_LABEL;
 use crate::error_handling::{Failure, Result};
-use crate::k8s::{Cache, Cached, Index, Key, Meta, Selection, Subscription};
+use crate::k8s::{Cache, Cached, Index, Key, Meta, Selection};
 use crate::names;
-use crate::status::{Standing, deployment_standing, has_no_target, ready_of};
+use crate::status::{Standing, deployment_standing};
 use crate::target::commits::wanted_id;
 
 /// A burst of changes is shown as one.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
-pub enum Kind {
-    GitRepo,
-    HelmOp,
-    Bundle,
-    Cluster,
-    Notifier,
-}
 
 pub struct Scope {
     /// `None` for all.
@@ -46,128 +31,14 @@ pub struct Scope {
     pub kind: Option<Kind>,
 }
 
-/// An object of any of these kinds.
-#[derive(Clone, Debug)]
-pub struct Subject {
-    pub kind: Kind,
-    pub key: Key,
-    pub report: Report,
-    /// The status is about the present spec.
-    pub is_current: bool,
-    /// A commit, or a chart's version.
-    pub version: String,
-    /// `ready/desired`.
-    pub progress: String,
-    pub poll_every: Option<Duration>,
-    /// Its targets match no cluster.
-    pub is_aimless: bool,
-    /// All of its version is deployed and healthy, but for drift.
-    pub has_only_drifted: bool,
-    /// A bundle deploys this very object.
-    pub has_a_bundle: bool,
-    /// The commit that a rollback keeps from the clusters.
-    pub rolled_back_from: String,
-    /// What a promotion waits for.
-    pub promotion: String,
-    /// What an approval of it as it now is says.
-    approval: String,
-}
-
-impl Subject {
-    fn new(kind: Kind, object: &impl Meta, report: &Report, version: &str, summary: &BundleSummary) -> Self {
-        Self {
-            kind,
-            key: Key::of(object),
-            is_current: report.observed_generation == object.generation(),
-            report: report.clone(),
-            version: version.into(),
-            progress: if report.observed_generation > 0 {
-                ready_of(summary.ready, summary.desired_ready)
-            } else {
-                String::new()
-            },
-            poll_every: None,
-            has_a_bundle: object.label(SET_HASH_LABEL).is_some(),
-            rolled_back_from: String::new(),
-            promotion: String::new(),
-            is_aimless: report.failures.iter().any(|failure| failure.reason == Reason::NoClustersMatched),
-            has_only_drifted: summary.modified > 0 && summary.modified + summary.ready == summary.desired_ready,
-            approval: approval_of(version, object),
-        }
-    }
-
-    fn of_git_repo(repo: &GitRepo) -> Self {
-        let (source, commit) = (&repo.status.source, &repo.status.commit);
-        let subject = Self::new(Kind::GitRepo, repo, &source.report, commit, &source.summary);
-        let has_only_drifted = subject.has_only_drifted && repo.status.git_job_status == "Current";
-        let promotion = repo.status.promotion.as_ref().map(|it| it.message.clone()).unwrap_or_default();
-        Self {
-            poll_every: polling_interval(&repo.spec),
-            has_only_drifted,
-            promotion,
-            rolled_back_from: repo.status.rolled_back_from.clone(),
-            ..subject
-        }
-    }
-
-    fn of_helm_op(helm_op: &HelmOp) -> Self {
-        let (source, version) = (&helm_op.status.source, &helm_op.status.version);
-        Self::new(Kind::HelmOp, helm_op, &source.report, version, &source.summary)
-    }
-
-    pub fn of_bundle(bundle: &Bundle) -> Self {
-        let (status, commit) = (&bundle.status, bundle.label(label::COMMIT).unwrap_or_default());
-        Self {
-            is_aimless: has_no_target(bundle),
-            ..Self::new(Kind::Bundle, bundle, &status.report, commit, &status.summary)
-        }
-    }
-
-    fn of_cluster(cluster: &Cluster) -> Self {
-        Self::new(Kind::Cluster, cluster, &cluster.status.report, "", &cluster.status.summary)
-    }
-
-    fn of_notifier(notifier: &Notifier) -> Self {
-        let subject = Self::new(Kind::Notifier, notifier, &notifier.status.report, "", &BundleSummary::default());
-        Self { progress: String::new(), ..subject }
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.is_current && self.report.is_ready()
-    }
-
-    pub fn is_stalled(&self) -> bool {
-        self.is_current && self.report.is(ConditionType::Stalled)
-    }
-
-    pub fn state(&self) -> &'static str {
-        match self.report.wait_reason() {
-            _ if self.is_ready() && self.report.is(ConditionType::Degraded) => "Degraded",
-            _ if self.is_ready() => "Ready",
-            _ if self.is_stalled() => "Stalled",
-            Some(wait) if self.is_current => wait.into(),
-            Some(_) | None => "Progressing",
-        }
-    }
-
-    /// A commit is cut short.
-    pub fn short_version(&self) -> String {
-        if self.kind == Kind::HelmOp { self.version.clone() } else { format!("{:.7}", self.version) }
-    }
-}
-
-impl std::fmt::Display for Subject {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{}/{}", self.kind, self.key.name)
-    }
-}
-
 pub struct Survey {
     scope: Scope,
     pub git_repos: Cache<GitRepo>,
     pub helm_ops: Cache<HelmOp>,
     pub bundles: Cache<Bundle>,
     pub clusters: Cache<Cluster>,
+    /// Empty but for `start_whole`.
+    pub groups: Cache<ClusterGroup>,
     notifiers: Cache<Notifier>,
     pub deployments: Cache<BundleDeployment>,
     bundles_of_git_repo: Index<Bundle>,
@@ -177,30 +48,30 @@ pub struct Survey {
     watches: Watches,
 }
 
-#[derive(Default)]
-struct Watches {
-    tasks: JoinSet<()>,
-    subscriptions: Vec<Subscription>,
-    changed: Arc<Notify>,
-}
-
-impl Watches {
-    async fn cache<K: Cached>(&mut self, client: &Client, selection: Selection, is_needed: bool) -> Result<Cache<K>> {
-        let cache = match watch(client, selection.clone(), &mut self.tasks).await {
-            Err(failure) if failure.reason == Reason::Forbidden && !is_needed => {
-                output::print_warning(&format!("you may not list {}, so some detail is missing", K::plural(&())));
-                Cache::new(client.clone(), selection)
-            }
-            cache => cache?,
-        };
-        let changed = self.changed.clone();
-        self.subscriptions.push(cache.on_change(move |_, _| changed.notify_one()));
-        Ok(cache)
-    }
-}
-
 impl Survey {
     pub async fn start(client: &Client, scope: Scope) -> Result<Self> {
+        let survey = Self::watch(client, scope).await?;
+        for plural in survey.unlisted() {
+            output::print_warning(&format!("you may not list {plural}, so some detail is missing"));
+        }
+        Ok(survey)
+    }
+
+    /// With Notifiers and ClusterGroups too. It stays as it last was once the watches are dropped.
+    pub async fn start_whole(client: &Client, scope: Scope) -> Result<(Self, JoinSet<()>)> {
+        let here = Selection { namespace: scope.namespace.clone(), ..Selection::default() };
+        let mut survey = Self::watch(client, scope).await?;
+        survey.groups = survey.watches.cache(client, here.clone(), false).await?;
+        match survey.watches.cache(client, here, false).await {
+            // Fleet has no such kind.
+            Err(failure) if failure.reason == Reason::SpecInvalid => {}
+            notifiers => survey.notifiers = notifiers?,
+        }
+        let tasks = std::mem::take(&mut survey.watches.tasks);
+        Ok((survey, tasks))
+    }
+
+    async fn watch(client: &Client, scope: Scope) -> Result<Self> {
         let here = || Selection { namespace: scope.namespace.clone(), ..Selection::default() };
         let is_needed = |kind| scope.kind.unwrap_or(Kind::GitRepo) == kind;
         let mut watches = Watches::default();
@@ -228,6 +99,7 @@ impl Survey {
             bundles_of_helm_op: bundles.index(|bundle| Vec::from_iter(helm_op_of(bundle))),
             deployments_of_bundle: deployments.index(|deployment| Vec::from_iter(bundle_of(deployment))),
             deployments_of_cluster: deployments.index(|deployment| Vec::from_iter(cluster_of(deployment))),
+            groups: Cache::new(client.clone(), here()),
             scope,
             git_repos,
             helm_ops,
@@ -240,8 +112,40 @@ impl Survey {
     }
 
     pub async fn changed(&self) {
-        self.watches.changed.notified().await;
+        self.changed_at_once().await;
         tokio::time::sleep(SETTLING_TIME).await;
+    }
+
+    pub async fn changed_at_once(&self) {
+        self.watches.changed.notified().await;
+    }
+
+    /// `None` for all.
+    pub fn namespace(&self) -> Option<&str> {
+        self.scope.namespace.as_deref()
+    }
+
+    /// The kinds that the user may not list, as plurals.
+    pub fn unlisted(&self) -> impl Iterator<Item = &str> {
+        self.watches.refused.iter().map(|trial| trial.plural.as_str())
+    }
+
+    pub fn lists<K: Cached>(&self) -> bool {
+        self.unlisted().all(|plural| plural != K::plural(&()))
+    }
+
+    pub async fn have_rights_changed(&self) -> Result<bool> {
+        self.watches.have_rights_changed(self.client()).await
+    }
+
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<Subject> {
+        match kind {
+            Kind::GitRepo => self.git_repos.get(key).map(|it| Subject::of_git_repo(&it)),
+            Kind::HelmOp => self.helm_ops.get(key).map(|it| Subject::of_helm_op(&it)),
+            Kind::Bundle => self.bundles.get(key).map(|it| Subject::of_bundle(&it)),
+            Kind::Cluster => self.clusters.get(key).map(|it| Subject::of_cluster(&it)),
+            Kind::Notifier => self.notifiers.get(key).map(|it| Subject::of_notifier(&it)),
+        }
     }
 
     pub fn all(&self, kind: Kind) -> Vec<Subject> {
@@ -331,11 +235,27 @@ impl Survey {
         }
     }
 
+    pub fn deployment(&self, cluster: &Key, name: &str) -> Option<Arc<BundleDeployment>> {
+        self.deployments_of_cluster.get(cluster).into_iter().find(|it| it.name_str() == name)
+    }
+
+    pub fn deployments_of_bundle(&self, bundle: &Bundle) -> Vec<Arc<BundleDeployment>> {
+        self.deployments_of_bundle.get(&Key::of(bundle))
+    }
+
+    /// Of any kind.
+    pub fn deployments_below(&self, subject: &Subject) -> Vec<Arc<BundleDeployment>> {
+        match subject.kind {
+            Kind::Bundle | Kind::Cluster | Kind::Notifier => self.deployments_of(subject),
+            Kind::GitRepo | Kind::HelmOp => {
+                self.bundles_of(subject).iter().flat_map(|bundle| self.deployments_of_bundle(bundle)).collect()
+            }
+        }
+    }
+
     /// Whether some drift below `subject` is about to be undone.
     pub fn corrects_drift(&self, subject: &Subject) -> bool {
-        let bundles = self.bundles_of(subject);
-        let below = bundles.iter().flat_map(|bundle| self.deployments_of_bundle.get(&Key::of(&**bundle)));
-        below.chain(self.deployments_of(subject)).any(|it| {
+        self.deployments_below(subject).iter().any(|it| {
             let is_on = it.spec.correct_drift.as_ref().is_some_and(|correct| correct.enabled);
             is_on && !it.status.non_modified && !it.spec.paused && !it.spec.off_schedule
         })

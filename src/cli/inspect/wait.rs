@@ -5,7 +5,8 @@ use std::time::Duration;
 use clap::Args;
 
 use super::lineage::Lineage;
-use super::survey::{Kind, Subject, Survey};
+use super::subject::{Kind, Subject};
+use super::survey::Survey;
 use super::{Reference, Whereabouts, brief, causes, parse_commit, why};
 use crate::api::{ConditionType, Reason};
 use crate::cli::output::{self, Format};

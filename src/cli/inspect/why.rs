@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::causes::{self, Cause, age};
 use super::deployed::{self, ObjectName};
-use super::survey::Subject;
+use super::subject::Subject;
 use super::{Reference, Whereabouts, brief};
 use crate::api::Class;
 use crate::cli::Exit;

@@ -131,7 +131,7 @@ async fn keep_leading(election: Option<&Election>, work: impl AsyncFn()) -> Resu
     }
 }
 
-async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener> {
+pub(super) async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
         Failure::new(Reason::SpecInvalid, format!("cannot listen on {address}: {error}; change {flag}"))
     })

@@ -38,6 +38,8 @@ use crate::api::deletion::Leaving;
 use crate::api::{BundleDeployment, IntentStatus, Reason, UninstallPhase};
 use crate::error_handling::Failure;
 
+const MAX_LISTED_HELD: usize = 100;
+
 /// One step of a pass. What it lists may be done at the same time.
 pub enum Plan {
     Read(Vec<Read>),
@@ -74,13 +76,15 @@ pub fn plan(facts: &Facts, now: Instant) -> Plan {
     let needs_clearance = out.needs_clearance || standing.is_some_and(|it| it.needs_clearance);
     let mut heirs = standing.map(|it| it.heirs.clone()).unwrap_or_default();
     heirs.append(&mut out.heirs);
+    out.held.extend(standing.iter().flat_map(|it| it.held.iter().cloned()));
+    let held = out.held.iter().take(MAX_LISTED_HELD).cloned().collect();
     // With no intent at all, the objects that a rollback lists would pass for what the deployment wants.
     let is_rolled_back = facts.start.latest.as_ref().is_some_and(|latest| latest.notes.abandoned.is_some());
     let unsaid = || IntentStatus { objects: last_wanted(deployment).0.into_owned(), ..IntentStatus::default() };
     out.result.intent = intent
         .or_else(|| said.cloned())
         .or_else(|| is_rolled_back.then(unsaid))
-        .map(|intent| IntentStatus { needs_clearance, heirs, ..intent });
+        .map(|intent| IntentStatus { needs_clearance, held, heirs, ..intent });
     out.result.began_revision = facts.began_revision;
     Plan::Done(Box::new(out))
 }

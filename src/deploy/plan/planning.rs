@@ -1,6 +1,6 @@
 //! What every rule of the plan is given, and where it leaves its remarks.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use super::facts::Facts;
@@ -24,6 +24,8 @@ pub struct Conclusion {
     /// The newest record is of the version that is wanted, so it says what the peers are to be told.
     pub speaks_for_latest: bool,
     pub needs_clearance: bool,
+    /// For `status.intent.held`.
+    pub held: BTreeSet<String>,
     /// For `status.intent.heirs`.
     pub heirs: StringMap,
     /// A hold that should end in a moment is being waited out.

@@ -97,6 +97,7 @@ pub fn report(cx: &mut Planning, subjects: &[String], hold: &Hold) -> StepResult
         }
     }
     cx.expire_in(RECHECK_INTERVAL);
+    cx.out.held.extend(subjects.iter().cloned());
     deletion::held(cx.deployment(), cx.facts.start.clearance.as_ref(), subjects, hold).into()
 }
 

@@ -9,7 +9,8 @@ mod tests;
 pub use self::hold::{Cause, Hold};
 pub use self::partitions::Partition;
 use self::partitions::limit;
-use super::Target;
+use super::matching::Matcher;
+use super::{Candidate, Target};
 use crate::api::{BundleDeployment, BundleSpec, ConditionType, IntOrString};
 use crate::error_handling::Result;
 
@@ -86,10 +87,21 @@ impl<'a> Member<'a> {
     }
 }
 
+/// The candidates that `spec` targets, and their partitions. It needs no values, so whoever may read the Bundle can ask.
+pub(crate) fn layout<'a>(
+    spec: &BundleSpec,
+    candidates: impl IntoIterator<Item = &'a Candidate<'a>>,
+) -> Result<(Vec<&'a Candidate<'a>>, Vec<Partition>)> {
+    let matcher = Matcher::new(spec)?;
+    let targets = Vec::from_iter(candidates.into_iter().filter(|it| !matches!(matcher.select(it), Ok(None))));
+    let partitions = partitions::of(&spec.rollout_strategy.clone().unwrap_or_default(), &targets)?;
+    Ok((targets, partitions))
+}
+
 /// `current` holds each target's BundleDeployment, if it has one.
 pub fn plan(spec: &BundleSpec, targets: &[Target], current: &[Option<&BundleDeployment>]) -> Result<Plan> {
     let strategy = spec.rollout_strategy.clone().unwrap_or_default();
-    let mut partitions = partitions::of(&strategy, targets)?;
+    let mut partitions = partitions::of(&strategy, &Vec::from_iter(targets.iter().map(|it| it.candidate)))?;
     let members: Vec<_> =
         targets.iter().zip(current).map(|(target, current)| Member::new(spec, target, *current)).collect();
     let max_partitions = strategy.max_unavailable_partitions.unwrap_or(IntOrString::Int(0));

@@ -2,7 +2,7 @@
 
 use crate::api::{self, IntOrString, PartitionStatus, Reason, RolloutStrategy};
 use crate::error_handling::{Failure, Result};
-use crate::target::{Criteria, Target};
+use crate::target::{Candidate, Criteria};
 
 const DEFAULT_THRESHOLD: i64 = 200;
 const DEFAULT_SIZE: &str = "25%";
@@ -29,13 +29,13 @@ impl Partition {
     }
 }
 
-pub fn of(strategy: &RolloutStrategy, targets: &[Target]) -> Result<Vec<Partition>> {
+pub fn of(strategy: &RolloutStrategy, targets: &[&Candidate]) -> Result<Vec<Partition>> {
     if strategy.partitions.is_empty() {
         return automatic(strategy, targets.len());
     }
     let manual = |partition: &api::Partition| {
         let criteria = Criteria::new(&partition.criteria).map_err(|failure| failure.context("rolloutStrategy"))?;
-        let members = (0..).zip(targets).filter(|(_, target)| criteria.matches(target.candidate));
+        let members = (0..).zip(targets).filter(|(_, target)| criteria.matches(target));
         let max_unavailable = partition.max_unavailable.as_ref().or(strategy.max_unavailable.as_ref());
         let name = partition.criteria.name.clone();
         let plain = Partition::new(name, members.map(|(index, _)| index).collect(), max_unavailable)?;

@@ -1,0 +1,118 @@
+//! How one Bundle stands on each cluster, by the partitions of its rollout.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Mark, Tone};
+use crate::api::keys::label;
+use crate::api::{Bundle, BundleDeployment, Cluster, ClusterGroup};
+use crate::cli::inspect::subject::Subject;
+use crate::cli::inspect::survey::Survey;
+use crate::controllers::context::cluster_of;
+use crate::k8s::{Key, Meta};
+use crate::target::commits::running_commit;
+use crate::target::{Candidate, rollout};
+
+pub struct Rollout {
+    pub name: String,
+    /// The Bundle's own.
+    pub mark: Mark,
+    pub counts: (usize, usize),
+    /// In order. Every cell's cluster is in at least one.
+    pub partitions: Vec<Partition>,
+    /// By cluster.
+    pub cells: BTreeMap<Key, Cell>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Partition {
+    pub name: String,
+    pub is_gate: bool,
+    pub clusters: BTreeSet<Key>,
+}
+
+#[derive(Clone)]
+pub struct Cell {
+    pub mark: Mark,
+    /// The commit or chart version that was last applied in full. `None` if none was; empty if it has no name.
+    pub runs: Option<String>,
+    pub has_deployment: bool,
+}
+
+impl Cell {
+    pub fn of(survey: &Survey, deployment: &BundleDeployment) -> Self {
+        let (applied, spec) = (&deployment.status.applied_deployment_id, &deployment.spec);
+        let chart = spec.options.helm.as_ref().filter(|_| *applied == spec.deployment_id).map(|it| it.version.clone());
+        let version = match deployment.label(label::HELM_OP_NAME) {
+            Some(_) => chart.unwrap_or_default(),
+            None => running_commit(deployment),
+        };
+        let runs = (!applied.is_empty()).then_some(version);
+        Self { mark: Mark::of_standing(&survey.standing(deployment)), runs, has_deployment: true }
+    }
+
+    fn not_reached() -> Self {
+        Self { mark: Mark::new(Tone::Idle, "Not deployed yet"), runs: None, has_deployment: false }
+    }
+}
+
+impl Rollout {
+    pub fn of(survey: &Survey, bundle: &Bundle, candidates: &[Candidate]) -> Self {
+        let cell = |it: &BundleDeployment| Some((cluster_of(it)?, Cell::of(survey, it)));
+        let mut cells = BTreeMap::from_iter(survey.deployments_of_bundle(bundle).iter().filter_map(|it| cell(it)));
+        // Without all three, a partition could show the wrong clusters.
+        let is_known =
+            survey.lists::<BundleDeployment>() && survey.lists::<Cluster>() && survey.lists::<ClusterGroup>();
+        let mut partitions = if is_known { partitions(bundle, candidates, &mut cells) } else { Vec::new() };
+
+        let is_placed = |cluster: &&Key| partitions.iter().any(|it| it.clusters.contains(cluster));
+        let clusters = BTreeSet::from_iter(cells.keys().filter(|it| !is_placed(it)).cloned());
+        let name = if partitions.is_empty() { "Clusters" } else { "Outside the rollout" };
+        partitions.extend((!clusters.is_empty()).then(|| Partition { name: name.into(), is_gate: false, clusters }));
+
+        // A template that fails for one cluster never reaches its deployment.
+        for failure in bundle.status.report.failures.iter().filter(|it| it.condition.is_some() && !it.tolerated) {
+            let cluster = failure.place.cluster.as_ref().and_then(|it| it.split_once('/'));
+            if let Some(cell) = cluster.and_then(|(namespace, name)| cells.get_mut(&Key::new(namespace, name))) {
+                cell.mark = Mark::new(Tone::Failed, failure.reason);
+            }
+        }
+        let subject = Subject::of_bundle(bundle);
+        Self {
+            name: bundle.name_str().into(),
+            mark: Mark::of_subject(&subject),
+            counts: subject.counts,
+            partitions,
+            cells,
+        }
+    }
+}
+
+/// Adds a cell for each target that has no deployment yet.
+fn partitions(bundle: &Bundle, candidates: &[Candidate], cells: &mut BTreeMap<Key, Cell>) -> Vec<Partition> {
+    // A mapping to another namespace shows in the deployments that it has led to.
+    let namespaces = BTreeSet::from_iter(cells.keys().map(|key| key.namespace.clone()));
+    let is_in_reach = |it: &&Candidate| {
+        let namespace = it.cluster.namespace_str();
+        !it.cluster.is_deleting() && (namespace == bundle.namespace_str() || namespaces.contains(namespace))
+    };
+    let Ok((targets, partitions)) = rollout::layout(&bundle.spec, candidates.iter().filter(is_in_reach)) else {
+        return Vec::new();
+    };
+    let keys = Vec::from_iter(targets.iter().map(|it| Key::of(it.cluster)));
+    // The controller may leave out clusters that the targets match, and its count says so.
+    if bundle.status.summary.desired_ready > cells.len() {
+        keys.iter().for_each(|key| _ = cells.entry(key.clone()).or_insert_with(Cell::not_reached));
+    }
+    let partition = |(at, it): (usize, rollout::Partition)| Partition {
+        name: if it.status.name.is_empty() { format!("Partition {}", at + 1) } else { it.status.name },
+        is_gate: it.is_gate,
+        clusters: it
+            .members
+            .iter()
+            .filter_map(|at| keys.get(*at))
+            .filter(|it| cells.contains_key(it))
+            .cloned()
+            .collect(),
+    };
+    partitions.into_iter().enumerate().map(partition).collect()
+}

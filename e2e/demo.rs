@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Parser;
 use serde_json::json;
-use testbed::{Gitea, Object, Repo, World, greeting};
+use testbed::{Gitea, Object, Page, Repo, World, greeting};
 
 const FILE: &str = "web/greeting.yaml";
 
@@ -74,9 +74,14 @@ async fn stay_up(world: &World) -> Result<()> {
     repo.push([("greeting.yaml", greeting("hello"))]).await?;
     repo.add_webhook(&world.controller.webhook_url(), "").await?;
     world.create_gitrepo(&repo, json!({"pollingInterval": null})).await?.becomes_ready().await?;
+    let page = Page::start(&world.plane.kubeconfig_path(), &[]).await?;
     println!(
         "
-The GitRepo fleet-local/shop deploys a repository to the namespace shop. In another terminal:
+The GitRepo fleet-local/shop deploys a repository to the namespace shop. Watch it at
+
+  {page}
+
+and in another terminal:
 
   export KUBECONFIG={kubeconfig}
   export PATH={path}:$PATH
@@ -87,6 +92,7 @@ The GitRepo fleet-local/shop deploys a repository to the namespace shop. In anot
 Controller log: {log}
 Gitea: {gitea} (user {user}, password {password})
 Pods are simulated, and no container runs. Ctrl-C stops everything and removes its files.",
+        page = page.url,
         kubeconfig = world.plane.kubeconfig_path().display(),
         path = testbed::program_folders()?.display(),
         url = repo.url_with_password(),

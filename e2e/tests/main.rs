@@ -48,4 +48,5 @@ mod tenants;
 mod tools;
 mod trust;
 mod truth;
+mod web_page;
 mod webhooks;

@@ -21,6 +21,7 @@
 //! | `PLIMSOLL_BINARY` | the `plimsoll` to test, in place of the one built beside the tests |
 //! | `PLIMSOLL_KEEP` | keep the scratch folder, which holds every server's log |
 
+mod browser;
 mod chart;
 mod command;
 mod container;
@@ -30,6 +31,7 @@ mod host;
 mod keys;
 mod kube;
 pub mod manifests;
+mod page;
 mod process;
 mod relay;
 mod server;
@@ -37,6 +39,7 @@ mod tls;
 mod wait;
 mod world;
 
+pub use browser::Browser;
 pub use chart::{SYSTEM_NAMESPACE, chart_path};
 pub use command::{Command, Output, folder_with, helm, plimsoll, plimsoll_within, program_folders, tool};
 pub use container::Container;
@@ -49,6 +52,7 @@ pub use kube::{
     items, text,
 };
 pub use manifests::greeting;
+pub use page::{Page, Reply};
 pub use relay::Relay;
 pub use server::{Answer, Fault, Request, Server, Tunnel};
 pub use tls::Authority;

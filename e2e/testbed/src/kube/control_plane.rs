@@ -176,6 +176,11 @@ impl ControlPlane {
         kubeconfig(url, &self.0.audited_token)
     }
 
+    /// A kubeconfig file for whoever has `token`. `url` is the API server's, or leads to it.
+    pub fn kubeconfig_file(&self, url: &str, token: &str) -> Result<PathBuf> {
+        Ok(crate::command::folder_with([("kubeconfig", kubeconfig(url, token))])?.join("kubeconfig"))
+    }
+
     /// A proxy in front of the API server.
     pub async fn proxy(&self) -> Result<Server> {
         Server::tls_proxy(self.api().url()).await

@@ -97,7 +97,7 @@ pub fn assertion<'a>(deployment: &BundleDeployment, standing: &'a Standing, it: 
     let is_explained = standing.unlisted_failures == 0
         && standing.failures.iter().all(|failure| all.iter().any(|other| names(failure, other)));
     let step = status.steps.iter().find(|step| step.name == StepName::Assertions.to_string());
-    match step.map(|step| step.outcome).filter(|_| is_current) {
+    match step.map(|step| step.outcome).filter(|outcome| is_current || *outcome == StepOutcome::Skipped) {
         Some(StepOutcome::Succeeded) if standing.failures.iter().all(|it| it.tolerated) => {
             (Mark::new(Tone::Fine, "Holds"), "")
         }

@@ -3,6 +3,7 @@
 mod floor;
 mod isolation;
 mod meter;
+mod page;
 mod runs;
 mod table;
 mod workload;
@@ -22,7 +23,7 @@ struct Options {
     /// How often to measure each, every time on a fresh control plane.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
-    /// How often to measure `bundles-large` and `clusters-large`, which take minutes.
+    /// How often to measure `bundles-large`, `clusters-large` and `page`, which take minutes.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     large_repeats: u16,
     /// Divide every count by this, for a quick look.
@@ -44,6 +45,8 @@ enum Group {
     Clusters,
     /// 20 bundles to 1,000 clusters. Includes `clusters`.
     ClustersLarge,
+    /// The web page, with 20 bundles on 1,000 clusters.
+    Page,
     /// 20 repositories polled.
     Idle,
     /// One change beside runaway charts, a trickling chart server and a silent git server.
@@ -85,6 +88,9 @@ async fn measure(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
     }
     if options.wants(&[Group::Clusters, Group::ClustersLarge]) {
         clusters(options, rows).await?;
+    }
+    if options.wants(&[Group::Page]) {
+        web_page(options, rows).await?;
     }
     if options.wants(&[Group::Idle]) {
         let count = options.scaled(20);
@@ -220,6 +226,23 @@ async fn clusters(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
             Row::new("Peak memory, in that run", Unit::Mib, &each(&runs, |run| run.peak_mib)).at_most(256.0),
         ]);
     }
+    Ok(())
+}
+
+async fn web_page(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
+    let count = options.scaled(1000);
+    let runs = repeat("web page", options.large_repeats, || page::screens(20, count)).await?;
+    for (at, name) in page::SCREENS.iter().enumerate() {
+        let title = format!("Web page, 20 bundles on {count} clusters: {name}");
+        rows.extend([
+            Row::new(title, Unit::Seconds, &each(&runs, |run| run.screens[at].seconds)).at_most(0.3),
+            Row::new("Its size", Unit::Kilobytes, &each(&runs, |run| run.screens[at].kilobytes)).at_most(300.0),
+        ]);
+    }
+    rows.push(
+        Row::new("From a change until that page has it", Unit::Seconds, &each(&runs, |run| run.lag_seconds))
+            .at_most(2.0),
+    );
     Ok(())
 }
 

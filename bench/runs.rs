@@ -12,7 +12,7 @@ use crate::meter;
 use crate::table::median;
 use crate::workload::{self, CHANGES, OBJECTS_PER_BUNDLE, WRITERS, in_parallel};
 
-const LONGEST_RUN: Duration = Duration::from_secs(1200);
+pub const LONGEST_RUN: Duration = Duration::from_secs(1200);
 const HOOK_TOKEN: &str = "bench-hook-token";
 const IDLE_POLLS: usize = 10;
 const MIB: f64 = 1024.0 * 1024.0;
@@ -78,6 +78,12 @@ pub async fn charts(count: usize) -> Result<Charts> {
 
 /// The clusters have no agents, so the work ends when the BundleDeployments exist.
 pub async fn fan_out(bundles: usize, clusters: usize) -> Result<FanOut> {
+    let (world, seconds) = fanned_out(bundles, clusters).await?;
+    Ok(FanOut { seconds, peak_mib: meter::peak_mib(&world.controller)? })
+}
+
+/// The world at rest, and how long its BundleDeployments took.
+pub async fn fanned_out(bundles: usize, clusters: usize) -> Result<(World, f64)> {
     let world = start(Launch::default()).await?.in_own_workspace().await?;
     let repo = workload::repo_of(bundles, workload::raw_bundle).await?;
     let add = async |index| world.create("Cluster", &format!("c{index}"), json!({"spec": {}})).await;
@@ -92,7 +98,7 @@ pub async fn fan_out(bundles: usize, clusters: usize) -> Result<FanOut> {
     exist(&world, "BundleDeployment", bundles * clusters).await?;
     let seconds = start.elapsed().as_secs_f64();
     meter::settles(&world.controller).await?;
-    Ok(FanOut { seconds, peak_mib: meter::peak_mib(&world.controller)? })
+    Ok((world, seconds))
 }
 
 /// The writes during [`IDLE_POLLS`] polls of each repository.

@@ -4,6 +4,7 @@
 pub enum Unit {
     Seconds,
     Mib,
+    Kilobytes,
     Count,
 }
 
@@ -13,6 +14,7 @@ impl Unit {
             Self::Seconds if value < 1.0 => format!("{:.0} ms", value * 1000.0),
             Self::Seconds => format!("{value:.1} s"),
             Self::Mib => format!("{value:.1} MiB"),
+            Self::Kilobytes => format!("{value:.0} kB"),
             Self::Count => format!("{}", (value * 100.0).round() / 100.0),
         }
     }

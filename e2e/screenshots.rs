@@ -2,12 +2,13 @@
 //! one of 200 clusters. All of it is real but the pods, and the agents of the 200.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use testbed::manifests::{config_map, deployment, job, merged};
-use testbed::{Browser, Change, Object, Page, Repo, World, eventually, text};
+use testbed::{Browser, Change, Object, Page, Repo, World, condition, eventually_within, text};
 
 const LOOKS: [(&str, (u32, u32), bool); 3] =
     [("light", (1280, 720), false), ("dark", (1280, 720), true), ("narrow", (375, 720), false)];
@@ -139,6 +140,7 @@ impl Studio {
                 vec![("fleet.yaml", fleet_yaml("billing", json!({}))), ("rates.yaml", config_map("rates", "2027"))],
             )
             .await?;
+        billing.push_saying("Add the reduced rate", "reduced.yaml", config_map("reduced", "7")).await?;
         self.source("billing", &billing, &["staging"], json!({})).await?.becomes_ready().await?;
         self.source("billing-prod", &billing, &["prod"], json!({"follow": {"gitRepo": "billing", "approval": true}}))
             .await?;
@@ -178,10 +180,10 @@ impl Studio {
         let repo = world.gitea.create_repo("stores").await?;
         repo.push(files).await?;
         self.source("stores", &repo, &["edge"], json!({})).await?;
-        eventually("the agents to have reported", || async {
+        eventually_within(Duration::from_secs(600), "the agents to have reported", || async {
             let all = world.api().list("BundleDeployment", "", "fleet.cattle.io/repo-name=stores").await?;
             let silent =
-                all.iter().filter(|it| it["status"]["conditions"].is_null() && it["spec"]["deploymentID"].is_string());
+                all.iter().filter(|it| condition(it, "Deployed").is_none() && it["spec"]["deploymentID"].is_string());
             let reported =
                 stream::iter(silent).map(|it| self.play_agent(it)).buffer_unordered(8).try_collect::<Vec<_>>().await?;
             Ok((all.len() == EDGES * folders.len() && reported.is_empty()).then_some(()))

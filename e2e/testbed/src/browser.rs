@@ -34,6 +34,7 @@ impl Browser {
             None => tool(pinned.join("bin/geckodriver"))
                 .arg("--binary")
                 .arg(pinned.join("bin/FirefoxApp/firefox"))
+                .env("FONTCONFIG_FILE", pinned.join("etc/fonts/fonts.conf"))
                 .env("LD_LIBRARY_PATH", pinned.join("lib")),
         };
         let driver = driver.args(["--allow-system-access", "--port", &address.port().to_string(), "--profile-root"]);

@@ -50,7 +50,7 @@ async fn a_cause_is_told_once_and_the_matrix_has_the_commit_that_each_cluster_ru
     let source = page.shows(&source_path(&story.app), "Stalled Sync…").await?;
     let cells = Vec::from_iter(source.attributes("aria-label").into_iter().filter(|it| it.contains(", runs ")));
     let failed = format!("WorkloadFailed, runs {second:.7}");
-    assert_eq!(cells, [failed.clone(), failed, format!("Progressing, runs {first:.7}, not the newest")]);
+    assert_eq!(cells, [failed.clone(), failed, format!("Not reached yet, runs {first:.7}, not the newest")]);
     assert!(source.text().contains("first gate second Bundle Verdict a b c"), "{}", source.text());
     assert!(source.text().contains(&format!("History {second:.7} Crash Stalled")), "{}", source.text());
 

@@ -9,7 +9,7 @@ use crate::cli::inspect::subject::Subject;
 use crate::cli::inspect::survey::Survey;
 use crate::controllers::context::cluster_of;
 use crate::k8s::{Key, Meta};
-use crate::target::commits::running_commit;
+use crate::target::commits::{running_commit, wanted_id};
 use crate::target::{Candidate, rollout};
 
 pub struct Rollout {
@@ -47,11 +47,15 @@ impl Cell {
             None => running_commit(deployment),
         };
         let runs = (!applied.is_empty()).then_some(version);
-        Self { mark: Mark::of_standing(&survey.standing(deployment)), runs, has_deployment: true }
+        let mark = match Mark::of_standing(&survey.standing(deployment)) {
+            Mark { tone: Tone::Busy, .. } if spec.deployment_id != wanted_id(deployment) => Self::not_reached().mark,
+            mark => mark,
+        };
+        Self { mark, runs, has_deployment: true }
     }
 
     fn not_reached() -> Self {
-        Self { mark: Mark::new(Tone::Idle, "Not deployed yet"), runs: None, has_deployment: false }
+        Self { mark: Mark::new(Tone::Idle, "Not reached yet"), runs: None, has_deployment: false }
     }
 }
 

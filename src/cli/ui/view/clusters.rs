@@ -45,7 +45,7 @@ pub fn screen(view: View) -> Content {
     let page = Paged::new(&rows, ROWS_PER_PAGE, query.page);
     let main = html! {
         header.heading { h1 { "Clusters" } }
-        (toolbar(view.address, "Name, label, mode, version or reason", |show| shown(show).count()))
+        (toolbar(view.address, "Name, label, version or reason", |show| shown(show).count()))
         @if rows.is_empty() { (nothing("No cluster matches. Shorten the search, or choose All.")) } @else {
             table #clusters .panel.list {
                 thead { tr {
@@ -67,7 +67,7 @@ fn row(cluster: &ClusterRow) -> Markup {
             td { (badge(&cluster.mark)) (paused_tag(subject)) }
             td { (cluster.mode) }
             td data-label=[cluster.agent.map(|_| "seen")] { (last_seen(cluster)) }
-            td { (foreign(&cluster.agent_version)) }
+            td { @if !cluster.agent_version.is_empty() { (foreign(&cluster.agent_version)) } }
             td { (progress(subject.counts)) }
             td.wide {
                 (Vec::from_iter(reasons.iter().copied().take(MAX_REASONS)).join(", "))

@@ -183,6 +183,8 @@ fn events(view: View, deployment: &BundleDeployment, source: Option<&Subject>, m
         }
     }
     problems.dedup();
+    // A source's warnings are about any of its deployments.
+    events.retain(|it| it.involved_object.uid == deployment.uid() || !is_warning(it));
     let time =
         |it: &Event| it.last_timestamp.as_ref().or(it.metadata.creation_timestamp.as_ref()).map(|it| Time::from(it.0));
     events.sort_by_key(|it| std::cmp::Reverse((time(it), it.revision())));
@@ -195,10 +197,10 @@ fn events(view: View, deployment: &BundleDeployment, source: Option<&Subject>, m
                 table.panel.list {
                     tbody {
                         @for it in events.iter().take(MAX_EVENTS) {
-                            @let tone = if it.type_.as_deref() == Some("Warning") { Tone::Warning } else { Tone::Idle };
+                            @let tone = if is_warning(it) { Tone::Warning } else { Tone::Idle };
                             tr data-key=[&it.metadata.uid] {
                                 td { (badge(&Mark::new(tone, presentable(it.reason.as_deref().unwrap_or_default())))) }
-                                td.wide { (foreign(it.message.as_deref().unwrap_or_default())) }
+                                td.wide { (prose(&presentable(it.message.as_deref().unwrap_or_default()))) }
                                 td.muted { (it.involved_object.kind.as_deref().unwrap_or_default()) }
                                 td.muted { @if let Some(time) = time(it) { (ago(time)) } }
                             }
@@ -209,4 +211,8 @@ fn events(view: View, deployment: &BundleDeployment, source: Option<&Subject>, m
             }
         }
     }
+}
+
+fn is_warning(event: &Event) -> bool {
+    event.type_.as_deref() == Some("Warning")
 }

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::paging::Paged;
 use super::parts::{fact, icon, kind_name, lasted, link_to, parse_key, prose};
-use super::{Content, View, blank};
+use super::{Content, View, blank, sources};
 use crate::api::{BundleDeployment, Class};
 use crate::cli::inspect::subject::Kind;
 use crate::cli::output::counted;
@@ -17,8 +17,7 @@ use crate::error_handling::presentable;
 
 const FINDINGS_PER_PAGE: usize = 20;
 /// Above another screen's own content.
-const FINDINGS_IN_BRIEF: usize = 5;
-const SHOWN_OCCURRENCES: usize = 2;
+const FINDINGS_IN_BRIEF: usize = 3;
 const NAMED_CLUSTERS: usize = 4;
 const PLACES_PER_PAGE: usize = 50;
 
@@ -37,6 +36,7 @@ pub fn screen(view: View) -> Content {
             }
         }
         (page.links(view.address, "causes"))
+        @if view.overview.findings.is_empty() { (sources::latest(view)) }
     };
     Some(("Failures".into(), main))
 }
@@ -61,10 +61,11 @@ fn verdict(view: View) -> Markup {
     let (overview, counts) = (view.overview, view.overview.counts());
     let count = |gravity| counts.get(&gravity).copied().unwrap_or_default();
     let failing = overview.findings.iter().filter(|it| it.gravity == Gravity::Failure);
+    let is_any_above_clusters = failing.clone().any(|it| it.clusters.is_empty());
     let clusters = BTreeSet::from_iter(failing.flat_map(|it| &it.clusters)).len();
     let is_ready = overview.sources.iter().all(|it| it.subject.is_ready());
     let (tone, words) = match counts.first_key_value() {
-        Some((Gravity::Failure, count)) if clusters == 0 => (Tone::Failed, counted(*count, "failure")),
+        Some((Gravity::Failure, count)) if is_any_above_clusters => (Tone::Failed, counted(*count, "failure")),
         Some((Gravity::Failure, count)) => {
             (Tone::Failed, format!("{} on {}", counted(*count, "failure"), counted(clusters, "cluster")))
         }
@@ -119,7 +120,6 @@ pub fn in_brief(view: View, findings: &[Finding]) -> Markup {
 
 fn card(view: View, finding: &Finding) -> Markup {
     let Some(first) = finding.occurrences.first() else { return html! {} };
-    let more = finding.occurrences.len().saturating_sub(SHOWN_OCCURRENCES);
     html! {
         article.card.(finding.tone()) id={ "cause-" (finding.id) } {
             header {
@@ -130,14 +130,17 @@ fn card(view: View, finding: &Finding) -> Markup {
                 }
                 @if let Some(commit) = &first.promotes { (view.button(Verb::Approve, (first.kind, &first.key), Some(commit))) }
             }
-            @for occurrence in finding.occurrences.iter().take(SHOWN_OCCURRENCES) {
-                p.what { (prose(&presentable(&occurrence.cause.message))) }
-                p.where { (place(occurrence)) (named_clusters(view, finding, occurrence)) }
-            }
-            @if more > 0 { p.where { a href=(Screen::Cause(finding.id)) { (more) " more like this" } } }
+            p.what { (prose(&presentable(&first.cause.message))) }
+            p.where { (place(first)) (named_clusters(view, finding, first)) (others(finding)) }
             (way_out(first))
         }
     }
+}
+
+/// The same cause in other words, or in another place.
+fn others(finding: &Finding) -> Markup {
+    let more = finding.occurrences.len().saturating_sub(1);
+    html! { @if more > 0 { a href=(Screen::Cause(finding.id)) { (more) " more like it" } } }
 }
 
 fn summary(finding: &Finding, first: &Occurrence) -> Markup {

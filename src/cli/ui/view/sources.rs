@@ -1,5 +1,7 @@
 //! The list of GitRepos, HelmOps, and Bundles that have neither.
 
+use std::cmp::Reverse;
+
 use maud::{Markup, html};
 
 use super::paging::{Paged, is_found, toolbar};
@@ -10,6 +12,7 @@ use crate::cli::ui::address::Show;
 use crate::cli::ui::model::SourceRow;
 
 const ROWS_PER_PAGE: usize = 50;
+const LATEST: usize = 8;
 
 pub fn screen(view: View) -> Content {
     let (all, query) = (&view.overview.sources, &view.address.query);
@@ -30,16 +33,27 @@ pub fn screen(view: View) -> Content {
     let page = Paged::new(&rows, ROWS_PER_PAGE, query.page);
     let main = html! {
         header.heading { h1 { "Sources" } }
-        (toolbar(view.address, "Name, namespace, commit, subject or reason", |show| shown(show).count()))
-        @if rows.is_empty() { (nothing("No source matches. Shorten the search, or choose All.")) } @else {
-            table #sources .panel.list {
-                thead { tr { th { "Source" } th { "Verdict" } th { "Commit" } th { "Deployments ready" } th { "Fetched" } } }
-                tbody { @for source in page.items { (row(source)) } }
-            }
-        }
+        (toolbar(view.address, "Name, commit, subject or reason", |show| shown(show).count()))
+        @if rows.is_empty() { (nothing("No source matches. Shorten the search, or choose All.")) } @else { (table(page.items.iter().map(|it| **it))) }
         (page.links(view.address, "sources"))
     };
     Some(("Sources".into(), main))
+}
+
+/// For the first screen, while it has nothing else to tell.
+pub fn latest(view: View) -> Markup {
+    let mut rows = Vec::from_iter(&view.overview.sources);
+    rows.sort_by_key(|it| Reverse(it.entry.as_ref().map(|entry| entry.seen_at)));
+    html! { section #latest { h2 { "Latest changes" } (table(rows.into_iter().take(LATEST))) } }
+}
+
+fn table<'a>(rows: impl Iterator<Item = &'a SourceRow>) -> Markup {
+    html! {
+        table #sources .panel.list {
+            thead { tr { th { "Source" } th { "Verdict" } th { "Commit" } th { "Deployments ready" } th { "Fetched" } } }
+            tbody { @for source in rows { (row(source)) } }
+        }
+    }
 }
 
 pub fn reasons(subject: &Subject) -> impl Iterator<Item = &str> + Clone {
@@ -52,7 +66,7 @@ fn row(SourceRow { subject, mark, entry, .. }: &SourceRow) -> Markup {
             th scope="row" { (link_to(subject.kind, &subject.key)) small { (kind_name(subject.kind)) " in " (subject.key.namespace) } }
             td { (badge(mark)) (paused_tag(subject)) @if let Some(reason) = reasons(subject).next() { small { (reason) } } }
             td.wide {
-                @if subject.version.is_empty() { span.muted { "none" } } @else { (version(&subject.version)) }
+                @if subject.version.is_empty() { span.muted { "no commit" } } @else { (version(&subject.version)) }
                 @if let Some(entry) = entry { " " (foreign(&entry.subject)) }
             }
             td { (progress(subject.counts)) }

@@ -60,6 +60,8 @@ pub enum Exit {
     Fine = 0,
     Finding = 1,
     BadUsage = 2,
+    /// Only where a flag asks to tell a terminal failure from a finding.
+    Failed = 3,
     Retryable = 75,
 }
 

@@ -34,8 +34,8 @@ use tokio::task::JoinSet;
 pub(crate) use self::cluster::kubeconfig_secret;
 pub use self::cluster::local_cluster;
 use self::context::Context;
-pub(crate) use self::git_repo::chart_access;
 pub use self::git_repo::{Prompts, polling_interval, settings_of};
+pub(crate) use self::git_repo::{chart_access, emptied, unbuilt};
 
 /// Runs every controller until dropped. The context's caches must be synced.
 pub async fn run(context: &Arc<Context>, prompts: &Prompts) {

@@ -39,6 +39,10 @@ impl Rules {
         Ok(Self { policies, restrictions })
     }
 
+    pub(crate) fn new(policies: Vec<Arc<Policy>>, restrictions: Vec<Arc<GitRepoRestriction>>) -> Self {
+        Self { policies, restrictions }
+    }
+
     pub(crate) fn of_policies(policies: Vec<Policy>) -> Self {
         Self { policies: policies.into_iter().map(Arc::new).collect(), restrictions: Vec::new() }
     }

@@ -1,6 +1,7 @@
 //! A Bundle's files and one cluster's options, turned into objects: raw YAML, overlays, kustomize and Helm.
 
 mod encrypted;
+mod habits;
 mod helm;
 mod kustomize;
 mod lanes;
@@ -20,13 +21,14 @@ mod tests;
 use serde_json::{Value, json};
 
 pub(crate) use self::encrypted::{Opened, texts_at};
+pub(crate) use self::habits::Habits;
 use self::helm::Chart;
 use self::layout::Layout;
 pub(crate) use self::leftovers::sweep as sweep_sandboxes;
 pub use self::objects::Object;
 pub(crate) use self::objects::{Skipped, file_of};
 pub use self::process::check_programs;
-pub(crate) use self::process::cleaned_up;
+pub(crate) use self::process::{NOT_ON_PATH, cleaned_up};
 pub(crate) use self::size::{memory_to_read, unpacked_size};
 pub(crate) use self::usage::in_use as encrypted_files_in_use;
 use crate::api::{BundleResource, DeploymentOptions, Reason};

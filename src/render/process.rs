@@ -25,6 +25,7 @@ use crate::source::disk::{children, size_of};
 use crate::source::spool::{SCRATCH, no_storage};
 use crate::work::{Job, MIB, Turn, aside};
 
+pub(crate) const NOT_ON_PATH: &str = "is not on PATH";
 const DEADLINE: Duration = Duration::from_secs(120);
 pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 const MAX_MESSAGE_BYTES: u64 = 64 << 10;
@@ -60,7 +61,7 @@ impl Program {
                     Self::Helm => "Helm 4",
                     Self::Kustomize => "kustomize 5",
                 };
-                Failure::new(Reason::RenderFailed, format!("{self} is not on PATH; install {version}"))
+                Failure::new(Reason::RenderFailed, format!("{self} {NOT_ON_PATH}; install {version}"))
             })
     }
 }

@@ -1,6 +1,8 @@
 //! Kubernetes label selectors, checked once and then matched.
 
-use crate::api::{LabelRequirement, LabelSelector, Reason, StringMap};
+use kube::ResourceExt;
+
+use crate::api::{Bundle, BundleNamespaceMapping, LabelRequirement, LabelSelector, Reason, StringMap};
 use crate::error_handling::{Failure, Result};
 
 const MAX_NAME: usize = 63;
@@ -38,6 +40,14 @@ impl Selector {
             Requirement::from_expression(&LabelRequirement { operator, ..written.clone() })
         });
         Self(exact.chain(expressions).flatten().collect())
+    }
+
+    /// For the namespaces whose clusters a mapping lets this Bundle target. `None` if it is not about the Bundle.
+    pub(crate) fn of_mapping(mapping: &BundleNamespaceMapping, bundle: &Bundle) -> Result<Option<Self>> {
+        let (Some(bundles), Some(namespaces)) = (&mapping.bundle_selector, &mapping.namespace_selector) else {
+            return Ok(None);
+        };
+        Self::new(bundles)?.matches(bundle.labels()).then(|| Self::new(namespaces)).transpose()
     }
 
     pub fn matches(&self, labels: &StringMap) -> bool {

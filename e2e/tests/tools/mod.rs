@@ -2,4 +2,5 @@
 
 mod credentials;
 mod lint;
+mod pull_requests;
 mod watches;

@@ -1,11 +1,13 @@
 //! The age keys of the person who runs the command.
 
 use super::read_file;
+use crate::api::{Bundle, DeploymentOptions};
 use crate::bundle::{Decrypting, Settings};
+use crate::render;
 use crate::sops::Keys;
 
 /// As for `sops`.
-const KEY_FILE: &str = "SOPS_AGE_KEY_FILE";
+pub(super) const KEY_FILE: &str = "SOPS_AGE_KEY_FILE";
 
 /// `None` if the variable is not set.
 pub fn users() -> Option<Keys> {
@@ -30,4 +32,11 @@ pub fn if_asked_for(keys: impl FnOnce() -> Keys, mut settings: Settings) -> Sett
         decryption.keys = keys();
     }
     settings
+}
+
+/// Whether a render with these options gets stand-ins for encrypted values.
+pub(super) fn has_stand_ins(bundle: &Bundle, options: &DeploymentOptions, keys: &Keys) -> bool {
+    let files = || render::files(&bundle.spec.resources).unwrap_or_default();
+    keys.are_assumed()
+        && (options.decryption.is_some() || !render::encrypted_files_in_use(&files(), options, "").is_empty())
 }

@@ -97,6 +97,10 @@ impl SourceFlags {
         Settings { name: name.into(), namespace, ..Settings::default() }
     }
 
+    pub fn has_paths(&self) -> bool {
+        !self.paths.is_empty()
+    }
+
     /// Without a path among the flags, those of `repo` hold.
     pub fn checkout(&self, settings: Settings, repo: Option<&GitRepoSpec>) -> Result<Checkout> {
         let spec = &self.spec;

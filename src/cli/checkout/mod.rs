@@ -13,6 +13,7 @@ pub(super) mod prunes;
 mod render;
 mod stand_in;
 pub(super) mod stored;
+mod watched;
 
 use std::collections::BTreeSet;
 
@@ -25,9 +26,9 @@ pub use self::render::Render;
 use self::stand_in::StandIn;
 use super::{Exit, output};
 use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, BundleDeployment, BundlePath, Reason};
+use crate::api::{Bundle, BundleDeployment, BundlePath, DeploymentOptions, Reason};
 use crate::bundle::content::{DOWNLOADS, Manifest};
-use crate::bundle::{Builder, Folder, Settings, discover, name_conflicts, nothing_found, values};
+use crate::bundle::{Builder, Folder, Settings, discover, name_conflicts, nothing_found, sync, values};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
 use crate::render::{Rendered, Request};
@@ -37,7 +38,7 @@ use crate::source::directory::DirectoryTree;
 use crate::source::git::GitCache;
 use crate::source::tree::FileTree;
 use crate::target::rollout::{self, Action};
-use crate::target::{self, Candidate};
+use crate::target::{self, Candidate, Target};
 
 /// What to scan, and how.
 struct Checkout {
@@ -58,6 +59,20 @@ struct Findings {
     warnings: Vec<String>,
     /// The paths and globs under which there is nothing to deploy.
     unmatched: Vec<String>,
+    gaps: Gaps,
+}
+
+/// Where a scan may have missed a Bundle.
+#[derive(Default)]
+struct Gaps {
+    /// The folders that gave none because they failed.
+    failed: Vec<String>,
+    /// The paths below which it has not looked.
+    unsearched: Vec<String>,
+    /// Those of them that are submodules, each with why.
+    submodules: Vec<Failure>,
+    /// The Bundles that have no files, and no leave to be empty.
+    empty: Vec<Bundle>,
 }
 
 impl Findings {
@@ -107,20 +122,29 @@ impl Checkout {
     fn build(&self, tree: &dyn FileTree, charts: &Charts, check: FolderCheck) -> (Vec<Bundle>, Findings) {
         let downloads = charts.downloads();
         let found = discover(tree, &self.paths, &self.listed);
-        let mut findings = Findings { failures: found.failures, warnings: found.warnings, unmatched: found.unmatched };
+        let unsearched = sync::unsearched(&found.failures, &found.unsearched);
+        let gaps = Gaps { unsearched, submodules: found.unsearched, ..Gaps::default() };
+        let mut findings =
+            Findings { failures: found.failures, warnings: found.warnings, unmatched: found.unmatched, gaps };
         let builder = Builder { tree, settings: &self.settings, downloads: &downloads, access: &self.access };
         let (mut bundles, mut may_be_empty) = (Vec::new(), false);
         for folder in &found.folders {
             let built = builder.build(folder).and_then(|built| check(tree, folder).map(|()| built));
-            let Some(built) = findings.note(built) else { continue };
+            let Some(built) = findings.note(built) else {
+                findings.gaps.failed.push(folder.shown().into());
+                continue;
+            };
             findings.warnings.extend(built.warnings);
             may_be_empty |= built.bundle.spec.options.allow_empty;
             if !built.bundle.spec.resources.is_empty() {
                 bundles.push((built.bundle, folder));
+            } else if !built.bundle.spec.options.allow_empty {
+                findings.gaps.empty.push(built.bundle);
             }
         }
         let conflicts = name_conflicts(bundles.iter().map(|(bundle, folder)| (bundle.name_str(), *folder)));
-        bundles.retain(|(bundle, _)| !conflicts.contains_key(bundle.name_str()));
+        let namesakes = bundles.extract_if(.., |(bundle, _)| conflicts.contains_key(bundle.name_str()));
+        findings.gaps.failed.extend(namesakes.map(|(_, folder)| folder.shown().into()));
         findings.failures.extend(conflicts.into_values());
         if bundles.is_empty() && findings.failures.is_empty() && !may_be_empty {
             findings.failures.push(nothing_found(&self.paths));
@@ -160,16 +184,22 @@ fn blame(bundle: &Bundle, mut failure: Failure) -> Failure {
 
 /// What the controller would give this cluster, with values inline. `None` if the cluster is not targeted.
 fn deployment_for(bundle: &Bundle, cluster: &Candidate, findings: &mut Findings) -> Result<Option<BundleDeployment>> {
-    // Values reach the controller through a Secret, and what that does to them is part of the deployment ID.
-    let mut stored = bundle.clone();
-    let secret = values::extract(&mut stored.spec)?;
-    values::restore(&mut stored.spec, &secret)?;
-    let targets = target::resolve(&stored, &Manifest::of(&stored.spec.resources).id(), std::slice::from_ref(cluster))?;
-    rollout::plan(&stored.spec, &targets, &vec![None; targets.len()])?;
+    let (stored, targets) = targets_of(bundle, std::slice::from_ref(cluster))?;
     findings.warnings.extend(target::warnings(&targets));
     let Some(target) = targets.first() else { return Ok(None) };
     target.desired.clone()?;
     Ok(target::deployment(&stored, target, None, Action::Promote))
+}
+
+/// The Bundle as the controller would read it back, and the candidates that it targets.
+fn targets_of<'a>(bundle: &Bundle, candidates: &'a [Candidate<'a>]) -> Result<(Bundle, Vec<Target<'a>>)> {
+    // Values reach the controller through a Secret, and what that does to them is part of the deployment ID.
+    let mut stored = bundle.clone();
+    let secret = values::extract(&mut stored.spec)?;
+    values::restore(&mut stored.spec, &secret)?;
+    let targets = target::resolve(&stored, &Manifest::of(&stored.spec.resources).id(), candidates)?;
+    rollout::plan(&stored.spec, &targets, &vec![None; targets.len()])?;
+    Ok((stored, targets))
 }
 
 async fn render_offline(
@@ -187,14 +217,14 @@ async fn render_offline(
         chart_version: &crate::render::chart_version(bundle.label(label::COMMIT), content_id),
         revision: 1,
         is_upgrade: false,
-        kube_version: &cluster.kube_version(),
+        kube_version: &cluster.capabilities.kube_version(),
         kubeconfig: None,
     };
-    crate::render::render_assuming(&request, &cluster.api_versions, keys).await
+    crate::render::render_assuming(&request, &cluster.capabilities.api_versions, keys).await
 }
 
-fn reads_values_from_cluster(deployment: &BundleDeployment) -> bool {
-    deployment.spec.options.helm.as_ref().is_some_and(|helm| !helm.values_from.is_empty())
+fn reads_values_from_cluster(options: &DeploymentOptions) -> bool {
+    options.helm.as_ref().is_some_and(|helm| !helm.values_from.is_empty())
 }
 
 /// `flag` is the one that named the file.

@@ -95,7 +95,7 @@ impl Render {
             document.as_object_mut().and_then(|fields| fields.remove("status"));
             return Ok(vec![document]);
         }
-        if reads_values_from_cluster(&deployment) {
+        if reads_values_from_cluster(&deployment.spec.options) {
             findings.warnings.push(format!("{}: helm.valuesFrom needs a cluster, and is left out", bundle.name_str()));
         }
         let rendered = render_offline(bundle, &deployment, &self.cluster, keys).await?;

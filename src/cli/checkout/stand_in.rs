@@ -26,6 +26,13 @@ pub struct StandIn {
     /// A Cluster and any ClusterGroups, as kubectl prints them
     #[arg(long, value_name = "FILE")]
     cluster_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub capabilities: Capabilities,
+}
+
+/// What charts are told of a cluster that cannot be asked.
+#[derive(Debug, Default, Args)]
+pub struct Capabilities {
     /// The Kubernetes version that charts see [default: Helm's]
     #[arg(long, value_name = "VERSION", default_value = "", hide_default_value = true)]
     kube_version: String,
@@ -35,14 +42,20 @@ pub struct StandIn {
     pub api_versions: Vec<String>,
 }
 
-impl StandIn {
-    pub fn is_described(&self) -> bool {
-        self.cluster_name.is_some() || self.cluster_file.is_some() || !self.cluster_label.is_empty()
+impl Capabilities {
+    pub fn are_given(&self) -> bool {
+        !self.kube_version.is_empty() || !self.api_versions.is_empty()
     }
 
     pub fn kube_version(&self) -> String {
         let is_bare = self.kube_version.starts_with(|c: char| c.is_ascii_digit());
         format!("{}{}", if is_bare { "v" } else { "" }, self.kube_version)
+    }
+}
+
+impl StandIn {
+    pub fn is_described(&self) -> bool {
+        self.cluster_name.is_some() || self.cluster_file.is_some() || !self.cluster_label.is_empty()
     }
 
     pub fn cluster(&self, namespace: &str) -> Result<(Cluster, Vec<ClusterGroup>)> {

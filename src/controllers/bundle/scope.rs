@@ -60,12 +60,6 @@ pub fn is_in_scope(context: &Context, bundle: &Bundle, cluster: &Cluster) -> boo
 
 fn mapped_namespaces(context: &Context, mapping: &BundleNamespaceMapping, bundle: &Bundle) -> Result<Vec<String>> {
     context.mappings.check_decoded(&Key::of(mapping))?;
-    let (Some(bundles), Some(namespaces)) = (&mapping.bundle_selector, &mapping.namespace_selector) else {
-        return Ok(Vec::new());
-    };
-    if !Selector::new(bundles)?.matches(bundle.labels()) {
-        return Ok(Vec::new());
-    }
-    let selector = Selector::new(namespaces)?;
+    let Some(selector) = Selector::of_mapping(mapping, bundle)? else { return Ok(Vec::new()) };
     Ok(context.namespaces.list().iter().filter(|it| selector.matches(it.labels())).map(|it| it.name_any()).collect())
 }

@@ -23,7 +23,7 @@ pub use self::accept::{polling_interval, settings_of};
 use self::builds::Builds;
 use self::course::Pick;
 pub(super) use self::course::{MAX_CHAIN, leader_of};
-pub(super) use self::store::unbuilt;
+pub(crate) use self::store::{emptied, unbuilt};
 use super::context::Context;
 use super::deletions::board::Board;
 use super::driver::guarded;

@@ -257,7 +257,7 @@ fn check_still_decrypted(rendering: &Rendering, earlier: &[&Release]) -> Result<
     rendering.encrypted.iter().find_map(|(file, why)| why.clone().filter(|_| was_ours(file))).map_or(Ok(()), Err)
 }
 
-fn check_not_emptied(draft: &Release, earlier: &[&Release], allow_empty: bool) -> Result<()> {
+pub(crate) fn check_not_emptied(draft: &Release, earlier: &[&Release], allow_empty: bool) -> Result<()> {
     let had = earlier.iter().map(|release| release.items.objects.len()).max().unwrap_or_default();
     let had = had.max(draft.items.leftovers.len());
     if had == 0 || !draft.items.objects.is_empty() || allow_empty {

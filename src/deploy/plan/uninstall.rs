@@ -65,7 +65,7 @@ pub fn as_gone(name: &str, last_seen: Option<&BundleDeployment>, now: Timestamp)
 }
 
 /// Whether `keepResources` is set anywhere. Fleet never uninstalls its own agent.
-fn keeps_resources(deployment: &BundleDeployment, release: &Release) -> bool {
+pub(crate) fn keeps_resources(deployment: &BundleDeployment, release: &Release) -> bool {
     let spec = &deployment.spec;
     release.keeps_resources
         || spec.options.keep_resources
@@ -253,7 +253,7 @@ fn lineage_of(releases: &[&Release]) -> Lineage {
 }
 
 /// The release namespace.
-fn home_of(release: &Release) -> Item {
+pub(crate) fn home_of(release: &Release) -> Item {
     let mut home = Item::named(&NAMESPACES.id("", &release.key.namespace));
     home.place(Some(Arc::new(NAMESPACES.clone())));
     home

@@ -9,6 +9,7 @@ mod credentials;
 mod github_app;
 mod indexing;
 mod known_hosts;
+pub(crate) mod local;
 mod origin;
 mod packets;
 mod protocol;

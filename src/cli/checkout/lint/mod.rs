@@ -1,9 +1,9 @@
 //! `plimsoll lint`.
 
 mod chart_paths;
-mod conflicts;
+pub(super) mod conflicts;
 mod cycles;
-mod kinds;
+pub(super) mod kinds;
 mod plain_values;
 mod samples;
 mod variants;
@@ -11,18 +11,20 @@ mod variants;
 use std::collections::{BTreeMap, HashSet};
 
 use clap::Args;
+use parking_lot::Mutex;
 
 use self::samples::Sample;
 use self::variants::{Variant, Variants};
 use super::flags::{SourceFlags, everywhere};
 use super::stand_in::StandIn;
+use super::watched::Watched;
 use super::{Checkout, Findings, age_keys};
 use crate::api::Bundle;
 use crate::cli::Exit;
 use crate::cli::output::{self, Format, counted};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::Meta;
-use crate::sops::Keys;
+use crate::sops::{EncryptedFile, Keys};
 use crate::source::chart::Charts;
 use crate::source::tree::FileTree;
 use crate::target;
@@ -143,9 +145,13 @@ impl Lint {
 }
 
 fn build(checkout: &Checkout, tree: &dyn FileTree, charts: &Charts) -> (Vec<Bundle>, Findings) {
-    let tree = plain_values::Watched::new(tree);
+    let found = Mutex::default();
+    let tree = Watched {
+        tree,
+        on_encrypted: |path: &str, _: &[u8], file: &EncryptedFile| plain_values::check(path, file, &mut found.lock()),
+    };
     let (bundles, mut findings) = checkout.build(&tree, charts, chart_paths::check);
-    let Findings { failures, warnings, .. } = tree.into_findings();
+    let Findings { failures, warnings, .. } = found.into_inner();
     findings.failures.extend(failures);
     findings.warnings.extend(warnings);
     (bundles, findings)

@@ -9,7 +9,7 @@ use crate::api::keys::annotation;
 use crate::api::{Bundle, BundleDeployment, Reason};
 use crate::cli::checkout::stand_in::StandIn;
 use crate::cli::checkout::{
-    Findings, blame, deployment_for, folder_of, has_remote_chart, reads_values_from_cluster, render_offline,
+    Findings, age_keys, blame, deployment_for, folder_of, has_remote_chart, reads_values_from_cluster, render_offline,
 };
 use crate::controllers::bundle_writer::Attachments;
 use crate::deploy;
@@ -114,17 +114,20 @@ impl<'a> Variants<'a> {
                     }
                 }
                 let files = render::files(&self.bundle.spec.resources).unwrap_or_default();
-                let is_guess = reads_values_from_cluster(deployment)
+                let is_guess = reads_values_from_cluster(&deployment.spec.options)
                     || render::inspect(&files, &deployment.spec.options).is_ok_and(|needs| needs.live);
                 findings.warnings.extend_from_slice(&rendered.warnings);
                 return Variant::Rendered(Rc::new(Claims::of(deployment, &rendered, is_guess)));
             }
-            Err(failure) if failure.reason == Reason::RenderFailed && reads_values_from_cluster(deployment) => {
+            Err(failure)
+                if failure.reason == Reason::RenderFailed && reads_values_from_cluster(&deployment.spec.options) =>
+            {
                 findings.warnings.push(unchecked("helm.valuesFrom needs a cluster", &failure));
             }
             // A stand-in may not suit a chart's schema.
             Err(failure)
-                if failure.reason == Reason::RenderFailed && has_stand_ins(self.bundle, deployment, self.keys) =>
+                if failure.reason == Reason::RenderFailed
+                    && age_keys::has_stand_ins(self.bundle, &deployment.spec.options, self.keys) =>
             {
                 findings.warnings.push(unchecked("it may need its decrypted values", &failure));
             }
@@ -132,12 +135,6 @@ impl<'a> Variants<'a> {
         }
         Variant::Unknown
     }
-}
-
-fn has_stand_ins(bundle: &Bundle, deployment: &BundleDeployment, keys: &Keys) -> bool {
-    let (files, options) = (|| render::files(&bundle.spec.resources).unwrap_or_default(), &deployment.spec.options);
-    keys.are_assumed()
-        && (options.decryption.is_some() || !render::encrypted_files_in_use(&files(), options, "").is_empty())
 }
 
 fn check_options(bundle: &Bundle) -> Findings {

@@ -357,11 +357,7 @@ impl<'a> Store<'a> {
         if empty.spec.options.allow_empty {
             self.found_any = true;
         } else if self.stored().iter().any(|stored| stored.name_str() == empty.name_str()) {
-            let message =
-                "the bundle has no files left; to uninstall it, delete its fleet.yaml or set allowEmpty: true";
-            return Err(Failure::new(Reason::EmptyRender, message)
-                .in_file(folder.shown(), None)
-                .in_bundle(empty.name_str()));
+            return Err(emptied(folder.shown(), empty.name_str()));
         }
         Ok(())
     }
@@ -448,6 +444,12 @@ impl<'a> Store<'a> {
         }
         patched
     }
+}
+
+/// For a folder that gave a Bundle, and has nothing left but its fleet.yaml.
+pub(crate) fn emptied(folder: &str, bundle: &str) -> Failure {
+    let message = "the bundle has no files left; to uninstall it, delete its fleet.yaml or set allowEmpty: true";
+    Failure::new(Reason::EmptyRender, message).in_file(folder, None).in_bundle(bundle)
 }
 
 /// The hold on a GitRepo's deletions while something in it fails like this.

@@ -234,6 +234,10 @@ async fn the_base_is_read_from_git_as_the_working_tree_is() -> Result<()> {
     ];
     assert_eq!(outline(diff()?).await?, found(1, &changes));
 
+    let live = branch.diff("--cluster-name edge-000 -o markdown --target-kubeconfig")?;
+    let live = live.arg(branch.plane.kubeconfig_path()).output().await?;
+    assert!(live.code == Some(1) && live.stdout.contains("**create** `ConfigMap default/untracked`"), "{live:?}");
+
     let clone = branch.programs.join("clone");
     git(&branch.root, &format!("git clone -q --depth 1 --no-single-branch file://$PWD {}", clone.display())).await?;
     for base in ["origin/main", "HEAD~1"] {

@@ -151,6 +151,9 @@ fn of_fleet(fleet: &Fleet, sides: Sides, is_for_all: bool, has_no_cluster: bool)
     }
     let warning = |bundle: &str, text: &str| Entry::new(Outcome::Warning, bundle).noting(text);
     entries.extend(fleet.warnings.iter().chain(&sides.head.findings.warnings).map(|text| warning("", text)));
+    let is_targeted = |key: &Key| sides.head.bundles.values().any(|it| it.targets.contains_key(key));
+    let untargeted = fleet.undecoded.iter().filter(|(key, _)| !is_targeted(key));
+    entries.extend(untargeted.map(|(_, failure)| warning("", failure.message())));
     entries.extend(sides.strays().map(|name| warning(name, "its targets match no cluster")));
     let nowhere =
         if is_for_all { "the GitRepo targets no cluster" } else { "the GitRepo does not target this cluster" };

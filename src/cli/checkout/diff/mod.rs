@@ -45,6 +45,7 @@ use crate::sops::Keys;
 
 Run it in the repository's root. If the GitRepo NAME exists, its paths, targets and options hold.
 With --base or --all-clusters it compares two renders, and reads only the cluster that holds the GitRepo.
+-o markdown is cut to fit in a comment on a pull request.
 Encrypted files need SOPS_AGE_KEY_FILE. Secret data and decrypted values are masked.
 Exit 0: no difference; 1: a difference, or a failure.")]
 pub struct Diff {
@@ -82,7 +83,6 @@ pub struct Diff {
 enum Format {
     Text,
     Json,
-    /// For a comment on a pull request, and cut to fit in one
     Markdown,
 }
 

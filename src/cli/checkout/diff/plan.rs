@@ -183,6 +183,10 @@ impl Plan<'_> {
         let mut warnings = Vec::new();
         for output in facts.output(&pair.after).or(facts.output(&pair.before)).iter().filter(|_| pair.redeploys()) {
             warnings.extend(output.lacks.iter().map(Lack::to_string));
+            // A new password behind `htpasswd` looks like any other salt.
+            if output.has_random_values() && pair.before.slot().and(pair.after.slot()).is_some() {
+                warnings.push("some values are random on each render, and are not compared".into());
+            }
             if output.habits.reads_capabilities && !facts.knows_capabilities {
                 warnings.push(
                     "the chart is told Helm's Kubernetes version and APIs; pass --kube-version and --api-versions"

@@ -25,7 +25,7 @@ const SHORTEST_MASKED_DATA: usize = 6;
 static STAND_IN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("sops[0-9a-f]{8}").ok());
 /// A chart's hash of a Secret would let anybody test guesses of it.
 static CHECKSUM: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r#"(?i)"[^"]*(?:sum|hash|sha)[^"]*":"([0-9a-f]{32,})""#).ok());
+    LazyLock::new(|| Regex::new(r#"(?i)"([^"]*(?:sum|hash|sha)[^"]*)":"([0-9a-f]{32,})""#).ok());
 
 pub(super) fn has_stand_in(text: &str) -> bool {
     STAND_IN.as_ref().is_some_and(|pattern| pattern.is_match(text))
@@ -45,13 +45,12 @@ impl Secrets {
                 if object.text("kind") == "Secret" {
                     data.extend(secret_texts(object).into_iter().filter(|text| text.len() >= SHORTEST_MASKED_DATA));
                 }
-                for pattern in STAND_IN.iter().filter(|_| has_stand_ins) {
-                    decrypted.extend(pattern.find_iter(&object.to_string()).map(|found| found.as_str().to_owned()));
-                }
-                for pattern in CHECKSUM.iter().filter(|_| !rendering.decrypted.is_empty()) {
-                    let text = object.to_string();
-                    decrypted
-                        .extend(pattern.captures_iter(&text).filter_map(|it| Some(it.get(1)?.as_str().to_owned())));
+                let text = object.to_string();
+                let stand_ins = STAND_IN.iter().filter(|_| has_stand_ins).flat_map(|pattern| pattern.find_iter(&text));
+                decrypted.extend(stand_ins.map(|found| found.as_str().to_owned()));
+                for (_, [key, sum]) in CHECKSUM.iter().flat_map(|it| it.captures_iter(&text)).map(|it| it.extract()) {
+                    let may_be_of_a_secret = !rendering.decrypted.is_empty() || key.to_lowercase().contains("secret");
+                    decrypted.extend(may_be_of_a_secret.then(|| sum.to_owned()));
                 }
             }
         }

@@ -168,6 +168,18 @@ async fn a_secret_shows_which_keys_change_and_no_more() {
     assert_eq!(report.as_json()["changes"][0]["fields"], expected);
 }
 
+#[tokio::test]
+async fn a_checksum_of_a_secret_is_masked_and_another_is_not() {
+    let annotated = |digit: &str| {
+        let sums = format!("checksum/secret: a{}, checksum/config: b{0}", digit.repeat(63));
+        format!("Pod web annotations: {{{sums}}}")
+    };
+    let (before, after) = (annotated("1"), annotated("2").replace("b2222", "b3333"));
+    let report = report(json!({}), &[("it.yaml", &before)], &[("it.yaml", &after)], |_| ()).await.as_json();
+    let [config, secret] = [0, 1].map(|at| report["changes"][0]["fields"][at]["after"].as_str().unwrap().to_owned());
+    assert_eq!((&config[..5], &*secret), ("b3333", "[redacted] (after)"));
+}
+
 #[rstest]
 #[case::nothing(None, false, Exit::Fine, Exit::Fine)]
 #[case::a_difference(None, true, Exit::Finding, Exit::Finding)]

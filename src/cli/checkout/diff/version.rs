@@ -47,6 +47,13 @@ pub(super) struct Output {
     pub lacks: Vec<Lack>,
 }
 
+impl Output {
+    pub fn has_random_values(&self) -> bool {
+        let mut objects = self.result.iter().flat_map(|(it, _)| it.contents.objects.iter().chain(&it.contents.hooks));
+        self.habits.varies() && objects.any(|object| object.value.to_string().contains(RANDOM))
+    }
+}
+
 /// Whether a custom kind has a namespace, by group and name, as far as a rendered CRD tells.
 type Scopes = HashMap<(String, String), bool>;
 

@@ -153,6 +153,13 @@ impl Studio {
             self.page.shows("/", words).await?;
         }
         self.take("broken", &SMALL_FLEET).await?;
+        self.browser.open(&self.page.origin).await?;
+        self.browser.look((1100, 860), false).await?;
+        self.browser.shows("Live").await?;
+        self.browser
+            .run("document.documentElement.style.cssText = 'height: 100vh; overflow: hidden; contain: paint'")
+            .await?;
+        self.browser.save_screenshot(&self.folder.join("readme.png")).await?;
         let more = [
             ("drift", "/clusters/~/us-east/shop-search"),
             ("leader", "/sources/gitrepo/~/billing"),

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Tone, awaits_approval, title_at_leader};
-use crate::api::{BundleState, Class, Time};
+use crate::api::{BundleState, Class, Time, WaitReason};
 use crate::cli::inspect::causes::{self, Cause};
 use crate::cli::inspect::subject::{Kind, Subject};
 use crate::cli::inspect::survey::Survey;
@@ -124,7 +124,8 @@ impl Finding {
     }
 
     pub fn tone(&self) -> Tone {
-        let is_held = |it: &Occurrence| matches!(&*it.cause.reason, "Paused" | "RolledBack");
+        let is_held =
+            |it: &Occurrence| matches!(it.cause.reason.parse(), Ok(WaitReason::Paused | WaitReason::RolledBack));
         match self.gravity {
             Gravity::Failure => Tone::Failed,
             Gravity::Decision | Gravity::Degraded => Tone::Warning,

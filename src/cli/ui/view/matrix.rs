@@ -1,5 +1,6 @@
 //! A source's bundles by its clusters, in the order of the rollout.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use maud::{Markup, html};
@@ -21,6 +22,8 @@ const BUNDLES_AS_ROWS: usize = 40;
 const BUNDLES_AS_COLUMNS: usize = 10;
 /// For all the tables of a page together, unless each partition's least takes more.
 const CLUSTERS_AS_ROWS: usize = 32;
+/// So that a partition in trouble is not pushed out of sight.
+const ROWS_IF_ALL_IS_WELL: usize = 3;
 const PARTITIONS_PER_PAGE: usize = 8;
 /// From here on, it is worth searching.
 const MANY_CELLS: usize = 40;
@@ -50,7 +53,7 @@ pub fn section(view: View, source: &Subject, newest: &str) -> Markup {
     let cluster_search = if bundles.iter().any(is_named) { "" } else { &query.search };
     bundles.retain(|bundle| !cluster_search.is_empty() || is_named(bundle));
     let clusters = BTreeSet::from_iter(clusters.into_iter().filter(|it| is_found(cluster_search, [&*it.name])));
-    bundles.sort_by_key(|it| it.mark.tone);
+    bundles.sort_by_key(|it| (it.mark.tone, Reverse(it.counts.1.saturating_sub(it.counts.0))));
 
     let has_few = clusters.len() <= FEW_CLUSTERS;
     let page = Paged::new(&bundles, if has_few { BUNDLES_AS_ROWS } else { BUNDLES_AS_COLUMNS }, query.bundles);
@@ -72,7 +75,10 @@ pub fn section(view: View, source: &Subject, newest: &str) -> Markup {
                 }
                 (page.links_by("bundles", |number| view.address.but(|query| query.bundles = Some(number))))
                 @if view.survey.lists::<BundleDeployment>() {
-                    p.muted.legend { "Each cell has the version that was last applied there in full. A dashed one is not the newest." }
+                    p.muted.legend {
+                        "Each cell has the version that was last applied there in full. A dashed one is not the newest."
+                        @if !has_few && page.items.len() < stored.len() { " A partition's counts are for the bundles in view." }
+                    }
                 }
             }
         }
@@ -176,8 +182,12 @@ impl Matrix<'_> {
             clusters
         };
         let groups = Vec::from_iter(page.items.iter().map(|partition| (partition, sorted(partition))));
-        let share =
-            |clusters| Paged::new(clusters, (rows / groups.len().max(1)).max(1), query.page.filter(|_| is_single));
+        let is_well = |clusters: &[(Tone, Key)]| !is_single && clusters.iter().all(|(tone, _)| *tone == Tone::Fine);
+        let rows_each = (rows / groups.len().max(1)).max(1);
+        let share = |clusters| {
+            let size = if is_well(clusters) { rows_each.min(ROWS_IF_ALL_IS_WELL) } else { rows_each };
+            Paged::new(clusters, size, query.page.filter(|_| is_single))
+        };
         html! {
             div.panel.scroll id=(table.id()) {
                 table.matrix {
@@ -231,7 +241,7 @@ impl Matrix<'_> {
 
 pub fn runs(cell: &Cell) -> &str {
     match cell.runs.as_deref() {
-        None => "nothing",
+        None => "none yet",
         Some("") => "applied",
         Some(version) => short(version),
     }

@@ -870,6 +870,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  heldCount:
+                    description: How many there are, listed or not.
+                    format: int64
+                    type: integer
                   leaving:
                     description: The value of the annotation `plimsoll.dev/leaving` that has been acted on.
                     type: string

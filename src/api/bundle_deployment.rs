@@ -117,6 +117,8 @@ structs! {
         pub needs_clearance: bool,
         /// The first hundred objects whose deletion is held, as `Kind namespace/name`.
         pub held: Vec<String>,
+        /// How many there are, listed or not.
+        pub held_count: usize,
         /// The bundles that have yet to take over an object, each with a hash of what it was then known to want.
         pub heirs: StringMap,
         /// The value of the annotation `plimsoll.dev/leaving` that has been acted on.

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use serde_json::json;
 use testbed::manifests::job;
-use testbed::{Change, greeting};
+use testbed::{Change, eventually, greeting};
 
 use super::{confirm_path, deployed, page_of, source_path};
-use crate::story::map;
+use crate::story::{map, secret};
 
 #[tokio::test]
 async fn an_approval_names_every_held_object_and_does_not_cover_a_later_push() -> Result<()> {
@@ -68,4 +68,55 @@ async fn resuming_a_cluster_or_a_bundle_says_what_the_pause_has_kept() -> Result
         story.app.becomes_ready_at(&commit).await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_sync_or_a_resume_tells_of_the_push_that_it_would_fetch() -> Result<()> {
+    let files = files! {"it.yaml" => greeting("one"), "a.yaml" => map("a", ""), "b.yaml" => map("b", "")};
+    let story = deployed(files, json!({"disablePolling": true})).await?;
+    let (world, page) = (&story.world, page_of(&story.world).await?);
+    let early = page.shows(&confirm_path("sync", "gitrepo", &story.app), "It deletes nothing but").await?;
+    let commit = story.repo.remove("a.yaml").await?;
+    let again = page.confirm(&early, &[]).await?;
+    assert!(again.text().contains(&format!("It deletes 1 object ConfigMap {}/a on", world.name)), "{}", again.text());
+    assert_eq!((again.status, page.confirm(&again, &[]).await?.status), (409, 303));
+    story.app.becomes_ready_at(&commit).await?;
+
+    story.app.patch_spec(json!({"paused": true})).await?;
+    world.bundle("").has("/spec/paused", true).await?;
+    story.repo.remove("b.yaml").await?;
+    let words = format!("It deletes 1 object ConfigMap {}/b on", world.name);
+    page.shows(&confirm_path("resume", "gitrepo", &story.app), &words).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_resume_tells_of_a_folder_that_has_gone_and_of_an_approval_during_the_pause() -> Result<()> {
+    let files = files! {
+        "a/fleet.yaml" => "{}", "a/it.yaml" => map("a", ""),
+        "b/fleet.yaml" => "{}", "b/it.yaml" => greeting("one"), "b/data.yaml" => secret("data", json!({})),
+    };
+    let story = deployed(files, json!({"confirmDeletion": ["Secret"]})).await?;
+    let (world, page, bundle) = (&story.world, page_of(&story.world).await?, story.world.bundle("a"));
+    page.confirm(&page.shows(&confirm_path("pause", "bundle", &bundle), "It deletes nothing.").await?, &[]).await?;
+    story.repo.remove("a").await?;
+    bundle
+        .until("be marked as removed", |it| it["metadata"]["annotations"]["plimsoll.dev/removed"].is_string())
+        .await?;
+    let words = format!("It deletes 1 object ConfigMap {}/a on", world.name);
+    page.shows(&confirm_path("resume", "bundle", &bundle), &words).await?;
+    world.plane.plimsoll(["resume", &format!("bundle/{}", bundle.name), "-n", &world.workspace]).stdout().await?;
+    bundle.disappears().await?;
+
+    story.app.becomes_ready_at(&story.repo.remove("b/data.yaml").await?).await?;
+    let (cluster, data) = (world.in_workspace("Cluster", "edge"), format!("1 object Secret {}/data on", world.name));
+    cluster.patch_spec(json!({"paused": true})).await?;
+    let path = confirm_path("approve-deletions", "gitrepo", &story.app);
+    eventually("the approval to be given", || async {
+        let question = page.shows(&path, &format!("It may delete {data}")).await?;
+        Ok((page.confirm(&question, &[]).await?.status == 303).then_some(()))
+    })
+    .await?;
+    page.shows(&confirm_path("resume", "cluster", &cluster), &format!("It deletes {data}")).await?;
+    cluster.patch_spec(json!({"paused": false})).await?;
+    world.object("Secret", "data").disappears().await
 }

@@ -47,6 +47,7 @@ async fn a_cause_is_told_once_and_the_matrix_has_the_commit_that_each_cluster_ru
 
     let failures = page.shows("/", "1 failure on 2 clusters").await?.text();
     assert_eq!(failures.matches("WorkloadFailed").count(), 1, "{failures}");
+    page.shows("/sources", "Failing 1").await?;
     let source = page.shows(&source_path(&story.app), "Stalled Sync…").await?;
     let cells = Vec::from_iter(source.attributes("aria-label").into_iter().filter(|it| it.contains(", runs ")));
     let failed = format!("WorkloadFailed, runs {second:.7}");
@@ -90,6 +91,25 @@ async fn a_deployment_shows_its_steps_objects_drift_assertions_and_events_and_no
         ["wave-1 Tolerated", "wave-3 Skipped", "Skipped named", &format!("Objects JobFailed Job {}/vital", world.name)]
     {
         assert!(shown.contains(words), "{words}: {shown}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failure_above_a_deployment_leaves_it_green_on_no_screen() -> Result<()> {
+    let story = deployed(files! {"web/fleet.yaml" => "{}", "web/it.yaml" => greeting("one")}, json!({})).await?;
+    let (world, page) = (&story.world, page_of(&story.world).await?);
+    let (cluster, bundle) = (format!("/clusters/{}/edge", world.workspace), world.named("web"));
+    for (options, word, cause) in [
+        ("rolloutStrategy: {maxUnavailable: banana}", "SpecInvalid", "banana"),
+        ("helm: [", "Behind", "web/fleet.yaml:1"),
+    ] {
+        story.repo.push([("web/fleet.yaml", "{}\n# mended")]).await?;
+        page.shows("/", "All is well").await?;
+        story.repo.push([("web/fleet.yaml", options)]).await?;
+        page.shows(&format!("{cluster}/{bundle}"), &format!("{bundle} on edge {word} Runs")).await?;
+        page.shows(&cluster, &format!("{bundle} {word}")).await?;
+        page.shows(&cluster, cause).await?;
     }
     Ok(())
 }

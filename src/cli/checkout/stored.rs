@@ -6,7 +6,7 @@ use kube::{Api, Client};
 use super::credentials::users_known_hosts;
 use super::{Checkout, Findings, age_keys, temporary_folder};
 use crate::api::keys::label;
-use crate::api::{Bundle, GitRepo, Policy, Reason};
+use crate::api::{Bundle, GitRepo, GitRepoSpec, Policy, Reason};
 use crate::blocking;
 use crate::controllers::policy::Rules;
 use crate::controllers::{chart_access, settings_of};
@@ -54,6 +54,17 @@ pub async fn remote_of(client: &Client, repo: &GitRepo) -> Result<Remote> {
     })
 }
 
+fn branch_of(spec: &GitRepoSpec) -> Wanted {
+    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    Wanted { branch: given(&spec.branch), revision: given(&spec.revision) }
+}
+
+/// The commit that the server has now for the GitRepo's branch or revision.
+pub(crate) async fn head(client: &Client, repo: &GitRepo) -> Result<String> {
+    let (remote, cache, branch) = (remote_of(client, repo).await?, temporary_folder()?, branch_of(&repo.spec));
+    blocking::run(move || Ok(GitCache::new(cache.path()).fetch(&remote, &branch)?.commit)).await
+}
+
 /// As if the GitRepo were not paused.
 pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Built> {
     let (spec, key, remote) = (&repo.spec, Key::of(repo), remote_of(client, repo).await?);
@@ -79,8 +90,7 @@ pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Bu
         access: chart_access(spec, by_path.as_ref(), helm.as_ref())?,
     };
     let (cache, wanted) = (temporary_folder()?, Wanted::pinned(revision));
-    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-    let branch = spec.follow.is_none().then(|| Wanted { branch: given(&spec.branch), revision: given(&spec.revision) });
+    let branch = spec.follow.is_none().then(|| branch_of(spec));
     blocking::run(move || {
         let git = GitCache::new(cache.path().join("git"));
         let snapshot = git.fetch(&remote, &wanted)?;

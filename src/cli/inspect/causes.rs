@@ -93,11 +93,13 @@ pub fn of_deployments(survey: &Survey, bundle: &Bundle, deployments: &[Arc<Bundl
     merged(walk.causes)
 }
 
-/// What is wrong with a cluster that none of its deployments can say.
+/// What is wrong with a cluster that no Bundle in view says.
 pub fn of_cluster_itself(survey: &Survey, cluster: &Subject) -> Vec<Cause> {
     let (mut walk, deployments) = (Walk::new(survey), survey.deployments_of(cluster));
-    let is_told_below =
-        |name: &String| deployments.iter().any(|it| it.name_str() == name) || !survey.lists::<BundleDeployment>();
+    let is_told_below = |name: &String| match survey.lists::<BundleDeployment>() && survey.lists::<Bundle>() {
+        true => deployments.iter().any(|it| it.name_str() == name),
+        false => survey.bundles.get(&cluster.key.sibling(name)).is_some(),
+    };
     for failure in cluster.report.failures.iter().filter(|it| !it.place.bundle.as_ref().is_some_and(is_told_below)) {
         walk.failure(failure, None);
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::api::deletion::approval_of;
-use crate::api::keys::label;
+use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, BundleSummary, Cluster, ConditionType, GitRepo, HelmOp, Notifier, Reason, Report};
 use crate::controllers::polling_interval;
 use crate::deploy::model::marks::SET_HASH_LABEL;
@@ -40,6 +40,8 @@ pub struct Subject {
     pub poll_every: Option<Duration>,
     /// Its targets match no cluster.
     pub is_aimless: bool,
+    /// A Bundle that stays at an older commit than its source.
+    pub is_kept_back: bool,
     /// All of its version is deployed and healthy, but for drift.
     pub has_only_drifted: bool,
     /// A bundle deploys this very object.
@@ -68,6 +70,7 @@ impl Subject {
             uid: object.meta().uid.clone().unwrap_or_default(),
             counts: (summary.ready, summary.desired_ready),
             is_paused: false,
+            is_kept_back: false,
             poll_every: None,
             has_a_bundle: object.label(SET_HASH_LABEL).is_some(),
             rolled_back_from: String::new(),
@@ -106,6 +109,7 @@ impl Subject {
         Self {
             is_aimless: has_no_target(bundle),
             is_paused: bundle.spec.paused,
+            is_kept_back: is_kept_back(bundle),
             ..Self::new(Kind::Bundle, bundle, &status.report, commit, &status.summary)
         }
     }
@@ -150,4 +154,8 @@ impl std::fmt::Display for Subject {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(out, "{}/{}", self.kind, self.key.name)
     }
+}
+
+pub fn is_kept_back(bundle: &Bundle) -> bool {
+    bundle.label(label::KEPT_AT).is_some() && bundle.annotation(annotation::REMOVED).is_none()
 }

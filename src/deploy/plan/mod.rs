@@ -78,13 +78,14 @@ pub fn plan(facts: &Facts, now: Instant) -> Plan {
     heirs.append(&mut out.heirs);
     out.held.extend(standing.iter().flat_map(|it| it.held.iter().cloned()));
     let held = out.held.iter().take(MAX_LISTED_HELD).cloned().collect();
+    let held_count = out.held.len().max(standing.map_or(0, |it| it.held_count));
     // With no intent at all, the objects that a rollback lists would pass for what the deployment wants.
     let is_rolled_back = facts.start.latest.as_ref().is_some_and(|latest| latest.notes.abandoned.is_some());
     let unsaid = || IntentStatus { objects: last_wanted(deployment).0.into_owned(), ..IntentStatus::default() };
     out.result.intent = intent
         .or_else(|| said.cloned())
         .or_else(|| is_rolled_back.then(unsaid))
-        .map(|intent| IntentStatus { needs_clearance, held, heirs, ..intent });
+        .map(|intent| IntentStatus { needs_clearance, held, held_count, heirs, ..intent });
     out.result.began_revision = facts.began_revision;
     Plan::Done(Box::new(out))
 }

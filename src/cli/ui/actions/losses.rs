@@ -1,26 +1,18 @@
 //! What a verb would delete. What cannot be found out is said, and never reads as nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use crate::api::deletion::{Annotation, Clearance, Leaving};
-use crate::api::{Bundle, BundleDeployment, Cluster, GitRepo, Reason, Rollback};
+use crate::api::deletion::{Clearance, Leaving};
+use crate::api::{Bundle, BundleDeployment, Reason};
 use crate::cli::checkout::prunes::Prunes;
-use crate::cli::checkout::stored;
 use crate::cli::inspect::approve::held_deletions;
-use crate::cli::inspect::preview::{self, in_time};
 use crate::cli::inspect::subject::{Kind, Subject};
 use crate::cli::inspect::survey::Survey;
-use crate::cli::ui::feed::Snapshot;
-use crate::controllers::context::{bundle_of, cluster_of, git_repo_of};
+use crate::cli::output::counted;
+use crate::controllers::context::cluster_of;
 use crate::deploy::model::intent::listed;
 use crate::deploy::model::object::ObjectId;
-use crate::error_handling::Result;
-use crate::k8s::{Key, Meta};
-use crate::target::commits::wanted_id;
-
-/// Each is a fetch and a render, and somebody is waiting.
-const MAX_PREVIEWED_REPOS: usize = 5;
+use crate::k8s::Meta;
 
 /// The clusters, by object.
 type Objects = BTreeMap<String, BTreeSet<String>>;
@@ -28,6 +20,8 @@ type Objects = BTreeMap<String, BTreeSet<String>>;
 #[derive(Clone, Default, Hash)]
 pub struct Losses {
     pub certain: Objects,
+    /// There are more such than the statuses list.
+    pub is_cut_short: bool,
     /// The gate may still keep or hold these.
     pub possible: Objects,
     /// Deleted so that they can run again.
@@ -45,13 +39,19 @@ impl From<Prunes> for Losses {
 }
 
 impl Losses {
-    fn knowing(survey: &Survey) -> Self {
-        let is_blind = !survey.lists::<BundleDeployment>() || !survey.lists::<Bundle>();
-        let doubt = "you may not list all Bundles and BundleDeployments, so their objects cannot be shown";
-        Self { doubts: is_blind.then(|| doubt.into()).into_iter().collect(), ..Self::default() }
+    /// Nothing but the doubts about what cannot be seen from here.
+    pub(super) fn unseen(survey: &Survey, subject: &Subject) -> Self {
+        let doubt = if !survey.lists::<BundleDeployment>() || !survey.lists::<Bundle>() {
+            Some("you may not list all Bundles and BundleDeployments, so their objects cannot be shown")
+        } else if subject.kind == Kind::Cluster && subject.counts.1 > survey.deployments_of(subject).len() {
+            Some("it also has bundles of other namespaces, whose objects only a page for all namespaces can show")
+        } else {
+            None
+        };
+        Self { doubts: doubt.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    fn merge(&mut self, other: Self) {
+    pub(super) fn merge(&mut self, other: Self) {
         for (own, others) in [(&mut self.certain, other.certain), (&mut self.possible, other.possible)] {
             others.into_iter().for_each(|(object, clusters)| own.entry(object).or_default().extend(clusters));
         }
@@ -66,109 +66,92 @@ fn add(objects: &mut Objects, deployment: &BundleDeployment, more: impl IntoIter
 }
 
 pub fn of_sync(survey: &Survey, subject: &Subject) -> Losses {
-    let mut losses = Losses::knowing(survey);
+    let mut losses = Losses::unseen(survey, subject);
     for deployment in survey.deployments_below(subject) {
         add(&mut losses.reruns, &deployment, listed(&deployment).filter(ObjectId::is_job));
         let extra = deployment.status.modified_status.iter().filter(|it| it.delete);
         let extra = extra.map(|it| ObjectId::new(&it.api_version, &it.kind, &it.namespace, &it.name));
         add(&mut losses.possible, &deployment, extra);
     }
-    let repo = survey.git_repos.get(&subject.key).filter(|_| subject.kind == Kind::GitRepo);
-    let doubt = "it does not poll, so this also deploys and prunes for any commit that no webhook has told of";
-    losses.doubts.extend(repo.filter(|it| it.spec.disable_polling && it.spec.follow.is_none()).map(|_| doubt.into()));
     losses
 }
 
+/// By each deployment's own status, which its cluster's trouble hides from all other views: an approval outlasts that.
 pub fn held(survey: &Survey, subject: &Subject) -> Losses {
-    let mut losses = Losses::knowing(survey);
+    let mut losses = Losses::unseen(survey, subject);
     losses.reasons = held_deletions(survey, subject).into_iter().map(|cause| cause.message).collect();
-    for deployment in survey.deployments_below(subject) {
-        let failures = survey.standing(&deployment).failures;
-        let has = |reason| failures.iter().any(|failure| failure.reason == reason);
-        let named = deployment.status.intent.as_ref().map_or(&[][..], |intent| &intent.held);
-        let clearance = Clearance::of(&deployment).unwrap_or_default();
-        if has(Reason::EmptyRender) || (has(Reason::DeletionHeld) && Leaving::of(&deployment).is_some()) {
-            add(&mut losses.possible, &deployment, listed(&deployment).filter(|id| !named.contains(&id.to_string())));
-        }
-        if has(Reason::DeletionHeld) && clearance.hold.is_none_or(|hold| hold.can_be_lifted()) {
-            add(&mut losses.certain, &deployment, named);
-        }
-    }
+    survey.deployments_below(subject).iter().for_each(|deployment| add_held(&mut losses, deployment));
     losses
 }
 
-/// The deployments that a pause keeps from their newest version, or from deleting.
-pub fn held_back(survey: &Survey, subject: &Subject) -> Vec<Arc<BundleDeployment>> {
-    let mut deployments = survey.deployments_below(subject);
-    deployments.retain(|it| {
-        let has_deletions = Leaving::of(it).is_some() || it.status.intent.as_ref().is_some_and(|it| it.needs_clearance);
-        has_deletions || it.status.applied_deployment_id != wanted_id(it)
-    });
-    deployments
-}
-
-pub async fn of_commit(
-    Snapshot { survey, config, .. }: &Snapshot,
-    subject: &Subject,
-    repo: &GitRepo,
-    commit: &str,
-) -> Losses {
-    let prunes = async {
-        let built = in_time(stored::build(survey.client(), repo, commit)).await?;
-        preview::everywhere(survey, config, subject, repo, built).await
+fn add_held(losses: &mut Losses, deployment: &BundleDeployment) {
+    let intent = deployment.status.intent.as_ref();
+    let (named, count) = intent.map_or((&[][..], 0), |intent| (&intent.held, intent.held_count));
+    let place = || {
+        format!(
+            "bundle {} on {}",
+            deployment.name_str(),
+            cluster_of(deployment).map(|it| it.to_string()).unwrap_or_default()
+        )
     };
-    prunes.await.unwrap_or_else(Prunes::unknown).into()
-}
-
-pub async fn of_resume(snapshot: &Snapshot, subject: &Subject) -> Losses {
-    let (survey, mut losses) = (&snapshot.survey, Losses::knowing(&snapshot.survey));
-    let repo = survey.git_repos.get(&subject.key).filter(|_| subject.kind == Kind::GitRepo);
-    if let Some((repo, order)) = repo.as_ref().and_then(|repo| Some((repo, Rollback::on(&**repo)?))) {
-        let goes_back = repo.spec.paused && order.while_paused;
-        return of_commit(snapshot, subject, repo, if goes_back { &order.to } else { repo.status.head() }).await;
+    let is_emptied = deployment.status.report.failures.iter().any(|failure| failure.reason == Reason::EmptyRender);
+    if is_emptied || Leaving::of(deployment).is_some() {
+        add(&mut losses.possible, deployment, listed(deployment).filter(|id| !named.contains(&id.to_string())));
+    } else if named.is_empty() && intent.is_some_and(|intent| intent.needs_clearance) {
+        losses.doubts.insert(format!("{} has something to delete too, and has not said what", place()));
     }
-    let is_soaked = |repo: &&Arc<GitRepo>| repo.status.promotion.iter().any(|it| it.waiting.iter().any(|it| it.soaked));
-    let doubt = "a commit that has soaked may be promoted next, and what that prunes is not shown";
-    losses.doubts.extend(repo.as_ref().filter(is_soaked).map(|_| doubt.into()));
-
-    let mut by_repo = BTreeMap::<Key, Vec<_>>::new();
-    for deployment in held_back(survey, subject) {
-        let bundle = bundle_of(&deployment).and_then(|key| survey.bundles.get(&key));
-        match bundle.and_then(|bundle| git_repo_of(&bundle)).filter(|key| survey.git_repos.get(key).is_some()) {
-            Some(key) if by_repo.len() < MAX_PREVIEWED_REPOS || by_repo.contains_key(&key) => {
-                by_repo.entry(key).or_default().push(deployment);
-            }
-            Some(_) | None => {
-                let why = format!("bundle {} has a change waiting that is not previewed", deployment.name_str());
-                losses.merge(Prunes::unknown(why).into());
-            }
+    match Clearance::of(deployment).and_then(|it| it.hold).filter(|hold| !hold.can_be_lifted() && count > 0) {
+        None => add(&mut losses.certain, deployment, named),
+        Some(hold) => {
+            add(&mut losses.possible, deployment, named);
+            let words = "but what only spec.confirmDeletion holds there goes once that ends, with no further question";
+            losses.doubts.insert(format!("nothing is deleted yet where {}; {words}", hold.awaited()));
         }
     }
-    for (key, deployments) in by_repo {
-        let Some(repo) = survey.git_repos.get(&key) else { continue };
-        losses.merge(catching_up(snapshot, subject, &repo, &deployments).await.unwrap_or_else(Prunes::unknown).into());
+    if count > named.len() {
+        losses.is_cut_short = true;
+        losses.doubts.insert(format!(
+            "{} holds {} that its status does not list",
+            place(),
+            counted(count - named.len(), "more object")
+        ));
     }
-    losses
 }
 
-/// What the GitRepo's present commit prunes on the clusters of these deployments, once `subject` is not paused.
-async fn catching_up(
-    Snapshot { survey, config, .. }: &Snapshot,
-    subject: &Subject,
-    repo: &GitRepo,
-    deployments: &[Arc<BundleDeployment>],
-) -> Result<Prunes> {
-    let mut clusters = BTreeMap::new();
-    for deployment in deployments {
-        let Some(cluster) = survey.cluster_of(deployment) else {
-            return Ok(Prunes::unknown("not all of its Clusters can be listed"));
-        };
-        clusters.entry(Key::of(&*cluster)).or_insert_with(|| {
-            let mut cluster = Cluster::clone(&cluster);
-            cluster.spec.paused &= subject.kind != Kind::Cluster;
-            Arc::new(cluster)
-        });
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::keys::annotation;
+
+    /// Gives the objects that go, those that may, and words that are among the doubts.
+    #[rstest::rstest]
+    #[case::held(json!({"held": ["Secret n/a"], "heldCount": 1}), json!({}), "Secret n/a", "", "")]
+    #[case::cut_short(json!({"held": ["Secret n/a"], "heldCount": 31}), json!({}), "Secret n/a", "", "30 more objects")]
+    #[case::an_older_agent(json!({"needsClearance": true}), json!({}), "", "", "has not said what")]
+    #[case::fleets_agent(Value::Null, json!({annotation::LEAVING: "Removed/1"}), "", "Secret n/b", "")]
+    #[case::frozen(
+        json!({"held": ["Secret n/a"], "heldCount": 1}),
+        json!({annotation::CLEARANCE: r#"{"hold": {"frozen": "the cluster is paused"}}"#}),
+        "", "Secret n/a", "where the cluster is paused"
+    )]
+    #[case::nothing(json!({}), json!({}), "", "", "")]
+    fn an_approval_tells_of_all_that_it_may_let_go(
+        #[case] intent: Value,
+        #[case] annotations: Value,
+        #[case] certain: &str,
+        #[case] possible: &str,
+        #[case] doubt: &str,
+    ) {
+        let resources = json!([{"apiVersion": "v1", "kind": "Secret", "namespace": "n", "name": "b"}]);
+        let deployment =
+            json!({"metadata": {"annotations": annotations}, "status": {"intent": intent, "resources": resources}});
+        let mut losses = Losses::default();
+        add_held(&mut losses, &serde_json::from_value(deployment).unwrap());
+        let names = |objects: Objects| String::from_iter(objects.into_keys());
+        assert_eq!((&*names(losses.certain), &*names(losses.possible)), (certain, possible));
+        let doubts = String::from_iter(losses.doubts);
+        assert!(doubts.contains(doubt) && doubts.is_empty() == doubt.is_empty(), "{doubts}");
     }
-    let built = in_time(stored::build(survey.client(), repo, &repo.status.commit)).await?;
-    preview::on(clusters.into_values().collect(), survey, config, repo, built).await
 }

@@ -2,11 +2,13 @@
 
 mod confirmations;
 mod losses;
+mod upcoming;
 
 use std::sync::Arc;
 
 pub use self::confirmations::Confirmations;
 pub use self::losses::Losses;
+use self::upcoming::Head;
 use super::feed::Snapshot;
 use super::model::{awaits_approval, title_at_leader};
 use crate::api::deletion::Annotation;
@@ -83,12 +85,14 @@ impl Proposal {
         let (survey, commit) = (&*snapshot.survey, commit.map(parse_commit).transpose().map_err(invalid)?);
         let subject = find(survey, kind, key)?;
         // Taken before a preview that may be slow, so that a change during it counts.
-        let basis = basis(verb, survey, &subject);
+        let (basis, head) = basis(verb, survey, &subject).await;
         let (deed, effect, losses) = match verb {
             Verb::Sync => {
                 let effect = "Everything is applied again, which undoes drift, and hooks and finished Jobs run anew. \
                               A pause, a window and a rollout still hold.";
-                (Deed::Order(orders::sync), effect.into(), losses::of_sync(survey, &subject))
+                let mut losses = losses::of_sync(survey, &subject);
+                losses.merge(upcoming::after_sync(snapshot, &subject, head.as_ref()).await);
+                (Deed::Order(orders::sync), effect.into(), losses)
             }
             Verb::Pause => {
                 let effect = "Changes and deletions are kept from it until it is resumed. What runs stays as it is.";
@@ -97,7 +101,7 @@ impl Proposal {
             Verb::Resume => {
                 let (_, words) = orders::resume(survey, &subject)?;
                 let effect = format!("Afterwards it {words}. Whatever has been held back is deployed.");
-                (Deed::Order(orders::resume), effect, losses::of_resume(snapshot, &subject).await)
+                (Deed::Order(orders::resume), effect, upcoming::after_resume(snapshot, &subject, head.as_ref()).await)
             }
             Verb::Approve => promotion(snapshot, &subject, commit.as_deref()).await?,
             Verb::ApproveDeletions => deletions(survey, &subject)?,
@@ -120,7 +124,7 @@ impl Proposal {
     /// Says what was done.
     async fn carry_out(&self, survey: &Survey) -> Result<String> {
         let subject = find(survey, self.subject.kind, &self.subject.key)?;
-        if basis(self.verb, survey, &subject) != self.basis {
+        if basis(self.verb, survey, &subject).await.0 != self.basis {
             return Err(Failure::new(
                 Reason::Conflict,
                 format!("{subject} has changed since you were asked; look again"),
@@ -153,7 +157,7 @@ async fn promotion(snapshot: &Snapshot, subject: &Subject, asked: Option<&str>) 
     let name = titled(&chosen.commit, &title_at_leader(&snapshot.survey, &repo, &chosen.commit));
     let when = if chosen.soaked { String::new() } else { format!(" once it has soaked, at {}", chosen.until) };
     let effect = format!("{name} is promoted{when}. The approval is for that commit, and for no later one.");
-    let losses = losses::of_commit(snapshot, subject, &repo, &chosen.commit).await;
+    let losses = upcoming::of_commit(snapshot, subject, &repo, &chosen.commit).await;
     Ok((Deed::Promotion(chosen.commit.clone()), effect, losses))
 }
 
@@ -164,12 +168,13 @@ fn deletions(survey: &Survey, subject: &Subject) -> Result<(Deed, String, Losses
     }
     let effect = "What is held now is deleted, and nothing that a later commit drops. If an object was moving to a \
                   bundle that is broken, mend that bundle instead. A cluster that is paused, outside its window or \
-                  behind a gate still loses nothing.";
+                  behind a gate loses nothing until that ends.";
     Ok((Deed::Deletions, effect.into(), losses))
 }
 
 /// A pause needs none, so that nothing can keep a person from stopping a stream of pushes.
-fn basis(verb: Verb, survey: &Survey, subject: &Subject) -> u64 {
+async fn basis(verb: Verb, survey: &Survey, subject: &Subject) -> (u64, Option<Head>) {
+    let head = if matches!(verb, Verb::Sync | Verb::Resume) { Head::of(survey, subject).await } else { None };
     let order = || survey.git_repos.get(&subject.key).and_then(|it| Some(it.annotation(Rollback::KEY)?.to_owned()));
     let staged = |it: &Arc<BundleDeployment>| (Key::of(&**it), it.spec.staged_deployment_id.clone());
     let facts = match verb {
@@ -178,9 +183,9 @@ fn basis(verb: Verb, survey: &Survey, subject: &Subject) -> u64 {
         Verb::ApproveDeletions => fingerprint((&subject.approval, losses::held(survey, subject))),
         Verb::Approve | Verb::Rollback => fingerprint(&subject.approval),
         Verb::Resume => {
-            let waiting = Vec::from_iter(losses::held_back(survey, subject).iter().map(staged));
+            let waiting = Vec::from_iter(upcoming::held_back(survey, subject).iter().map(staged));
             fingerprint((&subject.approval, order(), waiting))
         }
     };
-    fingerprint((&subject.uid, facts))
+    (fingerprint((&subject.uid, facts, &head)), head)
 }

@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::{Tone, awaits_approval, title_at_leader};
-use crate::api::{BundleState, Class, Time, WaitReason};
+use crate::api::{BundleDeployment, BundleState, Class, Time, WaitReason};
 use crate::cli::inspect::causes::{self, Cause};
 use crate::cli::inspect::subject::{Kind, Subject};
 use crate::cli::inspect::survey::Survey;
+use crate::controllers::context::bundle_of;
 use crate::error_handling::{is_everywhere, short};
 use crate::fingerprint::stable_hash;
 use crate::k8s::Key;
@@ -57,6 +59,13 @@ impl Findings {
         }
         findings.add(source, causes);
         findings
+    }
+
+    /// With what fails in its Bundle or its source, as far as that concerns it.
+    pub fn add_deployment(&mut self, survey: &Survey, deployment: &Arc<BundleDeployment>) {
+        let Some(bundle) = bundle_of(deployment).and_then(|key| survey.bundles.get(&key)) else { return };
+        let source = survey.owner_of(&bundle).unwrap_or_else(|| Subject::of_bundle(&bundle));
+        self.add(&source, causes::of_deployments(survey, &bundle, std::slice::from_ref(deployment)));
     }
 
     pub fn merge(&mut self, other: Self) {

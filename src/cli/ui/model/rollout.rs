@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Mark, Tone};
 use crate::api::keys::label;
 use crate::api::{Bundle, BundleDeployment, Cluster, ClusterGroup};
-use crate::cli::inspect::subject::Subject;
+use crate::cli::inspect::subject::{Subject, is_kept_back};
 use crate::cli::inspect::survey::Survey;
-use crate::controllers::context::cluster_of;
+use crate::controllers::context::{bundle_of, cluster_of};
 use crate::k8s::{Key, Meta};
 use crate::target::commits::{running_commit, wanted_id};
 use crate::target::{Candidate, rollout};
@@ -47,11 +47,24 @@ impl Cell {
             None => running_commit(deployment),
         };
         let runs = (!applied.is_empty()).then_some(version);
+        let bundle = bundle_of(deployment).and_then(|key| survey.bundles.get(&key));
         let mark = match Mark::of_standing(&survey.standing(deployment)) {
             Mark { tone: Tone::Busy, .. } if spec.deployment_id != wanted_id(deployment) => Self::not_reached().mark,
+            Mark { tone: Tone::Fine, .. } if bundle.as_deref().is_some_and(is_kept_back) => Mark::behind(),
             mark => mark,
         };
-        Self { mark, runs, has_deployment: true }
+        let cell = Self { mark, runs, has_deployment: true };
+        match bundle.zip(cluster_of(deployment)) {
+            Some((bundle, cluster)) => cell.under(&bundle, &cluster),
+            None => cell,
+        }
+    }
+
+    /// What fails in the Bundle, such as a template, never reaches a deployment's status.
+    fn under(self, bundle: &Bundle, cluster: &Key) -> Self {
+        let mut own = bundle.status.report.failures.iter().filter(|it| it.condition.is_some() && !it.tolerated);
+        let failure = own.find(|it| it.place.cluster.as_ref().is_none_or(|name| *name == cluster.to_string()));
+        Self { mark: failure.map_or(self.mark, |it| Mark::new(Tone::Failed, it.reason)), ..self }
     }
 
     fn not_reached() -> Self {
@@ -73,13 +86,6 @@ impl Rollout {
         let name = if partitions.is_empty() { "Clusters" } else { "Outside the rollout" };
         partitions.extend((!clusters.is_empty()).then(|| Partition { name: name.into(), is_gate: false, clusters }));
 
-        // A template that fails for one cluster never reaches its deployment.
-        for failure in bundle.status.report.failures.iter().filter(|it| it.condition.is_some() && !it.tolerated) {
-            let cluster = failure.place.cluster.as_ref().and_then(|it| it.split_once('/'));
-            if let Some(cell) = cluster.and_then(|(namespace, name)| cells.get_mut(&Key::new(namespace, name))) {
-                cell.mark = Mark::new(Tone::Failed, failure.reason);
-            }
-        }
         let subject = Subject::of_bundle(bundle);
         Self {
             name: bundle.name_str().into(),
@@ -105,7 +111,8 @@ fn partitions(bundle: &Bundle, candidates: &[Candidate], cells: &mut BTreeMap<Ke
     let keys = Vec::from_iter(targets.iter().map(|it| Key::of(it.cluster)));
     // The controller may leave out clusters that the targets match, and its count says so.
     if bundle.status.summary.desired_ready > cells.len() {
-        keys.iter().for_each(|key| _ = cells.entry(key.clone()).or_insert_with(Cell::not_reached));
+        keys.iter()
+            .for_each(|key| _ = cells.entry(key.clone()).or_insert_with(|| Cell::not_reached().under(bundle, key)));
     }
     let partition = |(at, it): (usize, rollout::Partition)| Partition {
         name: if it.status.name.is_empty() { format!("Partition {}", at + 1) } else { it.status.name },

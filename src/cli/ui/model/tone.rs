@@ -28,10 +28,16 @@ impl Mark {
         Self { tone, word: word.to_string() }
     }
 
+    /// Healthy, but not on the commit that its source has.
+    pub fn behind() -> Self {
+        Self::new(Tone::Idle, "Behind")
+    }
+
     pub fn of_subject(subject: &Subject) -> Self {
         let is_held = matches!(subject.report.wait_reason(), Some(WaitReason::Paused | WaitReason::RolledBack));
         let tone = match () {
             () if subject.is_stalled() => Tone::Failed,
+            () if subject.is_ready() && subject.is_kept_back => return Self::behind(),
             () if subject.is_ready() && subject.report.failures.is_empty() => Tone::Fine,
             () if subject.is_ready() => Tone::Warning,
             () if subject.is_current && is_held => Tone::Paused,

@@ -8,15 +8,17 @@ use super::paging::{Paged, is_found, toolbar};
 use super::parts::{ago, badge, fact, foreign, link_to, nothing, paused_tag, progress, warnings};
 use super::sources::reasons;
 use super::{Content, View, blank, failures, matrix};
-use crate::api::{BundleDeployment, Cluster};
+use crate::api::{Bundle, BundleDeployment, Cluster};
 use crate::cli::inspect::causes;
 use crate::cli::inspect::subject::Kind;
 use crate::cli::ui::address::{Screen, Show};
-use crate::cli::ui::model::{Cell, ClusterRow, Findings};
+use crate::cli::ui::model::{Cell, ClusterRow, Findings, Tone};
 use crate::k8s::Meta;
 use crate::status::Agent;
 
 const ROWS_PER_PAGE: usize = 50;
+/// The worst so many of a cluster's deployments give its causes.
+const MAX_EXPLAINED: usize = 200;
 const MAX_REASONS: usize = 3;
 const MAX_LABELS: usize = 30;
 
@@ -90,10 +92,16 @@ fn last_seen(cluster: &ClusterRow) -> Markup {
 pub fn one(view: View, cluster: &Cluster) -> Content {
     let (survey, row) = (view.survey, ClusterRow::of(cluster));
     let (subject, mut findings) = (&row.subject, Findings::default());
-    findings.add(subject, causes::of(survey, subject));
     let stored = survey.deployments_of(subject);
-    let mut deployments = Vec::from_iter(stored.iter().map(|it| (Cell::of(survey, it), it.name_str())));
+    let mut deployments = Vec::from_iter(stored.iter().map(|it| (Cell::of(survey, it), it)));
     deployments.sort_by_key(|(cell, _)| cell.mark.tone);
+    if survey.lists::<BundleDeployment>() && survey.lists::<Bundle>() {
+        findings.add(subject, causes::of_cluster_itself(survey, subject));
+        let troubled = deployments.iter().filter(|(cell, _)| cell.mark.tone != Tone::Fine).take(MAX_EXPLAINED);
+        troubled.for_each(|(_, deployment)| findings.add_deployment(survey, deployment));
+    } else {
+        findings.add(subject, causes::of(survey, subject));
+    }
     let page = Paged::new(&deployments, ROWS_PER_PAGE, view.address.query.page);
     let main = html! {
         header.heading {
@@ -121,9 +129,10 @@ pub fn one(view: View, cluster: &Cluster) -> Content {
                 table.panel.list {
                     thead { tr { th { "Bundle" } th { "Verdict" } th { "Runs" } } }
                     tbody {
-                        @for (cell, name) in page.items {
+                        @for (cell, deployment) in page.items {
+                            @let name = deployment.name_str();
                             tr id={ "deployment-" (name) } {
-                                th scope="row" { a href=(Screen::Deployment { cluster: subject.key.clone(), bundle: (*name).into() }) { (name) } }
+                                th scope="row" { a href=(Screen::Deployment { cluster: subject.key.clone(), bundle: name.into() }) { (name) } }
                                 td { (badge(&cell.mark)) }
                                 td.wide { code.version { (matrix::runs(cell)) } }
                             }

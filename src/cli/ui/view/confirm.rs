@@ -34,7 +34,7 @@ pub fn screen(
             @match proposal {
                 Some(Ok((id, Proposal { effect, losses, .. }))) => {
                     p { (foreign(effect)) }
-                    (what_goes(losses))
+                    (what_goes(verb, losses))
                     form.buttons method="post" action=(view.address) {
                         input type="hidden" name="confirmation" value=(id);
                         @if view.may_patch(kind, key) {
@@ -60,15 +60,19 @@ fn deletes(losses: &Losses) -> bool {
     !losses.certain.is_empty() || !losses.possible.is_empty() || !losses.reasons.is_empty()
 }
 
-fn what_goes(losses: &Losses) -> Markup {
+fn what_goes(verb: Verb, losses: &Losses) -> Markup {
     html! {
-        (objects(Tone::Failed, "It deletes", "", &losses.certain))
+        (objects(Tone::Failed, if losses.is_cut_short { "It deletes more than" } else { "It deletes" }, "", &losses.certain))
         (objects(Tone::Warning, "It may delete", "Those that are marked to be kept, or that another bundle wants, stay.", &losses.possible))
         (objects(Tone::Busy, "It deletes and runs again, if finished,", "", &losses.reruns))
         (lines("Why they are held", &losses.reasons))
         (lines("Bear in mind", &losses.doubts))
+        // No status lists a bundle's hooks.
+        @let may_run_hooks = !matches!(verb, Verb::Pause | Verb::ApproveDeletions);
         @if !deletes(losses) && losses.reruns.is_empty() && losses.doubts.is_empty() {
-            p.notice { (icon(Tone::Fine)) span { "It deletes nothing." } }
+            p.notice { (icon(Tone::Fine)) span { "It deletes nothing" @if may_run_hooks { " but the objects of hooks, to make them anew" } "." } }
+        } @else if may_run_hooks {
+            p.muted.legend { "The objects of any hooks that run again are deleted and made anew too." }
         }
     }
 }

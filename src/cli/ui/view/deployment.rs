@@ -8,7 +8,6 @@ use super::paging::Paged;
 use super::parts::{ago, badge, fact, foreign, icon, link_to, nothing, prose, version, warnings};
 use super::{Content, View, failures, matrix};
 use crate::api::{BundleDeployment, Step, Time};
-use crate::cli::inspect::causes;
 use crate::cli::inspect::subject::{Kind, Subject};
 use crate::cli::ui::address::Screen;
 use crate::cli::ui::lookups::{Answer, Lookup};
@@ -32,9 +31,7 @@ pub fn screen(view: View, cluster: &Key, name: &str) -> Content {
     let own = bundle.as_ref().map(|bundle| Subject::of_bundle(bundle));
     let source = bundle.as_ref().and_then(|bundle| survey.owner_of(bundle)).or(own.clone());
     let mut findings = Findings::default();
-    if let (Some(bundle), Some(source)) = (&bundle, &source) {
-        findings.add(source, causes::of_deployments(survey, bundle, std::slice::from_ref(&deployment)));
-    }
+    findings.add_deployment(survey, &deployment);
     let newest = source.as_ref().map(|it| &it.version).filter(|it| !it.is_empty() && Some(*it) != cell.runs.as_ref());
     let main = html! {
         header.heading {

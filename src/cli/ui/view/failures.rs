@@ -63,7 +63,8 @@ fn verdict(view: View) -> Markup {
     let failing = overview.findings.iter().filter(|it| it.gravity == Gravity::Failure);
     let is_any_above_clusters = failing.clone().any(|it| it.clusters.is_empty());
     let clusters = BTreeSet::from_iter(failing.flat_map(|it| &it.clusters)).len();
-    let is_ready = overview.sources.iter().all(|it| it.subject.is_ready());
+    let is_ready = overview.sources.iter().all(|it| it.subject.is_ready())
+        && overview.clusters.iter().all(|it| it.subject.is_ready());
     let (tone, words) = match counts.first_key_value() {
         Some((Gravity::Failure, count)) if is_any_above_clusters => (Tone::Failed, counted(*count, "failure")),
         Some((Gravity::Failure, count)) => {

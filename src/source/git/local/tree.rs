@@ -1,6 +1,7 @@
 //! The files of a commit in a checkout, or those that committing everything would give.
 //!
-//! A file that is unchanged is read from git on both, so line endings, filters and a sparse checkout make no difference.
+//! A file that is unchanged is read from git on both, so filters and a sparse checkout make no difference. One that is
+//! changed gets the line endings that git would store.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ use crate::source::tree::{Entry, EntryKind, FileTree, missing, too_large};
 pub(crate) const NOT_IN_CHECKOUT: &str = "is not in this checkout";
 const MAX_ENTRIES: usize = 1_000_000;
 const MAX_GITMODULES_BYTES: u64 = 1 << 20;
+const BEFORE_THE_DISK: i32 = 1000;
 const DIRECTORY: u32 = 0o040_000;
 const LINK: u32 = 0o120_000;
 const SUBMODULE: u32 = 0o160_000;
@@ -32,7 +34,7 @@ type Submodules = Vec<(String, Oid)>;
 enum Content {
     Directory,
     Blob(Git, Oid),
-    OnDisk,
+    OnDisk(Git),
 }
 
 pub(crate) struct LocalTree {
@@ -93,6 +95,8 @@ impl LocalTree {
 
     fn add_working_files(&mut self, mount: &str, git: &Git) -> Result<Submodules> {
         let (repository, disk, mut submodules) = (git.lock(), DirectoryTree::new(&self.root), Vec::new());
+        // What `read_as_stored` has git write stays in memory.
+        repository.odb().and_then(|it| it.add_new_mempack_backend(BEFORE_THE_DISK).map(drop)).map_err(unreadable)?;
         let mut options = StatusOptions::new();
         options.show(StatusShow::Workdir).include_untracked(true).recurse_untracked_dirs(true).exclude_submodules(true);
         let statuses = repository.statuses(Some(&mut options)).map_err(unreadable)?;
@@ -111,7 +115,7 @@ impl LocalTree {
         }
         for (path, _) in touched.iter().filter(|(_, status)| !status.is_wt_deleted() || status.is_conflicted()) {
             if let Some(entry) = disk.entry(path)?.filter(|entry| entry.kind != EntryKind::Directory) {
-                self.add(path, entry.kind, Content::OnDisk)?;
+                self.add(path, entry.kind, Content::OnDisk(git.clone()))?;
             }
         }
         Ok(submodules)
@@ -140,6 +144,18 @@ impl LocalTree {
             (path, node) = (parent(path), (EntryKind::Directory, Content::Directory));
         }
         Ok(())
+    }
+
+    /// Git alone knows what `core.autocrlf` and `.gitattributes` make of a file.
+    fn read_as_stored(&self, git: &Git, path: &str, limit: u64) -> Result<Vec<u8>> {
+        let bytes = DirectoryTree::new(&self.root).read(path, limit)?;
+        if !bytes.contains(&b'\r') {
+            return Ok(bytes);
+        }
+        let git = git.lock();
+        let stored = git.blob_path(&self.root.join(path)).and_then(|id| git.find_blob(id));
+        // `core.safecrlf` refuses mixed endings, and then git would store nothing.
+        Ok(stored.map_or(bytes, |blob| blob.content().to_vec()))
     }
 
     fn check_present(&self, directory: &str) -> Result<()> {
@@ -172,7 +188,8 @@ impl FileTree for LocalTree {
     fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>> {
         let (git, id) = match self.node(path)? {
             Some((_, Content::Blob(git, id))) => (git.lock(), *id),
-            Some((_, Content::OnDisk)) => return DirectoryTree::new(&self.root).read(path, limit),
+            Some((EntryKind::File, Content::OnDisk(git))) => return self.read_as_stored(git, path, limit),
+            Some((_, Content::OnDisk(_))) => return DirectoryTree::new(&self.root).read(path, limit),
             Some((_, Content::Directory)) | None => return Err(missing(path)),
         };
         let lacking = |_| {
@@ -188,5 +205,29 @@ impl FileTree for LocalTree {
 
     fn is_submodule(&self, path: &str) -> bool {
         self.absent.contains_key(path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[rstest::rstest]
+    #[case::autocrlf("true", "", "a\nb\n")]
+    #[case::an_attribute("false", "* text=auto", "a\nb\n")]
+    #[case::neither("false", "", "a\r\nb\r\n")]
+    #[case::no_text("true", "* -text", "a\r\nb\r\n")]
+    fn a_changed_file_has_the_line_endings_that_git_would_store(
+        #[case] autocrlf: &str,
+        #[case] attributes: &str,
+        #[case] stored: &str,
+    ) {
+        let root = tempfile::tempdir().unwrap();
+        let git = Repository::init(root.path()).unwrap();
+        git.config().unwrap().set_str("core.autocrlf", autocrlf).unwrap();
+        std::fs::write(root.path().join(".gitattributes"), attributes).unwrap();
+        std::fs::write(root.path().join("app.conf"), "a\r\nb\r\n").unwrap();
+        assert_eq!(LocalTree::of(root.path(), None).unwrap().read("app.conf", 99).unwrap(), stored.as_bytes());
+        git.odb().unwrap().foreach(|id| panic!("{id} was written to the checkout")).unwrap();
     }
 }

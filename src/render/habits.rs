@@ -22,6 +22,7 @@ static SIGNS: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
         call("lookup"),
         r"\.Capabilities\b".into(),
         r"\.Release\.(?:IsUpgrade|IsInstall|Revision)\b".into(),
+        r"\.Release\.Revision\b".into(),
     ])
     .ok()
 });
@@ -36,6 +37,8 @@ pub(crate) struct Habits {
     pub reads_capabilities: bool,
     /// An upgrade may render otherwise than an install.
     pub reads_the_revision: bool,
+    /// And each upgrade otherwise than the last.
+    pub counts_revisions: bool,
 }
 
 impl Habits {
@@ -70,6 +73,7 @@ impl Habits {
             looks_up: found.matched(3),
             reads_capabilities: found.matched(4),
             reads_the_revision: found.matched(5),
+            counts_revisions: found.matched(6),
         }
     }
 

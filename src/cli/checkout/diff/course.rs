@@ -1,7 +1,7 @@
 //! What becomes of each release on one cluster, and which holds the controller would put on its deletions. No I/O.
 
 use super::site::{Pair, Site, State};
-use super::version::{Output, Version};
+use super::version::{Lack, Output, Version};
 use crate::api::deletion::{Departure, Hold};
 use crate::deploy::model::hook::HookEvent;
 use crate::deploy::model::intent::{Intent, Silence};
@@ -12,6 +12,8 @@ pub(super) struct Course<'a> {
     pub pair: &'a Pair<'a>,
     pub before: Option<Version<'a>>,
     pub after: Option<Version<'a>>,
+    /// What the render of `after` was made without.
+    pub lacks: &'a [Lack],
 }
 
 pub(super) fn courses<'a>(site: &'a Site<'a>, outputs: &'a [Output]) -> Vec<Course<'a>> {
@@ -27,7 +29,13 @@ pub(super) fn courses<'a>(site: &'a Site<'a>, outputs: &'a [Output]) -> Vec<Cour
         version(&pair.after, &Vec::from_iter(own.map(|(_, it)| &it.release)))
     };
     let afters = Vec::from_iter(site.pairs.iter().map(after));
-    site.pairs.iter().zip(befores).zip(afters).map(|((pair, before), after)| Course { pair, before, after }).collect()
+    let course = |((pair, before), after): ((&'a Pair<'a>, _), _)| Course {
+        pair,
+        before,
+        after,
+        lacks: pair.after.output(outputs).map_or(&[], |it| &it.lacks),
+    };
+    site.pairs.iter().zip(befores).zip(afters).map(course).collect()
 }
 
 /// The hooks' events for a bundle that gets a new revision.

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::course::Course;
 use super::report::{Entry, Outcome};
-use super::version::Version;
+use super::version::{Lack, Version};
 use crate::api::deletion::{Clearance, Departure, Hold};
 use crate::api::keys::annotation;
 use crate::deploy::model::hook::HookEvent;
@@ -108,7 +108,7 @@ impl Gate<'_> {
         let (id, pair) = (&object.item.id, object.giver.course.pair);
         let entry = |outcome| Entry::new(outcome, pair.name).about(id);
         Some(match disposal {
-            Disposal::Delete(_) => match (self.doubt_about(&object.item), pair.exit.as_ref().map(|it| it.departure)) {
+            Disposal::Delete(_) => match (self.doubt_about(object), pair.exit.as_ref().map(|it| it.departure)) {
                 (Some(doubt), _) => entry(Outcome::MayDelete).noting(doubt),
                 (None, Some(Departure::Removed)) => entry(Outcome::Delete).noting("the bundle is removed"),
                 (None, Some(_)) => entry(Outcome::Delete).noting("the bundle no longer targets the cluster"),
@@ -124,11 +124,14 @@ impl Gate<'_> {
         })
     }
 
-    fn doubt_about(&self, item: &Item) -> Option<String> {
+    fn doubt_about(&self, Dropped { item, giver, .. }: &Dropped) -> Option<String> {
         let id = &item.id;
         let mut wanted = self.courses.iter().flat_map(|course| &course.after).flat_map(|it| it.release.items.wanted());
         if item.kind.is_none() && wanted.any(|it| (it.group_kind(), &it.name) == (id.group_kind(), &id.name)) {
             return Some(format!("unless {} has no namespace, which only the cluster knows", id.kind));
+        }
+        if giver.course.lacks.iter().any(|lack| matches!(lack, Lack::ValuesFrom | Lack::Lookup)) {
+            return Some("unless the bundle renders it with what it reads from the cluster".into());
         }
         self.doubt.as_ref().map(|doubt| format!("unless {doubt} wants it"))
     }

@@ -1,15 +1,19 @@
 //! `plimsoll diff`: the working tree against one live cluster, or against a commit for any number of clusters.
 
+mod blind_spots;
 mod compare;
 mod course;
+mod dependencies;
 mod fields;
 mod fleet;
 mod gate;
 mod live;
 mod markdown;
+mod masks;
 mod offline;
 mod plan;
 mod random;
+mod rejections;
 mod renders;
 mod report;
 mod secrets;

@@ -10,10 +10,12 @@ use super::report::{Entry, Outcome};
 use super::secrets::Secrets;
 use super::site::{Pair, Site, State};
 use super::version::{Lack, Output, Version};
+use super::{blind_spots, dependencies, rejections};
 use crate::api::Reason;
 use crate::api::deletion::{Clearance, Hold};
 use crate::cli::checkout::blame;
 use crate::cli::checkout::lint::conflicts;
+use crate::deploy::check_assertion;
 use crate::deploy::model::intent::Silence;
 use crate::deploy::model::item::Item;
 use crate::deploy::model::object::ObjectId;
@@ -62,7 +64,11 @@ pub(super) fn entries(site: &Site, facts: &Facts) -> Vec<Entry> {
     };
     let courses = courses(site, facts.outputs);
     site.pairs.iter().for_each(|pair| plan.note_failures(pair));
-    let failed = plan.note_refusals(&courses);
+    let mut failed = plan.note_refusals(&courses);
+    for (bundles, failure) in dependencies::cycles(site) {
+        plan.entries.push(Entry::failing(Outcome::Fail, failure));
+        failed.extend(bundles.into_iter().map(|name| (name, Hold::Unknown(format!("bundle {name} cannot begin")))));
+    }
     let mut before = HashMap::new();
     for (course, version) in courses.iter().filter_map(|course| Some((course, course.before.as_ref()?))) {
         version.release.items.objects.iter().for_each(|item| _ = before.insert(&item.id, (course, version, item)));
@@ -74,6 +80,11 @@ pub(super) fn entries(site: &Site, facts: &Facts) -> Vec<Entry> {
             if !failed.contains_key(course.pair.name) {
                 plan.entries.extend(hooks(after, &events(course, after, &courses)));
             }
+            for failure in rejections::of(course.before.as_ref(), after) {
+                plan.entries.push(Entry::failing(Outcome::Fail, blame(after.slot.bundle(), failure)));
+                let words = format!("bundle {} cannot be applied", course.pair.name);
+                failed.entry(course.pair.name).or_insert(Hold::Unknown(words));
+            }
         }
     }
     let (hold, doubt) = (plan.hold.clone().max(shared_hold(&courses)), plan.doubt.take());
@@ -84,6 +95,8 @@ pub(super) fn entries(site: &Site, facts: &Facts) -> Vec<Entry> {
     let agent_namespace = &site.cluster.spec.agent_namespace;
     plan.entries
         .extend(Gate { courses: &courses, clearance: &facts.clearance, holds, doubt, agent_namespace }.entries());
+    site.pairs.iter().filter(|pair| pair.redeploys()).for_each(|pair| plan.note_blind_spots(pair));
+    plan.entries.extend(dependencies::lost(site));
     plan.entries
 }
 
@@ -177,21 +190,23 @@ impl Plan<'_> {
         failed
     }
 
-    /// What is not in the objects: the options, and what a render here cannot show.
+    /// Where a changed bundle shows no difference, the difference may lie in one of these.
+    fn note_blind_spots(&mut self, pair: &Pair) {
+        let shows = |it: &Entry| it.bundle == pair.name && !matches!(it.outcome, Outcome::Hook | Outcome::Warning);
+        let outcome = if self.entries.iter().any(shows) { Outcome::Warning } else { Outcome::Unknown };
+        let sides = [&pair.before, &pair.after].into_iter().filter_map(|state| self.facts.output(state));
+        let spots = blind_spots::of(sides, self.facts.knows_capabilities);
+        self.entries.extend(spots.into_iter().map(|words| Entry::new(outcome, pair.name).noting(words)));
+    }
+
+    /// What is not in the objects: the options, and the warnings.
     fn note_settings(&mut self, pair: &Pair, site: &Site) {
         let facts = self.facts;
         let mut warnings = Vec::new();
         for output in facts.output(&pair.after).or(facts.output(&pair.before)).iter().filter(|_| pair.redeploys()) {
-            warnings.extend(output.lacks.iter().map(Lack::to_string));
             // A new password behind `htpasswd` looks like any other salt.
             if output.has_random_values() && pair.before.slot().and(pair.after.slot()).is_some() {
                 warnings.push("some values are random on each render, and are not compared".into());
-            }
-            if output.habits.reads_capabilities && !facts.knows_capabilities {
-                warnings.push(
-                    "the chart is told Helm's Kubernetes version and APIs; pass --kube-version and --api-versions"
-                        .into(),
-                );
             }
             warnings
                 .extend(output.result.iter().filter(|_| pair.exit.is_none()).flat_map(|(it, _)| it.warnings.clone()));
@@ -203,6 +218,9 @@ impl Plan<'_> {
                 .paused
                 .then_some("the bundle is paused"));
             warnings.extend(frozen.map(|why| format!("its changes and hooks wait, because {why}")));
+            let assertions = after.options().assertions.iter().filter(|it| !it.fail_ok);
+            let invalid = assertions.filter_map(|it| check_assertion(it).err());
+            self.entries.extend(invalid.map(|failure| Entry::failing(Outcome::Fail, blame(after.bundle(), failure))));
             let id = ObjectId { kind: "Options".into(), name: "of the bundle".into(), ..ObjectId::default() };
             let change = |old: Value| facts.secrets.change(pair.name, &id, old, after.settings());
             self.entries.extend(pair.before.slot().and_then(|before| change(before.settings())));
@@ -245,6 +263,11 @@ impl Plan<'_> {
                 }
                 None => change,
             });
+        }
+        let is_gone = |hook: &&Item| !items.objects.iter().chain(&items.hooks).any(|it| it.id == hook.id);
+        for hook in course.before.iter().flat_map(|it| &it.release.items.hooks).filter(is_gone) {
+            let entry = Entry::new(Outcome::Change, name).about(&hook.id);
+            self.entries.push(entry.noting("the hook is removed, and runs no more"));
         }
         for (item, crd) in &after.rendering.crds {
             match course.before.iter().flat_map(|it| &it.rendering.crds).find(|(old, _)| old.id == item.id) {

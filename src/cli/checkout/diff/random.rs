@@ -13,8 +13,8 @@ use crate::render::Object;
 pub(super) const RANDOM: &str = "[random]";
 /// A shorter random word may pass for base64 of a text by chance.
 const SHORTEST_DECODED: usize = 16;
-/// A text is compared line by line, and a line setting by setting.
-const SEPARATORS: [&[&str]; 2] = [&["\n"], &[" ", ",", ";", "&", "\""]];
+/// A text is compared line by line, a line setting by setting, and a URL part by part.
+const SEPARATORS: [&[&str]; 3] = [&["\n"], &[" ", ",", ";", "&", "\""], &[".", ":", "@"]];
 
 /// What is random as a whole if any of it is: a PEM block, a run of base64, a time, a word.
 static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -25,7 +25,8 @@ static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
     .ok()
 });
 /// A random value may have separators in it by chance.
-static NEIGHBOURS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#"\[random\](?:[ ,;&"]*\[random\])+"#).ok());
+static NEIGHBOURS: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r#"\[random\](?:[ ,;&".:@/]*\[random\])+"#).ok());
 
 /// `others` are the same list in further renders.
 pub(super) fn steady(objects: &mut [Object], others: &[&[Object]]) {
@@ -132,6 +133,8 @@ mod tests {
     #[rstest::rstest]
     #[case::a_word("abc1", "abd1", "[random]")]
     #[case::in_a_url("db://u:aX1@host:5432", "db://u:aY1@host:5432", "db://u:[random]@host:5432")]
+    #[case::around_a_host("db://aX:bX@host:1/cX", "db://aY:bY@host:1/cY", "db://[random]@host:1/[random]")]
+    #[case::with_a_dot_by_chance("u:$2a$ab./c", "u:$2a$d./ef", "u:$2a$[random]")]
     #[case::a_line("a=1\nkey=x1\nb=2\n", "a=1\nkey=y2\nb=2\n", "a=1\nkey=[random]\nb=2\n")]
     #[case::around_a_setting("a=x;size=1;b=y", "a=z;size=1;b=w", "a=[random];size=1;b=[random]")]
     #[case::with_a_space_by_chance("k: a b\nz", "k: c d\nz", "k: [random]\nz")]

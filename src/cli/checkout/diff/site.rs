@@ -64,6 +64,7 @@ impl<'a> Slot<'a> {
         SHOWN_BY_OBJECTS.iter().for_each(|path| drop(take(&mut settings, path)));
         settings["dependsOn"] = json!(Some(&spec.depends_on).filter(|it| !it.is_empty()));
         settings["rolloutStrategy"] = json!(spec.rollout_strategy);
+        settings["labels"] = json!(self.bundle().labels());
         settings["paused"] = json!(spec.paused.then_some(true));
         settings.as_object_mut().into_iter().for_each(|it| it.retain(|_, it| !it.is_null() && *it != json!({})));
         settings
@@ -138,6 +139,7 @@ impl Pair<'_> {
         self.before.slot().zip(self.after.slot()).is_none_or(|(before, after)| {
             let (old, new) = (&before.bundle().spec, &after.bundle().spec);
             before.desired != after.desired
+                || before.bundle().labels() != after.bundle().labels()
                 || (&old.depends_on, &old.rollout_strategy, old.paused)
                     != (&new.depends_on, &new.rollout_strategy, new.paused)
         })

@@ -27,6 +27,8 @@ const ONE: (&str, &str) = ("a/it.yaml", "ConfigMap one");
 const TWO: (&str, &str) = ("a/it.yaml", "ConfigMap one; ConfigMap two");
 const KEEPS: (&str, &str) = ("a/fleet.yaml", "keepResources: true");
 const IN_SHOP: (&str, &str) = ("a/fleet.yaml", "{defaultNamespace: shop, deleteNamespace: true}");
+const READS: (&str, &str) = ("a/fleet.yaml", "helm: {valuesFrom: [{configMapKeyRef: {name: values}}]}");
+const WAITS: (&str, &str) = ("a/fleet.yaml", "dependsOn: [{name: r-b}]");
 const HOOKED: (&str, &str) = (
     "a/hooks.yaml",
     "Job up annotations: {helm.sh/hook: pre-upgrade}; Job in annotations: {helm.sh/hook: post-install}; \
@@ -127,6 +129,17 @@ fn outline(report: &Report) -> String {
 #[case::a_mended_file(&[A, ("a/it.yaml", "kind: [")], &[A, ONE], "unknown, create one")]
 #[case::a_mended_folder(&[("a/fleet.yaml", "helm: ["), ONE], &[A, ONE], "unknown, create one")]
 #[case::two_that_want_one(&[A, ONE, B, B_MAP], &[A, ONE, B, ("b/it.yaml", "ConfigMap one")], "hold b, fail[OwnershipConflict]")]
+#[case::a_removed_hook(&[A, ONE, HOOKED], &[A, ONE], "change up, change in, change out")]
+#[case::a_label(&[A, ONE], &[("a/fleet.yaml", "labels: {tier: db}"), ONE], "change bundle")]
+#[case::a_circle(&[WAITS, ONE, B, B_MAP], &[WAITS, ONE, ("b/fleet.yaml", "dependsOn: [{name: r-a}]"), B_MAP], "fail[DependencyCycle], change bundle")]
+#[case::no_circle(&[A, ONE, B, B_MAP], &[WAITS, ONE, B, B_MAP], "change bundle")]
+#[case::a_broken_assertion(&[A, ONE], &[("a/fleet.yaml", "assertions: [{name: a, apiVersion: v1, kind: Pod, expression: (}]"), ONE], "fail[SpecInvalid], change bundle")]
+#[case::what_values_from_may_hide(&[READS, ONE], &[READS, ONE, ("a/notes.txt", "new")], "unknown")]
+#[case::or_save(&[READS, TWO], &[READS, ONE], "may delete two")]
+#[case::but_not_in_an_unchanged_bundle(&[READS, ONE], &[READS, ONE, B, B_MAP], "create b")]
+#[case::a_misspelt_field(&[A, TWO], &[A, ("a/it.yaml", "ConfigMap one lables: {a: b}")], "hold two, fail[ApplyRejected], change one")]
+#[case::that_was_there(&[A, ("a/it.yaml", "ConfigMap one lables: {a: b}")], &[A, ("a/it.yaml", "ConfigMap one lables: {a: c}")], "change one")]
+#[case::a_misspelt_kind(&[A, ONE], &[A, ("a/it.yaml", "ConfigMpa one")], "hold one, fail[ManifestInvalid], create one")]
 #[case::a_paused_bundle(&[("a/fleet.yaml", "paused: true"), TWO], &[("a/fleet.yaml", "paused: true"), ONE], "hold two")]
 #[tokio::test]
 async fn a_change_is_told_as_the_controller_would_carry_it_out(
@@ -166,6 +179,22 @@ async fn a_secret_shows_which_keys_change_and_no_more() {
         {"path": "data.pin", "before": "[redacted] (before)", "after": "[redacted] (after)"},
     ]);
     assert_eq!(report.as_json()["changes"][0]["fields"], expected);
+}
+
+#[rstest]
+#[case::misspelt("stringdata: {pin: hunter2}")]
+#[case::not_indented("stringData: null, pin: hunter2")]
+#[tokio::test]
+async fn a_secrets_data_is_masked_in_the_wrong_place_too(#[case] data: &str) {
+    let secret = format!("{{apiVersion: v1, kind: Secret, type: Opaque, metadata: {{name: s}}, {data}}}");
+    let shown = text::of(&report(json!({}), &[A, ONE], &[A, ONE, ("a/s.yaml", &secret)], |_| ()).await);
+    assert!(shown.contains("pin: ") && shown.contains("Opaque") && !shown.contains("hunter2"), "{shown}");
+}
+
+#[tokio::test]
+async fn a_bundle_that_loses_its_dependency_is_named() {
+    let shown = text::of(&report(json!({}), &[WAITS, ONE, B, B_MAP], &[WAITS, ONE], |_| ()).await);
+    assert!(shown.contains("(bundle r-a): it depends on r-b, which leaves"), "{shown}");
 }
 
 #[tokio::test]

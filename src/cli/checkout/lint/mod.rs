@@ -2,10 +2,11 @@
 
 mod chart_paths;
 pub(super) mod conflicts;
-mod cycles;
+pub(super) mod cycles;
 pub(super) mod kinds;
 mod plain_values;
 mod samples;
+pub(super) mod slips;
 mod variants;
 
 use std::collections::{BTreeMap, HashSet};

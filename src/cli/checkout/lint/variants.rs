@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::conflicts::Claims;
-use super::{kinds, samples};
-use crate::api::keys::annotation;
+use super::samples;
+use super::slips::{is_tolerated, misspelt_fields, misspelt_kind};
 use crate::api::{Bundle, BundleDeployment, Reason};
 use crate::cli::checkout::stand_in::StandIn;
 use crate::cli::checkout::{
@@ -13,9 +13,8 @@ use crate::cli::checkout::{
 };
 use crate::controllers::bundle_writer::Attachments;
 use crate::deploy;
-use crate::deploy::model::object::ObjectId;
 use crate::error_handling::Failure;
-use crate::render::{self, Object};
+use crate::render;
 use crate::sops::Keys;
 use crate::target::{self, Candidate, Selector};
 
@@ -105,10 +104,8 @@ impl<'a> Variants<'a> {
                     .failures
                     .extend(objects().chain(named_hooks).filter_map(|it| deploy::check_manifest(it).err()));
                 findings.failures.extend(objects().chain(&rendered.hooks).filter_map(misspelt_kind));
-                // Such a bundle is deployed without the field, as under Fleet.
-                let takes_over = deployment.spec.options.helm.as_ref().is_some_and(|helm| helm.take_ownership);
                 for object in objects().chain(&rendered.hooks) {
-                    match takes_over || object.value["metadata"]["annotations"][annotation::FAIL_OK] == "true" {
+                    match is_tolerated(object, &deployment.spec.options) {
                         true => findings.warnings.extend(misspelt_fields(object).map(|failure| failure.to_string())),
                         false => findings.failures.extend(misspelt_fields(object)),
                     }
@@ -148,20 +145,6 @@ fn check_options(bundle: &Bundle) -> Findings {
         findings.note(Selector::new(selector).map_err(|failure| failure.context("dependsOn")));
     }
     findings
-}
-
-fn misspelt_kind(object: &Object) -> Option<Failure> {
-    let (meant, version, kind) = (kinds::kind_meant(&object.value)?, object.text("/apiVersion"), object.text("/kind"));
-    let failure = Failure::new(Reason::ManifestInvalid, format!("{version} has no kind {kind}; did you mean {meant}?"));
-    Some(failure.in_file(&object.source, None))
-}
-
-fn misspelt_fields(object: &Object) -> impl Iterator<Item = Failure> {
-    kinds::misspellings(&object.value).into_iter().map(|kinds::Misspelling { path, nearest }| {
-        let id = ObjectId::of(&object.value, "");
-        let failure = Failure::new(Reason::ApplyRejected, format!("{id} has no field {path}; did you mean {nearest}?"));
-        failure.on_object(id).in_file(&object.source, None)
-    })
 }
 
 fn unchecked(why: &str, failure: &Failure) -> String {

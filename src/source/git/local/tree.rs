@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use git2::{IndexEntryExtendedFlag, Oid, Repository, StatusOptions, StatusShow};
+use git2::{AttrCheckFlags, IndexEntryExtendedFlag, Oid, Repository, StatusOptions, StatusShow};
 use parking_lot::Mutex;
 
 use super::unreadable;
@@ -148,11 +148,15 @@ impl LocalTree {
 
     /// Git alone knows what `core.autocrlf` and `.gitattributes` make of a file.
     fn read_as_stored(&self, git: &Git, path: &str, limit: u64) -> Result<Vec<u8>> {
-        let bytes = DirectoryTree::new(&self.root).read(path, limit)?;
+        let (git, bytes) = (git.lock(), DirectoryTree::new(&self.root).read(path, limit)?);
+        // Under git-crypt, what is on disk is the plain text of a secret.
+        if let Some(filter) = filter_of(&git, &self.root.join(path)) {
+            let message = format!("what git's filter {filter} makes of it {NOT_IN_CHECKOUT}; run `git add` on it");
+            return Err(Failure::new(Reason::RevisionNotFound, message).in_file(path, None));
+        }
         if !bytes.contains(&b'\r') {
             return Ok(bytes);
         }
-        let git = git.lock();
         let stored = git.blob_path(&self.root.join(path)).and_then(|id| git.find_blob(id));
         // `core.safecrlf` refuses mixed endings, and then git would store nothing.
         Ok(stored.map_or(bytes, |blob| blob.content().to_vec()))
@@ -171,6 +175,16 @@ impl LocalTree {
         self.check_present(parent(path))?;
         Ok(self.directories.get(parent(path)).and_then(|entries| entries.get(base_name(path))))
     }
+}
+
+/// The program that git would run on the file before it stores it. libgit2 runs none.
+fn filter_of(git: &Repository, file: &Path) -> Option<String> {
+    let file = file.strip_prefix(git.workdir()?).unwrap_or(file);
+    let (name, config) = (git.get_attr(file, "filter", AttrCheckFlags::default()).ok()??, git.config().ok()?);
+    ["clean", "process"]
+        .iter()
+        .any(|key| config.get_entry(&format!("filter.{name}.{key}")).is_ok())
+        .then(|| name.into())
 }
 
 impl FileTree for LocalTree {
@@ -229,5 +243,17 @@ mod tests {
         std::fs::write(root.path().join("app.conf"), "a\r\nb\r\n").unwrap();
         assert_eq!(LocalTree::of(root.path(), None).unwrap().read("app.conf", 99).unwrap(), stored.as_bytes());
         git.odb().unwrap().foreach(|id| panic!("{id} was written to the checkout")).unwrap();
+    }
+
+    #[test]
+    fn a_changed_file_that_a_program_would_filter_is_not_read() {
+        let root = tempfile::tempdir().unwrap();
+        Repository::init(root.path()).unwrap().config().unwrap().set_str("filter.crypt.clean", "crypt").unwrap();
+        for (name, text) in [(".gitattributes", "a filter=crypt\nb filter=not-set-up"), ("a", "pin"), ("b", "pin")] {
+            std::fs::write(root.path().join(name), text).unwrap();
+        }
+        let tree = LocalTree::of(root.path(), None).unwrap();
+        assert!(tree.read("a", 99).unwrap_err().message().contains(NOT_IN_CHECKOUT));
+        assert_eq!(tree.read("b", 99).unwrap(), b"pin");
     }
 }

@@ -13,6 +13,7 @@ use crate::render::Object;
 pub(super) const RANDOM: &str = "[random]";
 /// A shorter random word may pass for base64 of a text by chance.
 const SHORTEST_DECODED: usize = 16;
+const MOST_BY_CHANCE: usize = 4;
 /// A text is compared line by line, a line setting by setting, and a URL part by part.
 const SEPARATORS: [&[&str]; 3] = [&["\n"], &[" ", ",", ";", "&", "\""], &[".", ":", "@"]];
 
@@ -88,7 +89,14 @@ fn common_text(samples: &[&str]) -> String {
     let (Some(token), Some(neighbours)) = (&*TOKEN, &*NEIGHBOURS) else { return RANDOM.into() };
     let tokens = Vec::from_iter(samples.iter().map(|text| Vec::from_iter(token.find_iter(text).map(|it| it.as_str()))));
     let text = common_tokens(&Vec::from_iter(tokens.iter().map(Vec::as_slice)), &SEPARATORS);
-    neighbours.replace_all(&text, RANDOM).into_owned()
+    let text = neighbours.replace_all(&text, RANDOM);
+    if is_chance(&text.replace(RANDOM, "")) { RANDOM.into() } else { text.into_owned() }
+}
+
+/// Whether this is no more than values of `randAscii` or `randBytes` may well have in common: a few signs, and no word.
+fn is_chance(shared: &str) -> bool {
+    let has_a_word = shared.as_bytes().windows(2).any(|pair| pair.iter().all(u8::is_ascii_alphanumeric));
+    shared.len() <= MOST_BY_CHANCE && shared.bytes().all(|it| it.is_ascii_graphic() || it == b' ') && !has_a_word
 }
 
 fn common_tokens(samples: &[&[&str]], separators: &[&[&str]]) -> String {
@@ -135,6 +143,9 @@ mod tests {
     #[case::in_a_url("db://u:aX1@host:5432", "db://u:aY1@host:5432", "db://u:[random]@host:5432")]
     #[case::around_a_host("db://aX:bX@host:1/cX", "db://aY:bY@host:1/cY", "db://[random]@host:1/[random]")]
     #[case::with_a_dot_by_chance("u:$2a$ab./c", "u:$2a$d./ef", "u:$2a$[random]")]
+    #[case::with_a_sign_by_chance("|ab3", "|cd4", "[random]")]
+    #[case::with_an_end_by_chance("ab3/Q==", "cd4/Q==", "[random]")]
+    #[case::after_a_short_word("v1-ab3", "v1-cd4", "v1-[random]")]
     #[case::a_line("a=1\nkey=x1\nb=2\n", "a=1\nkey=y2\nb=2\n", "a=1\nkey=[random]\nb=2\n")]
     #[case::around_a_setting("a=x;size=1;b=y", "a=z;size=1;b=w", "a=[random];size=1;b=[random]")]
     #[case::with_a_space_by_chance("k: a b\nz", "k: c d\nz", "k: [random]\nz")]

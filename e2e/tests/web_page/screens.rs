@@ -7,8 +7,8 @@ use serde_json::json;
 use testbed::manifests::{deployment, job};
 use testbed::{Page, greeting};
 
-use super::{deployed, page_of, source_path};
-use crate::story::{Story, annotated, fleet, in_wave, secret};
+use super::{confirm_path, deployed, page_of, source_path};
+use crate::story::{Story, annotated, fleet, in_wave, secret, web_chart};
 
 /// Follows every link that leads to no question, and gives the screens.
 async fn crawl(page: &Page) -> Result<Vec<String>> {
@@ -112,4 +112,26 @@ async fn a_failure_above_a_deployment_leaves_it_green_on_no_screen() -> Result<(
         page.shows(&cluster, cause).await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_paused_helmop_shows_that_it_runs_an_older_chart_and_its_resume_promises_nothing() -> Result<()> {
+    let world = fleet(&[("edge", json!({}))]).await?;
+    let (owner, page) = (world.gitea.create_owner(false).await?, page_of(&world).await?);
+    for version in ["1.0.0", "1.1.0"] {
+        world.gitea.publish_chart(&owner, &web_chart(version).await?).await?;
+    }
+    let helm = json!({"repo": world.gitea.chart_repository(&owner), "chart": "web", "version": "1.0.0"});
+    let op = world.create("HelmOp", &world.name, json!({"spec": {"helm": helm, "namespace": world.name}})).await?;
+    let path = format!("/sources/helmop/{}/{}", world.workspace, op.name);
+    page.shows(&path, "Ready 1.0.0 Each cell").await?;
+
+    op.patch_spec(json!({"paused": true, "helm": {"version": "1.1.0"}})).await?;
+    page.shows(&path, "Version 1.1.0").await?;
+    let labels = page.shows(&path, "Paused 1.0.0 Each cell").await?.attributes("aria-label");
+    assert!(labels.contains(&"Paused, runs 1.0.0, not the newest".into()), "{labels:?}");
+    let question = page.shows(&confirm_path("resume", "helmop", &op), "what this prunes cannot be shown").await?;
+    assert!(!question.text().contains("It deletes nothing"));
+    assert_eq!(page.confirm(&question, &[]).await?.status, 303);
+    page.shows(&path, "Ready 1.1.0 Each cell").await.map(drop)
 }

@@ -25,7 +25,7 @@ const MAX_PREVIEWED_REPOS: usize = 5;
 /// Short, since a git server that hangs must not keep anybody from a sync.
 const HEAD_DEADLINE: Duration = Duration::from_secs(10);
 
-/// What a GitRepo would deploy but for a pause or a rollback. Any order to it wakes a fetch, so the git server is asked.
+/// What a GitRepo would deploy but for a pause or a rollback. An order wakes a fetch, so the git server is asked.
 #[derive(Clone, Hash)]
 pub enum Head {
     Known(String),

@@ -55,7 +55,9 @@ function renewed(old, wanted) {
   if (old.isEqualNode(wanted)) return old;
   if (old instanceof Element && wanted instanceof Element) {
     for (const { name } of [...old.attributes]) if (!wanted.hasAttribute(name)) old.removeAttribute(name);
-    for (const { name, value } of wanted.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+    for (const { name, value } of wanted.attributes) {
+      if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+    }
     morph(old, wanted);
   } else {
     old.nodeValue = wanted.nodeValue;
@@ -79,7 +81,10 @@ function show({ title, frame, main }) {
   document.title = title ?? document.title;
 }
 
-/** The next update, which is whole, undoes all of this. */
+/**
+ * The next update, which is whole, undoes all of this.
+ * @type {() => void}
+ */
 function showCut() {
   document.documentElement.classList.remove("connected");
   if (document.getElementById("cut")) return;
@@ -110,7 +115,10 @@ function lose() {
   watchdog = setTimeout(connect, RETRY_MS);
 }
 
-/** A browser has six connections for all its tabs, so a hidden one keeps none. */
+/**
+ * A browser has six connections for all its tabs, so a hidden one keeps none.
+ * @type {() => void}
+ */
 function connect() {
   disconnect();
   if (document.hidden) {
@@ -130,11 +138,12 @@ function connect() {
   };
 }
 
-/** A preview may have to fetch and render first. */
+// A preview may have to fetch and render first.
 document.addEventListener("click", (/** @type {MouseEvent} */ event) => {
   const isPlain = !event.ctrlKey && !event.metaKey && !event.shiftKey;
   if (!isPlain || !(event.target instanceof Element) || !event.target.closest("[data-confirm]")) return;
-  const words = { id: "working", className: "toast", role: "status", textContent: "Working out what it would delete…" };
+  const textContent = "Working out what it would delete…";
+  const words = { id: "working", className: "toast", role: "status", textContent };
   document.getElementById("working")?.remove();
   document.body.append(Object.assign(document.createElement("p"), words));
 });

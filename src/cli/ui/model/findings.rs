@@ -165,7 +165,7 @@ impl Occurrence {
         let (gravity, under) = (format!("{:?}", self.gravity()), format!("{}/{}", self.kind, self.key));
         let place = match (bundle, path, object) {
             _ if self.is_about_clusters() || self.cause.failure().is_some_and(is_everywhere) => ["", ""],
-            (Some(bundle), ..) => [&*under, bundle],
+            (Some(bundle), ..) => [&*self.key.namespace, bundle],
             (None, Some(path), _) => [&*under, path],
             (None, None, Some(object)) if !self.cause.is_held_deletion() => ["", object],
             (None, None, _) => [&*under, ""],

@@ -6,6 +6,7 @@ mod rollout;
 mod tone;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -17,6 +18,7 @@ use crate::api::{Chronicle, Cluster, GitRepo, HistoryEntry, Time, WaitingCommit,
 use crate::cli::inspect::causes;
 use crate::cli::inspect::subject::{Kind, Subject};
 use crate::cli::inspect::survey::Survey;
+use crate::error_handling::presentable;
 use crate::k8s::{Key, Meta};
 use crate::status::{Agent, Reach, has_stock_agent, reach};
 use crate::target;
@@ -61,8 +63,7 @@ impl Overview {
             survey.bundles.list().iter().map(|it| (Key::of(&**it), Rollout::of(survey, it, &candidates))).collect();
 
         let mut sources = Vec::from_iter(survey.roots().into_iter().map(|it| SourceRow::of(survey, it)));
-        let is_in_scope =
-            |it: &&std::sync::Arc<Cluster>| survey.namespace().is_none_or(|own| own == it.namespace_str());
+        let is_in_scope = |it: &&Arc<Cluster>| survey.namespace().is_none_or(|own| own == it.namespace_str());
         let mut clusters = Vec::from_iter(clusters.iter().filter(is_in_scope).map(|it| ClusterRow::of(it)));
         sources.sort_by_key(|row| (row.mark.tone, row.subject.key.name.clone()));
         clusters.sort_by_key(|row| (row.mark.tone, row.subject.key.name.clone()));
@@ -99,7 +100,7 @@ impl SourceRow {
         Self {
             mark: Mark::of_subject(&subject),
             entry: chronicle_of(survey, &subject).entry(&subject.version).cloned(),
-            origin: crate::error_handling::presentable(&origin.unwrap_or_default()),
+            origin: presentable(&origin.unwrap_or_default()),
             subject,
         }
     }

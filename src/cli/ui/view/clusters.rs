@@ -51,7 +51,8 @@ pub fn screen(view: View) -> Content {
         @if rows.is_empty() { (nothing("No cluster matches. Shorten the search, or choose All.")) } @else {
             table #clusters .panel.list {
                 thead { tr {
-                    th { "Cluster" } th { "Verdict" } th { "Mode" } th { "Last seen" } th { "Agent" } th { "Deployments ready" } th { "Failures" }
+                    th { "Cluster" } th { "Verdict" } th { "Mode" } th { "Last seen" } th { "Agent" }
+                    th { "Deployments ready" } th { "Failures" }
                 } }
                 tbody { @for cluster in page.items { (row(cluster)) } }
             }
@@ -84,7 +85,9 @@ fn last_seen(cluster: &ClusterRow) -> Markup {
         @match (cluster.agent, cluster.last_seen) {
             (None, _) => {},
             (Some(_), None) => "never",
-            (Some(agent), Some(time)) => { (ago(time)) @if matches!(agent, Agent::Silent { .. }) { " " span.tag { "silent" } } },
+            (Some(agent), Some(time)) => {
+                (ago(time)) @if matches!(agent, Agent::Silent { .. }) { " " span.tag { "silent" } }
+            },
         }
     }
 }
@@ -117,7 +120,9 @@ pub fn one(view: View, cluster: &Cluster) -> Content {
             @if !row.agent_version.is_empty() { (fact("Agent", foreign(&row.agent_version))) }
             (fact("Deployments ready", progress(subject.counts)))
             @if !row.labels.is_empty() {
-                (fact("Labels", html! { @for label in row.labels.iter().take(MAX_LABELS) { span.tag { (label) } " " } }))
+                (fact("Labels", html! {
+                    @for label in row.labels.iter().take(MAX_LABELS) { span.tag { (label) } " " }
+                }))
             }
         }
         (failures::in_brief(view, &findings.worst_first()))
@@ -131,8 +136,9 @@ pub fn one(view: View, cluster: &Cluster) -> Content {
                     tbody {
                         @for (cell, deployment) in page.items {
                             @let name = deployment.name_str();
+                            @let to = Screen::Deployment { cluster: subject.key.clone(), bundle: name.into() };
                             tr id={ "deployment-" (name) } {
-                                th scope="row" { a href=(Screen::Deployment { cluster: subject.key.clone(), bundle: name.into() }) { (name) } }
+                                th scope="row" { a href=(to) { (name) } }
                                 td { (badge(&cell.mark)) }
                                 td.wide { code.version { (matrix::runs(cell)) } }
                             }

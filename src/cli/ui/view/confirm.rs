@@ -46,7 +46,11 @@ pub fn screen(
                     }
                 },
                 Some(Err(failure)) => {
-                    p.notice.failed { (icon(Tone::Failed)) span { b { "That cannot be done now: " } (prose(&failure.to_string())) "." } }
+                    p.notice.failed {
+                        (icon(Tone::Failed)) span {
+                            b { "That cannot be done now: " } (prose(&failure.to_string())) "."
+                        }
+                    }
                     div.buttons { (back) }
                 },
                 None => {},
@@ -61,16 +65,22 @@ fn deletes(losses: &Losses) -> bool {
 }
 
 fn what_goes(verb: Verb, losses: &Losses) -> Markup {
+    let surely = if losses.is_cut_short { "It deletes more than" } else { "It deletes" };
+    let saved = "Those that are marked to be kept, or that another bundle wants, stay.";
     html! {
-        (objects(Tone::Failed, if losses.is_cut_short { "It deletes more than" } else { "It deletes" }, "", &losses.certain))
-        (objects(Tone::Warning, "It may delete", "Those that are marked to be kept, or that another bundle wants, stay.", &losses.possible))
+        (objects(Tone::Failed, surely, "", &losses.certain))
+        (objects(Tone::Warning, "It may delete", saved, &losses.possible))
         (objects(Tone::Busy, "It deletes and runs again, if finished,", "", &losses.reruns))
         (lines("Why they are held", &losses.reasons))
         (lines("Bear in mind", &losses.doubts))
         // No status lists a bundle's hooks.
         @let may_run_hooks = !matches!(verb, Verb::Pause | Verb::ApproveDeletions);
         @if !deletes(losses) && losses.reruns.is_empty() && losses.doubts.is_empty() {
-            p.notice { (icon(Tone::Fine)) span { "It deletes nothing" @if may_run_hooks { " but the objects of hooks, to make them anew" } "." } }
+            p.notice {
+                (icon(Tone::Fine)) span {
+                    "It deletes nothing" @if may_run_hooks { " but the objects of hooks, to make them anew" } "."
+                }
+            }
         } @else if may_run_hooks {
             p.muted.legend { "The objects of any hooks that run again are deleted and made anew too." }
         }
@@ -101,7 +111,9 @@ fn lines(title: &str, lines: &BTreeSet<String>) -> Markup {
         @if !lines.is_empty() {
             h2 { (title) }
             ul.panel.lines {
-                @for line in lines.iter().take(MAX_LINES) { li { (icon(Tone::Warning)) span { (prose(&presentable(line))) } } }
+                @for line in lines.iter().take(MAX_LINES) {
+                    li { (icon(Tone::Warning)) span { (prose(&presentable(line))) } }
+                }
                 @if lines.len() > MAX_LINES { li { "And " (lines.len() - MAX_LINES) " more." } }
             }
         }

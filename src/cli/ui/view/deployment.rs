@@ -38,7 +38,9 @@ pub fn screen(view: View, cluster: &Key, name: &str) -> Content {
             div {
                 p.crumbs {
                     a href=(Screen::Sources) { "Sources" }
-                    @for it in source.iter().filter(|it| it.kind != Kind::Bundle).chain(&own) { " / " (link_to(it.kind, &it.key)) }
+                    @for it in source.iter().filter(|it| it.kind != Kind::Bundle).chain(&own) {
+                        " / " (link_to(it.kind, &it.key))
+                    }
                 }
                 h1 { (name) span.muted { " on " } (link_to(Kind::Cluster, cluster)) " " (badge(&cell.mark)) }
             }
@@ -52,7 +54,10 @@ pub fn screen(view: View, cluster: &Key, name: &str) -> Content {
         (failures::in_brief(view, &findings.worst_first()))
         div #details .columns.narrow-first {
             (steps(&deployment, &standing, may_quote))
-            div { (objects(view, &deployment, &standing, may_quote)) (drift(&deployment)) (assertions(&deployment, &standing)) }
+            div {
+                (objects(view, &deployment, &standing, may_quote)) (drift(&deployment))
+                (assertions(&deployment, &standing))
+            }
         }
         (events(view, &deployment, source.as_ref(), may_quote))
         @if !may_quote { (warnings(&deployment.status.report.warnings)) }
@@ -69,7 +74,11 @@ fn steps(deployment: &BundleDeployment, standing: &Standing, may_quote: bool) ->
             li.(step.outcome.to_string().to_lowercase()) data-key=(step.name) {
                 (icon(mark.tone))
                 div {
-                    p { b { (foreign(&step.name)) } " " span.outcome.(mark.tone) { (mark.word) @if let Some(reason) = step.reason { ": " (reason) } } }
+                    p {
+                        b { (foreign(&step.name)) } " " span.outcome.(mark.tone) {
+                            (mark.word) @if let Some(reason) = step.reason { ": " (reason) }
+                        }
+                    }
                     @if !step.message.is_empty() && !may_quote { p.muted { (prose(&presentable(&step.message))) } }
                 }
             }
@@ -105,13 +114,19 @@ fn objects(view: View, deployment: &BundleDeployment, standing: &Standing, may_q
                         @for row in page.items {
                             tr data-key=(row.name) {
                                 td { (badge(&row.mark)) }
-                                td.wide { (foreign(&row.name)) @if !row.message.is_empty() { small { (prose(&presentable(&row.message))) } } }
+                                td.wide {
+                                    (foreign(&row.name)) @if !row.message.is_empty() {
+                                        small { (prose(&presentable(&row.message))) }
+                                    }
+                                }
                             }
                         }
                     }
                 }
             }
-            @if deployment.status.incomplete_state { p.muted.legend { "The status was cut short, so not every object's state is known." } }
+            @if deployment.status.incomplete_state {
+                p.muted.legend { "The status was cut short, so not every object's state is known." }
+            }
             (page.links(view.address, "objects"))
         }
     }
@@ -125,10 +140,11 @@ fn drift(deployment: &BundleDeployment) -> Markup {
             @if drifted.is_empty() { (nothing("None has been reported.")) } @else {
                 ul.panel.lines {
                     @for it in drifted {
+                        @let id = ObjectId::new(&it.api_version, &it.kind, &it.namespace, &it.name);
                         li {
                             (icon(Tone::Warning))
                             div {
-                                p { b { (foreign(&ObjectId::new(&it.api_version, &it.kind, &it.namespace, &it.name).to_string())) } }
+                                p { b { (foreign(&id.to_string())) } }
                                 @for line in model::drift(it) { p { (line) } }
                             }
                         }
@@ -189,7 +205,9 @@ fn events(view: View, deployment: &BundleDeployment, source: Option<&Subject>, m
         section #events {
             h2 { "Events" }
             @for problem in &problems { (nothing(problem)) }
-            @if events.is_empty() && problems.is_empty() { (nothing("There are none. Kubernetes usually keeps them for an hour.")) }
+            @if events.is_empty() && problems.is_empty() {
+                (nothing("There are none. Kubernetes usually keeps them for an hour."))
+            }
             @if !events.is_empty() {
                 table.panel.list {
                     tbody {

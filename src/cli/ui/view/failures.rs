@@ -93,10 +93,15 @@ fn verdict(view: View) -> Markup {
                 h1 data-when-cut=(past) aria-live="polite" { (words) }
                 p.muted {
                     "Ready: "
-                    a href=(Screen::Sources) { (sources.filter(|it| it.is_ready()).count()) " of " (counted(overview.sources.len(), "source")) }
+                    a href=(Screen::Sources) {
+                        (sources.filter(|it| it.is_ready()).count()) " of " (counted(overview.sources.len(), "source"))
+                    }
                     ", " (ready) " of " (counted(desired, "deployment"))
                     @if !overview.clusters.is_empty() {
-                        ", " a href=(Screen::Clusters) { (clusters.filter(|it| it.is_ready()).count()) " of " (counted(overview.clusters.len(), "cluster")) }
+                        ", " a href=(Screen::Clusters) {
+                            (clusters.filter(|it| it.is_ready()).count()) " of "
+                            (counted(overview.clusters.len(), "cluster"))
+                        }
                     }
                     "." @if paused > 0 { " Paused: " (paused) "." }
                 }
@@ -112,7 +117,10 @@ pub fn in_brief(view: View, findings: &[Finding]) -> Markup {
             section #causes aria-label="Causes" {
                 @for finding in findings.iter().take(FINDINGS_IN_BRIEF) { (card(view, finding)) }
                 @if findings.len() > FINDINGS_IN_BRIEF {
-                    p.muted { (counted(findings.len() - FINDINGS_IN_BRIEF, "more cause")) " under " a href="/" { "Failures" } "." }
+                    p.muted {
+                        (counted(findings.len() - FINDINGS_IN_BRIEF, "more cause")) " under " a href="/" { "Failures" }
+                        "."
+                    }
                 }
             }
         }
@@ -129,19 +137,27 @@ fn card(view: View, finding: &Finding) -> Markup {
                 @if first.cause.is_held_deletion() && first.kind != Kind::Cluster {
                     (view.button(Verb::ApproveDeletions, (first.kind, &first.key), None))
                 }
-                @if let Some(commit) = &first.promotes { (view.button(Verb::Approve, (first.kind, &first.key), Some(commit))) }
+                @if let Some(commit) = &first.promotes {
+                    (view.button(Verb::Approve, (first.kind, &first.key), Some(commit)))
+                }
             }
             p.what { (prose(&presentable(&first.cause.message))) }
-            p.where { (place(first)) (named_clusters(view, finding, first)) (others(finding)) }
+            p.where { (place(first)) (named_clusters(view, finding, first)) (others(view, finding)) }
             (way_out(first))
         }
     }
 }
 
 /// The same cause in other words, or in another place.
-fn others(finding: &Finding) -> Markup {
+fn others(view: View, finding: &Finding) -> Markup {
     let more = finding.occurrences.len().saturating_sub(1);
-    html! { @if more > 0 { a href=(Screen::Cause(finding.id)) { (more) " more like it" } } }
+    html! { @if more > 0 { (to_all_places(view, finding, &format!("{more} more like it"))) } }
+}
+
+/// A wait that only one cluster's or deployment's screen tells of has no page.
+fn to_all_places(view: View, finding: &Finding, words: &str) -> Markup {
+    let has_page = view.overview.findings.iter().any(|it| it.id == finding.id);
+    html! { @if has_page { a href=(Screen::Cause(finding.id)) { (words) } } @else { span { (words) } } }
 }
 
 fn summary(finding: &Finding, first: &Occurrence) -> Markup {
@@ -176,8 +192,12 @@ fn place(occurrence: &Occurrence) -> Markup {
     let Occurrence { kind, key, cause, .. } = occurrence;
     let is_own = |name: &&String| *kind == Kind::Bundle && **name == *key.name;
     html! {
-        @if !occurrence.is_about_clusters() && *kind != Kind::Cluster { span { i { (kind_name(*kind)) } " " (link_to(*kind, key)) } " " }
-        @if let Some(bundle) = cause.bundle.as_ref().filter(|it| !is_own(it)) { span { i { "Bundle" } " " (bundle) } " " }
+        @if !occurrence.is_about_clusters() && *kind != Kind::Cluster {
+            span { i { (kind_name(*kind)) } " " (link_to(*kind, key)) } " "
+        }
+        @if let Some(bundle) = cause.bundle.as_ref().filter(|it| !is_own(it)) {
+            span { i { "Bundle" } " " (bundle) } " "
+        }
         @if let Some(path) = &cause.path { span { i { "Path" } " " (presentable(path)) } " " }
         @if let Some(object) = &cause.object { span { i { "Object" } " " (presentable(object)) } " " }
     }
@@ -193,7 +213,7 @@ fn named_clusters(view: View, finding: &Finding, occurrence: &Occurrence) -> Mar
                     @if at > 0 { ", " } (cluster_link(view, occurrence, cluster))
                 }
                 @if clusters.len() > NAMED_CLUSTERS {
-                    " and " a href=(Screen::Cause(finding.id)) { (clusters.len() - NAMED_CLUSTERS) " more" }
+                    " and " (to_all_places(view, finding, &format!("{} more", clusters.len() - NAMED_CLUSTERS)))
                 }
             }
         }
@@ -221,7 +241,13 @@ pub fn cause(view: View, id: u64) -> Content {
     }));
     let page = Paged::new(&places, PLACES_PER_PAGE, view.address.query.page);
     let main = html! {
-        header.heading { div { p.crumbs { a href="/" { "Failures" } } h1 { (icon(finding.tone())) (first.cause.reason) } (summary(finding, first)) } }
+        header.heading {
+            div {
+                p.crumbs { a href="/" { "Failures" } } h1 {
+                    (icon(finding.tone())) (first.cause.reason)
+                } (summary(finding, first))
+            }
+        }
         (way_out(first))
         section #places {
             h2 { "Everywhere that it shows" }
@@ -231,7 +257,9 @@ pub fn cause(view: View, id: u64) -> Content {
                         p.what { (prose(&presentable(&occurrence.cause.message))) }
                         p.where {
                             (place(occurrence))
-                            @for cluster in same.iter().filter_map(|(_, it)| *it) { span { (cluster_link(view, occurrence, cluster)) } " " }
+                            @for cluster in same.iter().filter_map(|(_, it)| *it) {
+                                span { (cluster_link(view, occurrence, cluster)) } " "
+                            }
                         }
                     }
                 }

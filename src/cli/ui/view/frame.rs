@@ -75,7 +75,11 @@ pub fn frame(scene: &Scene) -> Markup {
         Screen::Clusters | Screen::Cluster(_) | Screen::Confirm(_, Kind::Cluster, _) => Screen::Clusters,
         Screen::Sources | Screen::Source(..) | Screen::Deployment { .. } | Screen::Confirm(..) => Screen::Sources,
     };
-    let tab = |screen: Screen, label: Markup| html! { a href=(screen) aria-current=[(screen == section).then_some("page")] { (label) } };
+    let tab = |screen: Screen, label: Markup| {
+        html! {
+            a href=(screen) aria-current=[(screen == section).then_some("page")] { (label) }
+        }
+    };
     let unlisted = Vec::from_iter(snapshot.iter().flat_map(|it| it.survey.unlisted()));
     html! {
         header #bar {
@@ -95,7 +99,8 @@ pub fn frame(scene: &Scene) -> Markup {
             p #stale .banner role="alert" {
                 (icon(Tone::Warning))
                 span {
-                    b { "This page is stale. " } "It shows how things stood " span aria-live="off" { (ago(trouble.since)) } ": "
+                    b { "This page is stale. " } "It shows how things stood "
+                    span aria-live="off" { (ago(trouble.since)) } ": "
                     (prose(&trouble.failure.to_string())) "."
                 }
             }

@@ -33,20 +33,26 @@ fn entry(view: View, subject: &Subject, entry: &HistoryEntry) -> Markup {
     let mark = Mark::of_entry(entry.result);
     let took = entry.ready_at.map(|ready| ready.timestamp().duration_since(entry.seen_at.timestamp()).unsigned_abs());
     let is_earlier = ![&subject.version, &subject.rolled_back_from].contains(&&entry.commit);
+    let is_ready = entry.result == EntryResult::Ready;
+    let can_go_back = subject.kind == Kind::GitRepo && is_ready && is_earlier;
     html! {
         li id={ "entry-" (entry.id) } {
             (icon(mark.tone))
             div {
                 p { (version(entry.name())) " " (foreign(&entry.subject)) }
                 p.muted.dotted {
-                    span { (mark.word) @if let Some(took) = took.filter(|it| entry.result == EntryResult::Ready && !it.is_zero()) { " after " (brief(took)) } } " "
+                    span {
+                        (mark.word) @if let Some(took) = took.filter(|it| is_ready && !it.is_zero()) {
+                            " after " (brief(took))
+                        }
+                    } " "
                     span { (ago(entry.seen_at)) } " "
                     @for reason in &entry.reasons { span { (reason) } " " }
                     @if entry.rollback { span { "a rollback" } " " }
                     @if entry.withdrawn { span { "withdrawn" } }
                 }
             }
-            @if subject.kind == Kind::GitRepo && entry.result == EntryResult::Ready && is_earlier && view.may_patch(subject.kind, &subject.key) {
+            @if can_go_back && view.may_patch(subject.kind, &subject.key) {
                 (view.button(Verb::Rollback, (subject.kind, &subject.key), Some(&entry.commit)))
             }
         }
@@ -70,11 +76,13 @@ pub fn promotion(view: View, subject: &Subject) -> Markup {
             section #followers {
                 h2 { "Followed by" }
                 @for follower in followers.iter().take(MAX_FOLLOWERS) {
-                    div.panel.relative id={ "follower-" (Key::of(&***follower)) } { (relative(view, &Key::of(&***follower))) (waiting(view, follower)) }
+                    div.panel.relative id={ "follower-" (Key::of(&***follower)) } {
+                        (relative(view, &Key::of(&***follower))) (waiting(view, follower))
+                    }
                 }
                 @if followers.len() > MAX_FOLLOWERS { p.muted { "And " (followers.len() - MAX_FOLLOWERS) " more." } }
                 @if followers.is_empty() {
-                    (nothing("No GitRepo here follows it. One that names it in `spec.follow` gets only the commits that have been healthy on it."))
+                    (nothing("No GitRepo in view. One that names it in `spec.follow` gets only its healthy commits."))
                 }
             }
         }
@@ -84,7 +92,9 @@ pub fn promotion(view: View, subject: &Subject) -> Markup {
 fn relative(view: View, key: &Key) -> Markup {
     html! {
         @match view.survey.get(Kind::GitRepo, key) {
-            Some(it) => p { b { (link_to(it.kind, key)) } " " (badge(&Mark::of_subject(&it))) " " (version(&it.version)) },
+            Some(it) => p {
+                b { (link_to(it.kind, key)) } " " (badge(&Mark::of_subject(&it))) " " (version(&it.version))
+            },
             None => p { b { (key) } " is not among the GitRepos that you may list." },
         }
     }
@@ -99,7 +109,9 @@ fn waiting(view: View, follower: &GitRepo) -> Markup {
                     (version(&it.commit)) " " (foreign(&title_at_leader(view.survey, follower, &it.commit))) " "
                     span.muted { @if it.soaked { "has soaked" } @else { "soaks until " (it.until) } }
                 }
-                @if awaits_approval(follower, it) { (view.button(Verb::Approve, (Kind::GitRepo, &Key::of(follower)), Some(&it.commit))) }
+                @if awaits_approval(follower, it) {
+                    (view.button(Verb::Approve, (Kind::GitRepo, &Key::of(follower)), Some(&it.commit)))
+                }
             }
         }
     };

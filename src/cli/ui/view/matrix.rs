@@ -14,6 +14,7 @@ use crate::cli::output::counted;
 use crate::cli::ui::address::Screen;
 use crate::cli::ui::model::{Cell, Partition, Rollout, Tone};
 use crate::error_handling::short;
+use crate::fingerprint::fingerprint;
 use crate::k8s::Key;
 
 /// Up to so many clusters are columns. With more, the bundles are.
@@ -62,7 +63,9 @@ pub fn section(view: View, source: &Subject, newest: &str) -> Markup {
         section #matrix {
             div.toolbar {
                 h2 { "Bundles and clusters" }
-                @if cell_count >= MANY_CELLS || !query.search.is_empty() { (search_box(view.address, "Bundle or cluster")) }
+                @if cell_count >= MANY_CELLS || !query.search.is_empty() {
+                    (search_box(view.address, "Bundle or cluster"))
+                }
             }
             a.skip href="#after-matrix" { "Skip the matrix" }
             @if bundles.is_empty() {
@@ -71,13 +74,17 @@ pub fn section(view: View, source: &Subject, newest: &str) -> Markup {
                 (nothing("No bundle or cluster has that in its name."))
             } @else {
                 @for table in &tables {
-                    @if has_few { (matrix.by_bundle(table)) } @else { (matrix.by_cluster(table, CLUSTERS_AS_ROWS / tables.len())) }
+                    @if has_few { (matrix.by_bundle(table)) } @else {
+                        (matrix.by_cluster(table, CLUSTERS_AS_ROWS / tables.len()))
+                    }
                 }
                 (page.links_by("bundles", |number| view.address.but(|query| query.bundles = Some(number))))
                 @if view.survey.lists::<BundleDeployment>() {
                     p.muted.legend {
                         "Each cell has the version that was last applied there in full. A dashed one is not the newest."
-                        @if !has_few && page.items.len() < stored.len() { " A partition's counts are for the bundles in view." }
+                        @if !has_few && page.items.len() < stored.len() {
+                            " A partition's counts are for the bundles in view."
+                        }
                     }
                 }
             }
@@ -119,7 +126,7 @@ impl Table<'_> {
 
     fn id(&self) -> String {
         let names = self.partitions.iter().map(|it| &it.name);
-        format!("table-{}", crate::fingerprint::fingerprint(Vec::from_iter(names)))
+        format!("table-{}", fingerprint(Vec::from_iter(names)))
     }
 }
 
@@ -144,7 +151,9 @@ impl Matrix<'_> {
                         @if table.partitions.len() > 1 {
                             tr.partition {
                                 td colspan="2" {}
-                                @for it in &partitions { th scope="colgroup" colspan=(it.clusters.len()) { (partition_name(it)) } }
+                                @for it in &partitions {
+                                    th scope="colgroup" colspan=(it.clusters.len()) { (partition_name(it)) }
+                                }
                                 td.rest {}
                             }
                         }
@@ -174,6 +183,7 @@ impl Matrix<'_> {
         let (address, query) = (self.view.address, &self.view.address.query);
         let asked = table.partitions.iter().find(|it| Some(&it.name) == query.partition.as_ref());
         let partitions = asked.map_or(&table.partitions[..], std::slice::from_ref);
+        let only = |partition| address.but(|it| (it.partition, it.page) = (partition, None));
         let is_single = partitions.len() == 1;
         let page = Paged::new(partitions, PARTITIONS_PER_PAGE.min(rows), query.page);
         let sorted = |partition: &'_ Partition| {
@@ -193,7 +203,11 @@ impl Matrix<'_> {
                 table.matrix {
                     thead { tr {
                         th { "Cluster" }
-                        @for bundle in &table.bundles { th scope="col" { (self.bundle_link(bundle)) small { (bundle.counts.0) "/" (bundle.counts.1) " ready" } } }
+                        @for bundle in &table.bundles {
+                            th scope="col" {
+                                (self.bundle_link(bundle)) small { (bundle.counts.0) "/" (bundle.counts.1) " ready" }
+                            }
+                        }
                         td.rest {}
                     } }
                     @for (partition, clusters) in &groups {
@@ -202,9 +216,13 @@ impl Matrix<'_> {
                             tr.partition { th scope="rowgroup" colspan=(table.bundles.len() + 2) { span.pinned {
                                 (partition_name(partition)) " " span.muted { (tally(clusters)) }
                                 @if !is_single && shown.len() < clusters.len() {
-                                    " " a href=(address.but(|it| (it.partition, it.page) = (Some(partition.name.clone()), None))) { "Show all" }
+                                    " "
+                                    a href=(only(Some(partition.name.clone()))) { "Show all" }
                                 }
-                                @if asked.is_some() { " " a href=(address.but(|it| (it.partition, it.page) = (None, None))) { "All partitions" } }
+                                @if asked.is_some() {
+                                    " "
+                                    a href=(only(None)) { "All partitions" }
+                                }
                             } } }
                             @for (_, cluster) in shown {
                                 tr data-key=(cluster) {
@@ -231,7 +249,8 @@ impl Matrix<'_> {
         let label = format!("{}, runs {runs}{}", cell.mark.word, if is_older { ", not the newest" } else { "" });
         html! {
             td {
-                a.cell.(cell.mark.tone).older[is_older] href=[cell.has_deployment.then_some(to)] title=(cell.mark.word) aria-label=(label) {
+                a.cell.(cell.mark.tone).older[is_older] href=[cell.has_deployment.then_some(to)]
+                    title=(cell.mark.word) aria-label=(label) {
                     (icon(cell.mark.tone)) (runs)
                 }
             }

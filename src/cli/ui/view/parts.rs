@@ -4,8 +4,9 @@ use maud::{Markup, html};
 
 use super::View;
 use crate::api::deletion::Annotation;
-use crate::api::{GitRepo, Rollback, Time};
+use crate::api::{GitRepo, Rollback, Time, WaitReason};
 use crate::cli::inspect::causes::age;
+use crate::cli::inspect::rollback;
 use crate::cli::inspect::subject::{Kind, Subject};
 use crate::cli::ui::actions::Verb;
 use crate::cli::ui::address::{Address, Query, Screen};
@@ -69,7 +70,8 @@ pub fn progress((ready, desired): (usize, usize)) -> Markup {
 }
 
 pub fn paused_tag(subject: &Subject) -> Markup {
-    html! { @if subject.is_paused && subject.state() != "Paused" { " " span.tag { "paused" } } }
+    let is_told = subject.report.wait_reason() == Some(WaitReason::Paused);
+    html! { @if subject.is_paused && !is_told { " " span.tag { "paused" } } }
 }
 
 /// `namespace/name`, as a failure has it.
@@ -109,7 +111,9 @@ pub fn warnings(warnings: &[String]) -> Markup {
         @if !warnings.is_empty() {
             section #warnings {
                 h2 { "Warnings" }
-                ul.panel.lines { @for warning in warnings { li { (icon(Tone::Warning)) span { (prose(&presentable(warning))) } } } }
+                ul.panel.lines {
+                    @for warning in warnings { li { (icon(Tone::Warning)) span { (prose(&presentable(warning))) } } }
+                }
             }
         }
     }
@@ -138,7 +142,7 @@ impl View<'_> {
     pub(super) fn buttons(self, subject: &Subject) -> Markup {
         let repo = self.survey.git_repos.get(&subject.key).filter(|_| subject.kind == Kind::GitRepo);
         let has_order = repo.as_ref().is_some_and(|repo| repo.annotation(Rollback::KEY).is_some());
-        let can_go_back = |repo: &GitRepo| crate::cli::inspect::rollback::target(&repo.status, None).is_ok();
+        let can_go_back = |repo: &GitRepo| rollback::target(&repo.status, None).is_ok();
         let verbs = [
             (Verb::Sync, true),
             (Verb::Pause, !subject.is_paused),

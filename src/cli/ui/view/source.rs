@@ -32,7 +32,9 @@ pub fn screen(view: View, subject: Subject) -> Content {
         }
         dl.facts {
             (facts(view, &row))
-            @if let Some(path) = bundle.as_ref().and_then(|it| it.annotation(annotation::PATH)) { (fact("Path", foreign(path))) }
+            @if let Some(path) = bundle.as_ref().and_then(|it| it.annotation(annotation::PATH)) {
+                (fact("Path", foreign(path)))
+            }
         }
         (failures::in_brief(view, findings.map_or(&[], Vec::as_slice)))
         (matrix::section(view, subject, &owner.as_ref().unwrap_or(subject).version))

@@ -34,7 +34,9 @@ pub fn screen(view: View) -> Content {
     let main = html! {
         header.heading { h1 { "Sources" } }
         (toolbar(view.address, "Name, commit, subject or reason", |show| shown(show).count()))
-        @if rows.is_empty() { (nothing("No source matches. Shorten the search, or choose All.")) } @else { (table(page.items.iter().map(|it| **it))) }
+        @if rows.is_empty() {
+            (nothing("No source matches. Shorten the search, or choose All."))
+        } @else { (table(page.items.iter().map(|it| **it))) }
         (page.links(view.address, "sources"))
     };
     Some(("Sources".into(), main))
@@ -50,7 +52,9 @@ pub fn latest(view: View) -> Markup {
 fn table<'a>(rows: impl Iterator<Item = &'a SourceRow>) -> Markup {
     html! {
         table #sources .panel.list {
-            thead { tr { th { "Source" } th { "Verdict" } th { "Commit" } th { "Deployments ready" } th { "Fetched" } } }
+            thead {
+                tr { th { "Source" } th { "Verdict" } th { "Commit" } th { "Deployments ready" } th { "Fetched" } }
+            }
             tbody { @for source in rows { (row(source)) } }
         }
     }
@@ -63,8 +67,13 @@ pub fn reasons(subject: &Subject) -> impl Iterator<Item = &str> + Clone {
 fn row(SourceRow { subject, mark, entry, .. }: &SourceRow) -> Markup {
     html! {
         tr id={ (subject.kind) "/" (subject.key) } {
-            th scope="row" { (link_to(subject.kind, &subject.key)) small { (kind_name(subject.kind)) " in " (subject.key.namespace) } }
-            td { (badge(mark)) (paused_tag(subject)) @if let Some(reason) = reasons(subject).next() { small { (reason) } } }
+            th scope="row" {
+                (link_to(subject.kind, &subject.key)) small { (kind_name(subject.kind)) " in " (subject.key.namespace) }
+            }
+            td {
+                (badge(mark)) (paused_tag(subject)) @if let Some(reason)
+                = reasons(subject).next() { small { (reason) } }
+            }
             td.wide {
                 @if subject.version.is_empty() { span.muted { "no commit" } } @else { (version(&subject.version)) }
                 @if let Some(entry) = entry { " " (foreign(&entry.subject)) }

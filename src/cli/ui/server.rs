@@ -130,9 +130,13 @@ async fn stream(State(app): Shared, RawQuery(query): RawQuery) -> Response {
 async fn confirm(State(app): Shared, uri: Uri, form: String) -> Response {
     let Some(address) = uri.path_and_query().and_then(|it| Address::parse(it.as_str())) else { return not_found() };
     let Screen::Confirm(_, kind, key) = &address.screen else { return not_found() };
-    let (id, picture) = (field(&form, "confirmation"), app.feed.picture());
-    let done = async { app.confirmations.carry_out(&id, &address.screen, &picture.live()?.survey).await };
-    match done.await {
+    let id = field(&form, "confirmation");
+    // A second click ends the first request, and must then find the order done, not cut off halfway.
+    let done = tokio::spawn({
+        let (app, id, screen) = (app.clone(), id.clone(), address.screen.clone());
+        async move { app.confirmations.carry_out(&id, &screen, &app.feed.picture().live()?.survey).await }
+    });
+    match done.await.unwrap_or_else(|error| Err(Failure::new(Reason::InternalError, error))) {
         Ok(()) => {
             Redirect::to(&format!("{}?done={id}", Screen::of(*kind, key).unwrap_or(Screen::Failures))).into_response()
         }

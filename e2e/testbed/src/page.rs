@@ -87,7 +87,12 @@ impl Page {
         let action = question.attributes("action").pop().unwrap_or_default();
         ensure!(action.starts_with("/confirm/"), "there is no question in: {}", question.text());
         let form = format!("confirmation={}", question.attributes("value").pop().unwrap_or_default());
-        self.request(Method::POST, &action, headers, &form).await
+        // On a busy machine the page may be stale for a moment, and then takes no order.
+        eventually("the page to take an order", || async {
+            let reply = self.request(Method::POST, &action, headers, &form).await?;
+            Ok(Some(reply).filter(|reply| !reply.text().contains("not confirmed: the present state is not known")))
+        })
+        .await
     }
 }
 

@@ -27,7 +27,7 @@ async fn only_the_holder_of_the_token_is_answered_and_only_the_page_itself_may_o
         }
     }
 
-    let question = page.get(&pause).await?;
+    let question = page.shows(&pause, "It deletes nothing.").await?;
     for header in [("sec-fetch-site", "cross-site"), ("sec-fetch-site", "same-site"), ("origin", "http://127.0.0.1:1")]
     {
         assert_eq!(page.confirm(&question, &[header, ("sec-fetch-dest", "document")]).await?.status, 403, "{header:?}");

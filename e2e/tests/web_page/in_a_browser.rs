@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use testbed::{Browser, Page, Relay, eventually, greeting};
 
-use super::{deployed, grant, newcomer, page_of, source_path};
+use super::{confirm_path, deployed, grant, newcomer, page_of, source_path};
 use crate::story::map;
 
 const MARKUP: &str = "<img src=x onerror=\"window.ran=1\"><script>window.ran=1</script>";
@@ -171,7 +171,7 @@ async fn a_user_sees_nothing_without_the_right_and_may_not_order_with_the_right_
     browser.shows("Pause needs the right to patch gitrepos").await?;
     browser.shows("You may not list bundledeployments").await?;
     page.shows("/", "All that you may see is well").await?;
-    let question = page.get(&super::confirm_path("pause", "gitrepo", &story.app)).await?;
+    let question = page.shows(&confirm_path("pause", "gitrepo", &story.app), "It deletes nothing.").await?;
     assert_eq!(page.confirm(&question, &[]).await?.status, 403);
     assert!(story.app.get().await?["spec"]["paused"].is_null());
 

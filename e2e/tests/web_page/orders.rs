@@ -57,7 +57,7 @@ async fn resuming_a_cluster_or_a_bundle_says_what_the_pause_has_kept() -> Result
     let (world, page) = (&story.world, page_of(&story.world).await?);
     let deployment = world.bundle_deployment_on("edge", "").await?;
     for (kind, object) in [("cluster", world.in_workspace("Cluster", "edge")), ("bundle", world.bundle(""))] {
-        page.confirm(&page.get(&confirm_path("pause", kind, &object)).await?, &[]).await?;
+        page.confirm(&page.shows(&confirm_path("pause", kind, &object), "It deletes nothing.").await?, &[]).await?;
         deployment.has("/spec/paused", true).await?;
         let commit = story.repo.remove(&format!("{kind}.yaml")).await?;
         page.shows(&source_path(&story.app), &format!("Paused Sync… Pause… Roll back… Commit {commit:.7}")).await?;

@@ -104,8 +104,8 @@ async fn a_failure_above_a_deployment_leaves_it_green_on_no_screen() -> Result<(
         ("rolloutStrategy: {maxUnavailable: banana}", "SpecInvalid", "banana"),
         ("helm: [", "Behind", "web/fleet.yaml:1"),
     ] {
-        story.repo.push([("web/fleet.yaml", "{}\n# mended")]).await?;
-        page.shows("/", "All is well").await?;
+        story.deploy(files! {"web/fleet.yaml" => "{}\n# mended"}).await?;
+        page.shows(&cluster, &format!("{bundle} Ready")).await?;
         story.repo.push([("web/fleet.yaml", options)]).await?;
         page.shows(&format!("{cluster}/{bundle}"), &format!("{bundle} on edge {word} Runs")).await?;
         page.shows(&cluster, &format!("{bundle} {word}")).await?;

@@ -33,6 +33,8 @@ async fn a_push_turns_the_page_red_and_then_green_with_no_reload() -> Result<()>
     browser.click("Sources").await?;
     browser.shows(MARKUP).await?;
     browser.press("/sto").await?;
+    // Firefox scrolls to what was typed only when it next paints.
+    browser.run("return new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))").await?;
     browser.run("scrollTo(0, 60)").await?;
     story.repo.push_saying(&format!("Again {MARKUP}"), "it.yaml", greeting("three")).await?;
     browser.shows(&format!("Again {MARKUP}")).await?;

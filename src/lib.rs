@@ -14,6 +14,7 @@ pub mod go_json;
 pub mod k8s;
 pub mod names;
 mod notify;
+mod random;
 #[cfg(test)]
 mod released_tests;
 pub mod render;

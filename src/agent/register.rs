@@ -21,6 +21,7 @@ use crate::controllers::registration::protocol::{
 };
 use crate::error_handling::{Failure, Result, hide, retry_delay};
 use crate::k8s::{Meta, call, client_for, config_of, found, single_context};
+use crate::random::random_text;
 use crate::source::secret::SecretFields;
 use crate::yaml;
 
@@ -113,13 +114,6 @@ async fn client_id(local: &Client, config: &FleetConfig) -> Result<String> {
     }
     let namespace = call("read Namespace kube-system", Api::<Namespace>::all(local.clone()).get("kube-system")).await?;
     Ok(namespace.uid().unwrap_or_default())
-}
-
-fn random_text() -> Result<String> {
-    let mut bytes = [0; 32];
-    aws_lc_rs::rand::fill(&mut bytes)
-        .map_err(|_| Failure::new(Reason::Unsupported, "the system gives no random numbers"))?;
-    Ok(hex::encode(bytes))
 }
 
 async fn ask(

@@ -12,7 +12,7 @@ use crate::api::keys::LOCAL_NAMESPACE;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Cache, Cached, Selection, call, load_config, segment};
 
-#[derive(Clone, Debug, Args)]
+#[derive(Debug, Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, or the pod's account]
@@ -44,7 +44,6 @@ pub fn namespace_of(asked: Option<&str>, config: &Config) -> String {
 }
 
 /// A request for one object of a selection, which shows whether it may be listed.
-#[derive(Clone)]
 pub(crate) struct Trial {
     kind: String,
     pub plural: String,

@@ -35,7 +35,7 @@ pub(crate) use self::cluster::kubeconfig_secret;
 pub use self::cluster::local_cluster;
 use self::context::Context;
 pub use self::git_repo::{Prompts, polling_interval, settings_of};
-pub(crate) use self::git_repo::{chart_access, emptied, unbuilt};
+pub(crate) use self::git_repo::{branch_of, chart_access, emptied, leader_of, unbuilt};
 
 /// Runs every controller until dropped. The context's caches must be synced.
 pub async fn run(context: &Arc<Context>, prompts: &Prompts) {

@@ -6,10 +6,10 @@ use kube::{Api, Client};
 use super::credentials::users_known_hosts;
 use super::{Checkout, Findings, age_keys, temporary_folder};
 use crate::api::keys::label;
-use crate::api::{Bundle, GitRepo, GitRepoSpec, Policy, Reason};
+use crate::api::{Bundle, GitRepo, Policy, Reason};
 use crate::blocking;
 use crate::controllers::policy::Rules;
-use crate::controllers::{chart_access, settings_of};
+use crate::controllers::{branch_of, chart_access, settings_of};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, call, found, segment};
 use crate::signature::TrustedKeys;
@@ -52,11 +52,6 @@ pub async fn remote_of(client: &Client, repo: &GitRepo) -> Result<Remote> {
         tls: Tls { ca_bundle: spec.ca_bundle.0.clone(), insecure: spec.insecure_skip_tls_verify },
         known_hosts: login.as_ref().and_then(KnownHosts::from_secret).or_else(users_known_hosts).unwrap_or_default(),
     })
-}
-
-fn branch_of(spec: &GitRepoSpec) -> Wanted {
-    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-    Wanted { branch: given(&spec.branch), revision: given(&spec.revision) }
 }
 
 /// The commit that the server has now for the GitRepo's branch or revision.

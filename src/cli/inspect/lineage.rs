@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use kube::Client;
 
-use super::subject::{Kind, Subject};
+use super::subject::Subject;
 use super::survey::Survey;
 use crate::api::{GitRepo, Reason};
 use crate::blocking;
@@ -37,7 +37,7 @@ impl Lineage {
     pub fn contains(&mut self, survey: &Survey, subject: &Subject, commit: &str) -> bool {
         if self.tip != subject.version {
             let (tip, known) = (subject.version.clone(), in_checkout(&subject.version, commit));
-            let repo = survey.git_repo(&subject.key).filter(|_| subject.kind == Kind::GitRepo && known.is_none());
+            let repo = survey.git_repo(subject).filter(|_| known.is_none());
             let search = repo.filter(|_| !tip.is_empty()).map(|repo| -> BoxFuture<_> {
                 Box::pin(keep_asking(survey.client().clone(), repo, tip.clone(), commit.to_owned()))
             });

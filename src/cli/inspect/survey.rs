@@ -261,8 +261,9 @@ impl Survey {
         })
     }
 
-    pub fn git_repo(&self, key: &Key) -> Option<Arc<GitRepo>> {
-        self.git_repos.get(key)
+    /// `None` for another kind, which may have a GitRepo's name.
+    pub fn git_repo(&self, subject: &Subject) -> Option<Arc<GitRepo>> {
+        self.git_repos.get(&subject.key).filter(|_| subject.kind == Kind::GitRepo)
     }
 
     pub fn client(&self) -> &Client {

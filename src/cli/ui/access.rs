@@ -9,8 +9,8 @@ use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 
-use crate::api::Reason;
-use crate::error_handling::{Failure, Result};
+use crate::error_handling::Result;
+use crate::random::random_text;
 
 /// Long enough for a browser to start.
 const TICKET_LIFE: Duration = Duration::from_secs(120);
@@ -52,14 +52,6 @@ impl Refusal {
             Self::NoToken => "Open the URL that `plimsoll ui` printed. Its token is new at each start.",
         }
     }
-}
-
-/// 128 random bits.
-pub(super) fn random_text() -> Result<String> {
-    let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes)
-        .map_err(|_| Failure::new(Reason::InternalError, "the system gives no random numbers"))?;
-    Ok(hex::encode(bytes))
 }
 
 impl Access {

@@ -86,7 +86,6 @@ pub async fn accept(context: &Context, repo: &GitRepo) -> Result<Accepted> {
         }
     }
     let ca_bundle = if spec.ca_bundle.0.is_empty() { authorities } else { spec.ca_bundle.0.clone() };
-    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
     Ok(Accepted {
         remote: Remote {
             url: spec.repo.clone(),
@@ -94,7 +93,7 @@ pub async fn accept(context: &Context, repo: &GitRepo) -> Result<Accepted> {
             tls: Tls { ca_bundle, insecure: spec.insecure_skip_tls_verify },
             known_hosts: own_hosts.unwrap_or(shared_hosts),
         },
-        wanted: Wanted { branch: given(&spec.branch), revision: given(&spec.revision) },
+        wanted: branch_of(&spec),
         settings,
         trusted: signers.as_deref().map(TrustedKeys::in_secret).transpose()?.map(Arc::new),
         secret_versions: [&by_path, &helm, &storage, &signers, &age_keys]
@@ -109,6 +108,11 @@ pub async fn accept(context: &Context, repo: &GitRepo) -> Result<Accepted> {
 fn named<'a>(secret_name: &'a str, block: &str) -> Result<&'a str> {
     let unnamed = || Failure::new(Reason::SpecInvalid, format!("{block} names no Secret; set its secretName"));
     Some(secret_name).filter(|name| !name.is_empty()).ok_or_else(unnamed)
+}
+
+pub(crate) fn branch_of(spec: &GitRepoSpec) -> Wanted {
+    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    Wanted { branch: given(&spec.branch), revision: given(&spec.revision) }
 }
 
 /// From the Secrets that `helmSecretNameForPaths` and `helmSecretName` name.

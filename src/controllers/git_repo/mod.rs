@@ -18,11 +18,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-pub(crate) use self::accept::chart_access;
+pub(crate) use self::accept::{branch_of, chart_access};
 pub use self::accept::{polling_interval, settings_of};
 use self::builds::Builds;
+pub(super) use self::course::MAX_CHAIN;
 use self::course::Pick;
-pub(super) use self::course::{MAX_CHAIN, leader_of};
+pub(crate) use self::course::leader_of;
 pub(crate) use self::store::{emptied, unbuilt};
 use super::context::Context;
 use super::deletions::board::Board;

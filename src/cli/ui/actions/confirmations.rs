@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use super::Proposal;
 use crate::api::Reason;
 use crate::cli::inspect::survey::Survey;
-use crate::cli::ui::access::random_text;
 use crate::cli::ui::address::Screen;
 use crate::error_handling::{Failure, Result};
+use crate::random::random_text;
 
 const MAX_KEPT: usize = 64;
 const LIFE: Duration = Duration::from_secs(600);

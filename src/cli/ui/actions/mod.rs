@@ -175,7 +175,7 @@ fn deletions(survey: &Survey, subject: &Subject) -> Result<(Deed, String, Losses
 /// A pause needs none, so that nothing can keep a person from stopping a stream of pushes.
 async fn basis(verb: Verb, survey: &Survey, subject: &Subject) -> (u64, Option<Head>) {
     let head = if matches!(verb, Verb::Sync | Verb::Resume) { Head::of(survey, subject).await } else { None };
-    let order = || survey.git_repos.get(&subject.key).and_then(|it| Some(it.annotation(Rollback::KEY)?.to_owned()));
+    let order = || survey.git_repo(subject).and_then(|it| Some(it.annotation(Rollback::KEY)?.to_owned()));
     let staged = |it: &Arc<BundleDeployment>| (Key::of(&**it), it.spec.staged_deployment_id.clone());
     let facts = match verb {
         Verb::Pause => 0,

@@ -36,7 +36,7 @@ pub enum Head {
 impl Head {
     /// `None` for the other kinds.
     pub async fn of(survey: &Survey, subject: &Subject) -> Option<Self> {
-        let repo = survey.git_repos.get(&subject.key).filter(|_| subject.kind == Kind::GitRepo)?;
+        let repo = survey.git_repo(subject)?;
         if repo.spec.follow.is_some() {
             let mut waiting = repo.status.promotion.iter().flat_map(|it| &it.waiting);
             let next = waiting.find(|it| it.soaked && !awaits_approval(&repo, it));
@@ -56,7 +56,7 @@ impl Head {
 
 /// What is to be said of a source's looking for something newer.
 fn news(survey: &Survey, subject: &Subject, head: Option<&Head>) -> Losses {
-    let repo = survey.git_repos.get(&subject.key);
+    let repo = survey.git_repo(subject);
     let helm_op = survey.helm_ops.get(&subject.key).filter(|_| subject.kind == Kind::HelmOp);
     let is_pinned =
         |it: &Arc<HelmOp>| it.spec.bundle.options.helm.as_ref().is_some_and(|helm| helm.version == it.status.version);
@@ -75,7 +75,7 @@ fn news(survey: &Survey, subject: &Subject, head: Option<&Head>) -> Losses {
 }
 
 pub async fn after_sync(snapshot: &Snapshot, subject: &Subject, head: Option<&Head>) -> Losses {
-    let (survey, repo) = (&snapshot.survey, snapshot.survey.git_repos.get(&subject.key));
+    let (survey, repo) = (&snapshot.survey, snapshot.survey.git_repo(subject));
     if subject.is_paused {
         return Losses::default();
     }
@@ -90,7 +90,7 @@ pub async fn after_resume(snapshot: &Snapshot, subject: &Subject, head: Option<&
     let survey = &snapshot.survey;
     let mut losses = Losses::unseen(survey, subject);
     losses.merge(news(survey, subject, head));
-    if let Some((repo, head)) = survey.git_repos.get(&subject.key).zip(head) {
+    if let Some((repo, head)) = survey.git_repo(subject).zip(head) {
         let order =
             Rollback::on(&*repo).filter(|it| repo.spec.paused && it.while_paused && it.stands_at(head.commit()));
         let commit = order.as_ref().map_or(head.commit(), |order| &order.to);

@@ -90,7 +90,7 @@ impl Findings {
 }
 
 fn approval(survey: &Survey, source: &Subject) -> Option<Occurrence> {
-    let repo = survey.git_repos.get(&source.key).filter(|_| source.kind == Kind::GitRepo)?;
+    let repo = survey.git_repo(source)?;
     let promotion = repo.status.promotion.as_ref()?;
     let waiting = promotion.waiting.iter().find(|it| it.soaked).filter(|it| awaits_approval(&repo, it))?;
     let (commit, title) = (short(&waiting.commit), title_at_leader(survey, &repo, &waiting.commit));

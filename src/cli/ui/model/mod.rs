@@ -18,6 +18,7 @@ use crate::api::{Chronicle, Cluster, GitRepo, HistoryEntry, Time, WaitingCommit,
 use crate::cli::inspect::causes;
 use crate::cli::inspect::subject::{Kind, Subject};
 use crate::cli::inspect::survey::Survey;
+use crate::controllers::leader_of;
 use crate::error_handling::presentable;
 use crate::k8s::{Key, Meta};
 use crate::status::{Agent, Reach, has_stock_agent, reach};
@@ -135,12 +136,6 @@ pub fn chronicle_of(survey: &Survey, subject: &Subject) -> Chronicle {
         Kind::Bundle | Kind::Cluster | Kind::Notifier => None,
     };
     chronicle.unwrap_or_default()
-}
-
-/// The GitRepo that `repo` follows.
-pub fn leader_of(repo: &GitRepo) -> Option<Key> {
-    let follow = repo.spec.follow.as_ref()?;
-    Some(Key::new(if follow.namespace.is_empty() { repo.namespace_str() } else { &follow.namespace }, &follow.git_repo))
 }
 
 pub fn awaits_approval(repo: &GitRepo, waiting: &WaitingCommit) -> bool {

@@ -23,14 +23,13 @@ pub struct Rollout {
     pub cells: BTreeMap<Key, Cell>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Partition {
     pub name: String,
     pub is_gate: bool,
     pub clusters: BTreeSet<Key>,
 }
 
-#[derive(Clone)]
 pub struct Cell {
     pub mark: Mark,
     /// The commit or chart version that was last applied in full. `None` if none was; empty if it has no name.

@@ -5,7 +5,7 @@ use crate::cli::inspect::subject::Subject;
 use crate::status::Standing;
 
 /// Worst first. Each has a shape as well as a colour.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Tone {
     Failed,

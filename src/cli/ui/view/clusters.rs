@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
-use super::paging::{Paged, is_found, toolbar};
+use super::paging::{Found, Paged, is_found, toolbar};
 use super::parts::{ago, badge, fact, foreign, link_to, nothing, paused_tag, progress, warnings};
 use super::sources::reasons;
 use super::{Content, View, blank, failures, matrix};
 use crate::api::{Bundle, BundleDeployment, Cluster};
 use crate::cli::inspect::causes;
 use crate::cli::inspect::subject::Kind;
-use crate::cli::ui::address::{Screen, Show};
+use crate::cli::ui::address::Screen;
 use crate::cli::ui::model::{Cell, ClusterRow, Findings, Tone};
 use crate::k8s::Meta;
 use crate::status::Agent;
@@ -38,16 +38,12 @@ pub fn screen(view: View) -> Content {
             let own = [&*subject.key.name, &subject.key.namespace, mode, agent_version, &mark.word];
             is_found(&query.search, own.into_iter().chain(labels.iter().map(String::as_str)).chain(reasons(subject)))
         }));
-    let shown = |show: Option<Show>| {
-        found.iter().filter(move |it| {
-            show.is_none_or(|show| show.takes(it.mark.tone, it.subject.is_ready(), it.subject.is_paused))
-        })
-    };
-    let rows = Vec::from_iter(shown(query.show));
+    let found = Found { rows: found, state: |row| (&row.subject, row.mark.tone) };
+    let rows = found.shown(query.show);
     let page = Paged::new(&rows, ROWS_PER_PAGE, query.page);
     let main = html! {
         header.heading { h1 { "Clusters" } }
-        (toolbar(view.address, "Name, label, version or reason", |show| shown(show).count()))
+        (toolbar(view.address, "Name, label, version or reason", &found))
         @if rows.is_empty() { (nothing("No cluster matches. Shorten the search, or choose All.")) } @else {
             table #clusters .panel.list {
                 thead { tr {

@@ -8,7 +8,8 @@ use crate::api::{EntryResult, GitRepo, HistoryEntry, WaitingCommit};
 use crate::cli::inspect::brief;
 use crate::cli::inspect::subject::{Kind, Subject};
 use crate::cli::ui::actions::Verb;
-use crate::cli::ui::model::{Mark, awaits_approval, chronicle_of, leader_of, title_at_leader};
+use crate::cli::ui::model::{Mark, awaits_approval, chronicle_of, title_at_leader};
+use crate::controllers::leader_of;
 use crate::error_handling::presentable;
 use crate::k8s::Key;
 
@@ -60,7 +61,7 @@ fn entry(view: View, subject: &Subject, entry: &HistoryEntry) -> Markup {
 }
 
 pub fn promotion(view: View, subject: &Subject) -> Markup {
-    let Some(repo) = view.survey.git_repos.get(&subject.key).filter(|_| subject.kind == Kind::GitRepo) else {
+    let Some(repo) = view.survey.git_repo(subject) else {
         return html! {};
     };
     let all = view.survey.git_repos.list();

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use strum::IntoEnumIterator;
 
+use crate::cli::inspect::subject::Subject;
 use crate::cli::ui::address::{Address, Query, Show};
 use crate::cli::ui::model::Tone;
 
@@ -39,14 +40,24 @@ impl<'a, T> Paged<'a, T> {
     }
 }
 
-impl Show {
-    pub fn takes(self, tone: Tone, is_ready: bool, is_paused: bool) -> bool {
-        match self {
-            Self::Failing => tone == Tone::Failed,
-            Self::NotReady => !is_ready,
-            Self::Paused => is_paused || tone == Tone::Paused,
-            Self::Ready => is_ready,
-        }
+/// The rows that a search has found, for the filter to pick from.
+pub struct Found<'a, T> {
+    pub rows: Vec<&'a T>,
+    pub state: fn(&T) -> (&Subject, Tone),
+}
+
+impl<'a, T> Found<'a, T> {
+    pub fn shown(&self, show: Option<Show>) -> Vec<&'a T> {
+        let is_shown = |row: &&T| {
+            let (subject, tone) = (self.state)(row);
+            show.is_none_or(|show| match show {
+                Show::Failing => tone == Tone::Failed,
+                Show::NotReady => !subject.is_ready(),
+                Show::Paused => subject.is_paused || tone == Tone::Paused,
+                Show::Ready => subject.is_ready(),
+            })
+        };
+        self.rows.iter().copied().filter(is_shown).collect()
     }
 }
 
@@ -67,8 +78,7 @@ pub fn search_box(address: &Address, hint: &str) -> Markup {
     }
 }
 
-/// `count` gives how many a filter would leave.
-pub fn toolbar(address: &Address, hint: &str, count: impl Fn(Option<Show>) -> usize) -> Markup {
+pub fn toolbar<T>(address: &Address, hint: &str, found: &Found<T>) -> Markup {
     let to =
         |show| address.screen.clone().with(Query { search: address.query.search.clone(), show, ..Query::default() });
     html! {
@@ -77,7 +87,8 @@ pub fn toolbar(address: &Address, hint: &str, count: impl Fn(Option<Show>) -> us
             nav.filters aria-label="Filter" {
                 @for show in [None].into_iter().chain(Show::iter().map(Some)) {
                     a href=(to(show)) aria-current=[(show == address.query.show).then_some("true")] {
-                        (show.map_or("All".into(), |it| it.to_string())) " " span.muted { (count(show)) }
+                        (show.map_or("All".into(), |it| it.to_string())) " "
+                        span.muted { (found.shown(show).len()) }
                     }
                 }
             }

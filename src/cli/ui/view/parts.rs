@@ -140,7 +140,7 @@ impl View<'_> {
 
     /// The verbs that would do something to it now.
     pub(super) fn buttons(self, subject: &Subject) -> Markup {
-        let repo = self.survey.git_repos.get(&subject.key).filter(|_| subject.kind == Kind::GitRepo);
+        let repo = self.survey.git_repo(subject);
         let has_order = repo.as_ref().is_some_and(|repo| repo.annotation(Rollback::KEY).is_some());
         let can_go_back = |repo: &GitRepo| rollback::target(&repo.status, None).is_ok();
         let verbs = [

@@ -48,7 +48,7 @@ pub fn screen(view: View, subject: Subject) -> Content {
 }
 
 fn facts(view: View, SourceRow { subject, entry, origin, .. }: &SourceRow) -> Markup {
-    let repo = view.survey.git_repos.get(&subject.key).filter(|_| subject.kind == Kind::GitRepo);
+    let repo = view.survey.git_repo(subject);
     let wanted = repo.as_ref().filter(|it| it.spec.follow.is_none()).and_then(|repo| {
         [("Revision", &repo.spec.revision), ("Branch", &repo.spec.branch)].into_iter().find(|(_, it)| !it.is_empty())
     });

@@ -4,11 +4,10 @@ use std::cmp::Reverse;
 
 use maud::{Markup, html};
 
-use super::paging::{Paged, is_found, toolbar};
+use super::paging::{Found, Paged, is_found, toolbar};
 use super::parts::{ago, badge, foreign, kind_name, link_to, nothing, paused_tag, progress, version};
 use super::{Content, View, failures};
 use crate::cli::inspect::subject::Subject;
-use crate::cli::ui::address::Show;
 use crate::cli::ui::model::SourceRow;
 
 const ROWS_PER_PAGE: usize = 50;
@@ -24,19 +23,15 @@ pub fn screen(view: View) -> Content {
             [&*subject.key.name, &subject.key.namespace, kind_name(subject.kind), &subject.version, origin, &mark.word];
         is_found(&query.search, own.into_iter().chain(entry.as_ref().map(|it| &*it.subject)).chain(reasons(subject)))
     }));
-    let shown = |show: Option<Show>| {
-        found.iter().filter(move |it| {
-            show.is_none_or(|show| show.takes(it.mark.tone, it.subject.is_ready(), it.subject.is_paused))
-        })
-    };
-    let rows = Vec::from_iter(shown(query.show));
+    let found = Found { rows: found, state: |row| (&row.subject, row.mark.tone) };
+    let rows = found.shown(query.show);
     let page = Paged::new(&rows, ROWS_PER_PAGE, query.page);
     let main = html! {
         header.heading { h1 { "Sources" } }
-        (toolbar(view.address, "Name, commit, subject or reason", |show| shown(show).count()))
+        (toolbar(view.address, "Name, commit, subject or reason", &found))
         @if rows.is_empty() {
             (nothing("No source matches. Shorten the search, or choose All."))
-        } @else { (table(page.items.iter().map(|it| **it))) }
+        } @else { (table(page.items.iter().copied())) }
         (page.links(view.address, "sources"))
     };
     Some(("Sources".into(), main))
@@ -71,8 +66,8 @@ fn row(SourceRow { subject, mark, entry, .. }: &SourceRow) -> Markup {
                 (link_to(subject.kind, &subject.key)) small { (kind_name(subject.kind)) " in " (subject.key.namespace) }
             }
             td {
-                (badge(mark)) (paused_tag(subject)) @if let Some(reason)
-                = reasons(subject).next() { small { (reason) } }
+                (badge(mark)) (paused_tag(subject))
+                @if let Some(reason) = reasons(subject).next() { small { (reason) } }
             }
             td.wide {
                 @if subject.version.is_empty() { span.muted { "no commit" } } @else { (version(&subject.version)) }

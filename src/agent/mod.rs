@@ -44,14 +44,14 @@ impl Agent {
 
     /// Whether the management cluster lets an agent work with the credentials that are kept.
     pub(crate) async fn check_credentials(&self) -> Result<()> {
-        let kept = self.secret(credentials::SECRET).await?.ok_or_else(|| self.uninvited())?;
+        let kept = self.secret(credentials::SECRET).await?.ok_or_else(|| self.missing_token())?;
         self.check_rights(&Upstream::from_secret(&kept).await?).await
     }
 
     /// Nothing is deployed before a heartbeat has been answered, so that is tried too.
     pub(crate) async fn check_rights(&self, upstream: &Upstream) -> Result<()> {
         upstream.check_access().await?;
-        self.say_alive(upstream, &PatchParams::default().dry_run()).await.map(drop)
+        self.write_heartbeat(upstream, &PatchParams::default().dry_run()).await.map(drop)
     }
 
     /// Whether there is a token to register with.
@@ -59,7 +59,7 @@ impl Agent {
         self.secret(BOOTSTRAP_SECRET).await.is_ok_and(|found| found.is_some())
     }
 
-    fn uninvited(&self) -> Failure {
+    fn missing_token(&self) -> Failure {
         let message = format!("there is no Secret {}/{BOOTSTRAP_SECRET}", self.namespace);
         Failure::new(Reason::SecretNotFound, format!("{message}; create it from a ClusterRegistrationToken's values"))
     }
@@ -100,11 +100,11 @@ impl Agent {
     pub(crate) async fn try_connect(&self) -> Result<Upstream> {
         let kept = self.secret(credentials::SECRET).await?;
         let Some(bootstrap) = self.secret(BOOTSTRAP_SECRET).await? else {
-            return Upstream::from_secret(&kept.ok_or_else(|| self.uninvited())?).await;
+            return Upstream::from_secret(&kept.ok_or_else(|| self.missing_token())?).await;
         };
         let secret = match kept {
             Some(kept) if still_works(&kept, &bootstrap).await => kept,
-            _ => self.keep(register::register(&self.local, &bootstrap).await?).await?,
+            _ => self.store_credentials(register::register(&self.local, &bootstrap).await?).await?,
         };
         // The token could register any cluster, so it does not stay.
         let (secrets, params) = (self.secrets(), DeleteParams::default());
@@ -112,13 +112,13 @@ impl Agent {
         Upstream::from_secret(&secret).await
     }
 
-    async fn keep(&self, secret: Secret) -> Result<Secret> {
+    async fn store_credentials(&self, secret: Secret) -> Result<Secret> {
         let (secrets, params, patch) =
             (self.secrets(), PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(secret));
         Ok(call("store the agent's credentials", secrets.patch(credentials::SECRET, &params, &patch)).await?)
     }
 
-    async fn say_alive(&self, upstream: &Upstream, params: &PatchParams) -> Result<Cluster> {
+    async fn write_heartbeat(&self, upstream: &Upstream, params: &PatchParams) -> Result<Cluster> {
         let now = Some(Time::now());
         let agent = AgentStatus {
             last_seen: now,
@@ -133,7 +133,7 @@ impl Agent {
     /// It also tells of the uninstalls that fail after their BundleDeployments have gone.
     async fn beat(&self, upstream: &Upstream, on_answer: impl Fn(AgentScope)) -> Result<()> {
         let params = PatchParams::default();
-        let cluster = self.say_alive(upstream, &params).await?;
+        let cluster = self.write_heartbeat(upstream, &params).await?;
         on_answer(AgentScope::of(&cluster));
 
         let stored = &cluster.status.report.conditions;

@@ -16,8 +16,8 @@ use crate::k8s::{call, found};
 
 const NAME: &str = "fleet-agent";
 /// A pod that outlasts this is on a node that is lost.
-const PATIENCE: Duration = Duration::from_secs(120);
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const STOP_TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Agent {
     /// It is only scaled to 0, so that scaling it up is the way back. In some versions it is a StatefulSet.
@@ -25,8 +25,8 @@ impl Agent {
         self.scale_down::<Deployment>().await?;
         self.scale_down::<StatefulSet>().await?;
         let began = Instant::now();
-        while self.is_fleets_agent_running().await? && began.elapsed() < PATIENCE {
-            tokio::time::sleep(LOOK_INTERVAL).await;
+        while self.is_fleets_agent_running().await? && began.elapsed() < STOP_TIMEOUT {
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }

@@ -46,13 +46,13 @@ pub async fn register(local: &Client, bootstrap: &Secret) -> Result<Secret> {
         client_random: random_text()?,
         cluster_labels: config.labels.unwrap_or_default(),
     };
-    ask(&management, &invitation, &spec, name).await?;
+    create_registration(&management, &invitation, &spec, name).await?;
     let answers = Api::<Secret>::namespaced(management, &invitation.system_registration_namespace);
     let name = answer_name(&spec);
     // Until it is granted the answer is forbidden, not missing; and the new rights may lag behind it.
     let collect = || async {
         let answer = call("read the answer to the registration", answers.get(&name)).await?;
-        let secret = to_keep(&answer, &server, bootstrap.namespace_str())?;
+        let secret = credentials_secret(&answer, &server, bootstrap.namespace_str())?;
         Upstream::from_secret(&secret).await?.check_access().await.map(|()| secret)
     };
     let began = Instant::now();
@@ -89,14 +89,14 @@ fn read_invitation(bootstrap: &Secret) -> Result<Invitation> {
 async fn server(invitation: &Invitation, config: &FleetConfig) -> Value {
     let mut server = json!({"server": invitation.api_server_url});
     let tries_system = config.agent_tls_mode.as_deref() == Some("system-store");
-    let is_trusted = tries_system && answers(&server, &invitation.token).await;
+    let is_trusted = tries_system && is_reachable(&server, &invitation.token).await;
     if !is_trusted && !invitation.api_server_ca.is_empty() {
         server["certificate-authority-data"] = STANDARD.encode(&invitation.api_server_ca).into();
     }
     server
 }
 
-async fn answers(server: &Value, token: &str) -> bool {
+async fn is_reachable(server: &Value, token: &str) -> bool {
     let Ok(client) = connect(server, token).await else { return false };
     call("reach the management cluster", client.apiserver_version()).await.is_ok()
 }
@@ -116,7 +116,7 @@ async fn client_id(local: &Client, config: &FleetConfig) -> Result<String> {
     Ok(namespace.uid().unwrap_or_default())
 }
 
-async fn ask(
+async fn create_registration(
     management: &Client,
     invitation: &Invitation,
     spec: &ClusterRegistrationSpec,
@@ -136,7 +136,7 @@ async fn ask(
     Ok(())
 }
 
-fn to_keep(answer: &Secret, server: &Value, namespace: &str) -> Result<Secret> {
+fn credentials_secret(answer: &Secret, server: &Value, namespace: &str) -> Result<Secret> {
     let fields = SecretFields::of(answer);
     let user = json!({"token": fields.required(key::TOKEN)?});
     let kubeconfig = single_context(server.clone(), user, Some(fields.required(key::DEPLOYMENT_NAMESPACE)?));

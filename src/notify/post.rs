@@ -11,7 +11,7 @@ use crate::error_handling::{Failure, Result};
 use crate::source::http::{Proxies, Service, Tls, client_for, words};
 
 /// GitLab may wait 10 s for a lock, and Standard Webhooks asks for 15 to 30.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// It has no `Debug`, since its URL and its headers are credentials.
 pub struct Request {
@@ -26,7 +26,7 @@ pub struct Request {
 
 /// It follows no redirect. Once the message is taken, it gives the rest that the receiver asks for, if any.
 pub async fn send(request: &Request, tls: &Tls) -> Result<Option<Duration>> {
-    let post = client_for(tls)?.post(request.url.clone()).timeout(PATIENCE).body(request.body.clone());
+    let post = client_for(tls)?.post(request.url.clone()).timeout(TIMEOUT).body(request.body.clone());
     let post = request.headers.iter().fold(post, |post, (name, value)| post.header(*name, value));
     let mut response = post.send().await.map_err(|error| unreachable(request, &error.without_url()))?;
     let mut body = Vec::new();

@@ -22,7 +22,7 @@ use crate::status::{Reach, reach};
 
 /// Somebody is waiting to roll back, so only this many clusters are asked, and none for long.
 const MAX_ASKED_CLUSTERS: usize = 5;
-const PATIENCE: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,7 +68,7 @@ pub async fn of(
         let is_direct = !matches!(reach(cluster, Timestamp::now()), Reach::Agent(_));
         asked += usize::from(is_direct);
         let identities = match is_direct && asked <= MAX_ASKED_CLUSTERS {
-            true => tokio::time::timeout(PATIENCE, identities(client, config, cluster)).await.ok().flatten(),
+            true => tokio::time::timeout(CONNECT_TIMEOUT, identities(client, config, cluster)).await.ok().flatten(),
             false => None,
         };
         let mut is_exact = false;

@@ -31,7 +31,7 @@ pub(super) fn find(survey: &Survey) -> Vec<Finding> {
             &repo.status.source.report,
             &repo.spec.confirm_deletion,
         ));
-        found.extend(of_course(repo));
+        found.extend(of_revision(repo));
         found.extend(of_trust(repo, &resources.policies));
     }
     for helm_op in &resources.helm_ops {
@@ -85,7 +85,7 @@ fn of_cluster(survey: &Survey, cluster: &Cluster) -> Option<Finding> {
     Some(Finding::note(subject, message))
 }
 
-fn of_course(repo: &GitRepo) -> Option<Finding> {
+fn of_revision(repo: &GitRepo) -> Option<Finding> {
     let message = match (&repo.spec.follow, repo.annotation(annotation::ROLLBACK)) {
         (Some(_), _) => {
             "Fleet ignores spec.follow, and would deploy the head of the branch; put spec.revision in its place"

@@ -32,7 +32,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 /// A status may be left from an earlier term, so the end is believed only once it has lasted this long.
 const QUIET: Duration = Duration::from_secs(3);
 /// A Helm operation of this age has lost its program.
-const ABANDONED: Duration = Duration::from_secs(15 * 60);
+const ABANDONED_AFTER: Duration = Duration::from_secs(15 * 60);
 const MAX_NAMED_CHANGES: usize = 50;
 
 pub(super) struct Run<'a> {
@@ -107,7 +107,9 @@ impl Run<'_> {
         match step {
             Step::StopInRancher => rancher::edit(server, rancher::stopped).await,
             Step::RestartInRancher(counts) => rancher::edit(server, |values| rancher::restarted(values, counts)).await,
-            Step::AwaitReleases(_, releases) => self.await_helm(|release| releases.contains(release), ABANDONED).await,
+            Step::AwaitReleases(_, releases) => {
+                self.await_helm(|release| releases.contains(release), ABANDONED_AFTER).await
+            }
             Step::SettleOwnRelease(release) => self.settle(release).await,
             Step::AwaitCloneJobs => self.wait(async || server.list::<Job, _>("", "", awaited::clone_job).await).await,
             Step::AwaitOwnJobs => self.wait(async || server.list::<Job, _>("", "", awaited::own_job).await).await,
@@ -219,9 +221,9 @@ impl Run<'_> {
         self.server.list::<Secret, _>("", UNFINISHED, |secret| Some(Operation::of(secret, Timestamp::now()))).await
     }
 
-    async fn await_helm(&self, counts: impl Fn(&Key) -> bool, max_age: Duration) -> Result<()> {
+    async fn await_helm(&self, is_awaited: impl Fn(&Key) -> bool, max_age: Duration) -> Result<()> {
         self.wait(async || {
-            let live = self.operations().await?.into_iter().filter(|it| counts(&it.release) && it.age < max_age);
+            let live = self.operations().await?.into_iter().filter(|it| is_awaited(&it.release) && it.age < max_age);
             Ok(live.map(|it| format!("Helm to finish with the release {}", it.release)).collect())
         })
         .await
@@ -230,7 +232,7 @@ impl Run<'_> {
     /// Helm refuses a release whose last record is pending. Without that record, it adopts what had been written.
     async fn settle(&self, release: &Key) -> Result<()> {
         let was_interrupted = self.survey.record.as_ref().is_some_and(|it| !it.is_finished);
-        self.await_helm(|it| it == release, if was_interrupted { helm::DEADLINE } else { ABANDONED }).await?;
+        self.await_helm(|it| it == release, if was_interrupted { helm::DEADLINE } else { ABANDONED_AFTER }).await?;
         for abandoned in self.operations().await?.iter().filter(|it| it.release == *release) {
             self.server.delete::<Secret>(&abandoned.record).await?;
         }

@@ -11,7 +11,7 @@ use crate::yaml;
 
 const CONTEXT_LINES: usize = 2;
 /// After this, the difference of one list or text is still right, but may not be the shortest.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(super) struct Field {
@@ -69,7 +69,7 @@ fn compare_lists(path: &str, before: &[Value], after: &[Value], found: &mut Vec<
     let name = |item: &Value| item.get("name").and_then(Value::as_str).map(str::to_owned);
     let identities =
         |items: &[Value]| Vec::from_iter(items.iter().map(|it| name(it).unwrap_or_else(|| it.to_string())));
-    let deadline = Some(Instant::now() + PATIENCE);
+    let deadline = Some(Instant::now() + DIFF_TIMEOUT);
     for step in capture_diff_slices_deadline(Algorithm::Myers, &identities(before), &identities(after), deadline) {
         let (old, new) = (step.old_range(), step.new_range());
         let start = if step.tag() == DiffTag::Delete { old.start } else { new.start };
@@ -84,7 +84,7 @@ fn compare_lists(path: &str, before: &[Value], after: &[Value], found: &mut Vec<
 
 fn of_texts(path: &str, before: &str, after: &str) -> Field {
     let [before, after] = [before, after].map(|text| Vec::from_iter(text.split('\n')));
-    let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&before, &after);
+    let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&before, &after);
     let hunk = |steps: &Vec<DiffOp>| {
         let changes = steps.iter().flat_map(|step| diff.iter_changes(step));
         Vec::from_iter(changes.map(|change| format!("{}{}", change.tag(), change.value())))

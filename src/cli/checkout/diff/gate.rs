@@ -97,14 +97,14 @@ impl Gate<'_> {
             let disposal = dispose(&object.item, &live, object.cause, occupants.as_ref(), &object.giver.rules);
             judged.push((object, disposal));
         }
-        let objects = judged.iter().filter_map(|(object, disposal)| self.told(object, disposal));
+        let objects = judged.iter().filter_map(|(object, disposal)| self.entry_for(object, disposal));
         objects
             .chain(givers.iter().flat_map(Giver::left_crds))
             .chain(givers.iter().flat_map(|giver| giver.delete_hooks(&judged)))
             .collect()
     }
 
-    fn told(&self, object: &Dropped, disposal: &Disposal) -> Option<Entry> {
+    fn entry_for(&self, object: &Dropped, disposal: &Disposal) -> Option<Entry> {
         let (id, pair) = (&object.item.id, object.giver.course.pair);
         let entry = |outcome| Entry::new(outcome, pair.name).about(id);
         Some(match disposal {
@@ -118,7 +118,7 @@ impl Gate<'_> {
             Disposal::Hold(HoldReason::Uninspected | HoldReason::Vacating(_)) => {
                 entry(Outcome::MayDelete).noting("unless something in it stays")
             }
-            Disposal::Keep(KeepReason::Promised) => entry(Outcome::Keep).noting(promise(object)),
+            Disposal::Keep(KeepReason::Promised) => entry(Outcome::Keep).noting(why_kept(object)),
             Disposal::HandTo(_) | Disposal::Keep(KeepReason::Wanted) => return None,
             Disposal::Keep(reason) => entry(Outcome::Keep).noting(reason),
         })
@@ -203,7 +203,7 @@ fn occupants(foundation: &Dropped, judged: &[(Dropped, Disposal)]) -> Occupants 
 }
 
 /// Words for what the gate has found.
-fn promise(Dropped { giver, item, manifest, .. }: &Dropped) -> &'static str {
+fn why_kept(Dropped { giver, item, manifest, .. }: &Dropped) -> &'static str {
     match () {
         () if giver.rules.keeps_all || giver.rules.kept.contains(&item.id) => "keepResources is set",
         () if item.id.is_crd() && !giver.before.slot.options().delete_crd_resources => {

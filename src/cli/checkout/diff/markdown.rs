@@ -149,12 +149,12 @@ impl Block {
         let short = format!("\n**On {count}:** {} _and {more} more, cut_\n\n", listed(FIRST_NAMES));
         Self {
             heading: Piece::new(vec![(short, more)], whole),
-            entries: group.entries.iter().map(|it| told(it)).collect(),
+            entries: group.entries.iter().map(|it| piece_for(it)).collect(),
         }
     }
 }
 
-fn told(entry: &Entry) -> Piece {
+fn piece_for(entry: &Entry) -> Piece {
     let parts = [(" ", &entry.object), (" in bundle ", &entry.bundle), (": ", &entry.message)];
     let parts =
         parts.iter().filter(|(_, text)| !text.is_empty()).map(|(before, text)| format!("{before}{}", code(text)));
@@ -249,7 +249,7 @@ mod tests {
         let fields = fields::between(&json!({"a": "\n"}), &json!({"a": "```\n/merge\r@all \u{1b}[2J\n"}));
         let entry = Entry { fields, ..Entry::new(Outcome::Change, "web").about("`<b>\n@all|") };
         let expected = "- **change** `` `<b>\\n@all| `` in bundle `web`\n  ````diff\n  @@ a @@\n";
-        let (text, _) = told(&entry).forms.pop().unwrap();
+        let (text, _) = piece_for(&entry).forms.pop().unwrap();
         assert!(text.starts_with(expected) && text.ends_with("\n  ````\n"), "{text}");
         assert!(text.contains("\n  +```\n  +/merge\\r@all \\u{1b}[2J\n"), "{text}");
     }

@@ -78,9 +78,9 @@ impl Secrets {
         let owner = Owner::new(bundle, &AgentScope::default(), Key::new("", bundle));
         let mut change = change(effect, &owner, &id, before, after)?;
         // Data that is indented or spelt wrongly is data still.
-        let is_stray =
+        let is_misplaced =
             |path: &str| id.is_secret() && path.split('/').nth(1).is_some_and(|it| !SECRET_FIELDS.contains(&it));
-        let hide = |path: &str, text: &str| if is_stray(path) { MASK.into() } else { self.decrypted.mask(text) };
+        let hide = |path: &str, text: &str| if is_misplaced(path) { MASK.into() } else { self.decrypted.mask(text) };
         masks::apply(&mut change.before, &mut change.after, &hide);
         // What is left for this is the keys.
         mask_change(&mut change, &self.decrypted);

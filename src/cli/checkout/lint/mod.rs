@@ -129,11 +129,11 @@ impl Lint {
                 let (pair, place) = (conflict.bundles.map(Meta::name_str), sample.place());
                 let is_customized = |bundle: &&Bundle| bundle.spec.targets.iter().any(|target| target.do_not_deploy);
                 // Bundles may keep each other off the clusters that there really are.
-                let is_leftover =
+                let may_never_meet =
                     place.is_empty() && !self.cluster.is_described() && conflict.bundles.iter().any(is_customized);
                 if conflict.is_guess {
                     doubts.entry(pair).or_insert(conflict.failure(&format!("{place}, as rendered without a cluster")));
-                } else if is_leftover {
+                } else if may_never_meet {
                     doubts.entry(pair).or_insert(conflict.failure(" on a cluster that matches no customization"));
                 } else if known_pairs.insert(pair) {
                     failures.push(conflict.failure(&place));

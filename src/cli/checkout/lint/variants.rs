@@ -71,8 +71,8 @@ impl<'a> Variants<'a> {
 
     async fn of(&mut self, narrowed: &Bundle) -> Variant {
         // What a broken bundle would say of each variant has been said once.
-        let mut unheard = Findings::default();
-        let findings = if self.can_render { &mut self.findings } else { &mut unheard };
+        let mut discarded = Findings::default();
+        let findings = if self.can_render { &mut self.findings } else { &mut discarded };
         let deployment = match deployment_for(narrowed, self.cluster, findings) {
             Ok(None) => return Variant::Nothing,
             Ok(Some(deployment)) if self.can_render => deployment,

@@ -127,7 +127,10 @@ impl Receiver {
             }
         }
         // Two teams may watch one repository, each with its own hook and secret.
-        refusal.filter(|_| !accepted).map_or(Ok("succeeded"), Err)
+        match refusal {
+            Some(refusal) if !accepted => Err(refusal),
+            _ => Ok("succeeded"),
+        }
     }
 
     async fn read(&self, body: Body) -> Result<(Vec<u8>, SemaphorePermit<'_>), Answer> {
@@ -169,9 +172,12 @@ impl Receiver {
             busy()
         })?;
         let Some(secret) = secret else {
+            // With no Secret named and no global one, anybody may prompt a fetch.
+            if own_secret.is_none() {
+                return Ok(throttle::INTERVAL);
+            }
             let problem = "the Secret that spec.webhookSecret names does not exist";
-            return own_secret
-                .map_or(Ok(throttle::INTERVAL), |_| Err((StatusCode::INTERNAL_SERVER_ERROR, problem.into())));
+            return Err((StatusCode::INTERNAL_SERVER_ERROR, problem.into()));
         };
         // Of a form, GitHub signs the whole and Gitea the field.
         let (secret, field) = (SecretFields::of(&secret), json_of(headers, body));
@@ -194,10 +200,12 @@ impl Receiver {
     async fn deliver(self: Arc<Self>, key: Key, commit: String) -> bool {
         let notice = Notice { commit, time: Time::now() };
         let status = json!({"webhookCommit": notice.commit, "lastWebhookTime": notice.time});
-        (self.prompt)(&key, notice)
-            || found(self.git_repos.merge_patch_status(&key, &status).await)
-                .inspect_err(|error| tracing::warn!(kind = "GitRepo", object = %key, "{error}"))
-                .is_ok()
+        if (self.prompt)(&key, notice) {
+            return true;
+        }
+        found(self.git_repos.merge_patch_status(&key, &status).await)
+            .inspect_err(|error| tracing::warn!(kind = "GitRepo", object = %key, "{error}"))
+            .is_ok()
     }
 }
 

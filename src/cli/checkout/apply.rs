@@ -125,8 +125,10 @@ impl Apply {
         // Until all are stored, what one drops may be on its way to another. Each write takes its own mark off.
         let changed: Vec<_> =
             drafts.iter().map(|(bundle, _)| bundle).filter(|bundle| owns_set && differs(bundle)).collect();
-        for bundle in changed.iter().filter(|_| changed.len() > 1) {
-            annotate(&stored, bundle, annotation::INCOMPLETE, "").await?;
+        if changed.len() > 1 {
+            for bundle in &changed {
+                annotate(&stored, bundle, annotation::INCOMPLETE, "").await?;
+            }
         }
         for (mut bundle, attachments) in drafts {
             // One that an earlier run has marked stays so, or a second failing run would lift the hold.
@@ -146,7 +148,10 @@ impl Apply {
             };
             output::print(&format!("bundle/{} {effect}\n", named.name_str()))?;
         }
-        for (name, slip) in plan.delete.iter().filter(|_| findings.failures.is_empty()) {
+        if !findings.failures.is_empty() {
+            return Ok(());
+        }
+        for (name, slip) in &plan.delete {
             let Some(bundle) = stored.get(&Key::new(namespace, name)) else { continue };
             if let Some(slip) = slip {
                 findings.warnings.push(format!("bundle {name} is not deleted, because {slip}"));

@@ -55,8 +55,10 @@ impl Comparison<'_> {
         let clearance = &mut preview.clearance;
         clearance.hold = unknown.max(freeze(self.spec.paused, self.cluster));
         (clearance.confirm, clearance.keep_resources) = (self.spec.confirm_deletion.clone(), self.spec.keep_resources);
-        for removed in gone.iter().filter(|_| is_complete) {
-            preview.remove(removed.name_str(), removed.spec.options.clone());
+        if is_complete {
+            for removed in &gone {
+                preview.remove(removed.name_str(), removed.spec.options.clone());
+            }
         }
         preview.run().await;
         findings.failures.extend(self.bundles.iter().filter_map(|it| Some(blame(it, preview.unbegun(it.name_str())?))));

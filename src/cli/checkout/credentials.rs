@@ -44,7 +44,8 @@ impl ChartFlags {
     pub fn access(&self) -> Result<AccessByPath> {
         let read = |flag, path: &Option<PathBuf>| path.as_deref().map(|path| read_file(flag, path)).transpose();
         let mut user = self.username.as_ref().filter(|user| !user.is_empty());
-        if user.take_if(|_| self.password_file.is_none()).is_some() {
+        if user.is_some() && self.password_file.is_none() {
+            user = None;
             output::print_warning("--username or HELM_USERNAME has no effect without --password-file");
         }
         let password = read("--password-file", &self.password_file)?.unwrap_or_default();

@@ -179,7 +179,10 @@ fn blame(bundle: &Bundle, mut failure: Failure) -> Failure {
         failure.place.path = None;
     }
     let is_placed = failure.place.path.as_deref().is_some_and(|path| failure.message().contains(path));
-    if is_placed { failure } else { failure.in_file(folder_of(bundle), None) }.in_bundle(bundle.name_str())
+    if !is_placed {
+        failure = failure.in_file(folder_of(bundle), None);
+    }
+    failure.in_bundle(bundle.name_str())
 }
 
 /// What the controller would give this cluster, with values inline. `None` if the cluster is not targeted.

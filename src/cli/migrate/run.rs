@@ -241,7 +241,10 @@ impl Run<'_> {
 
     async fn survey_again(&self) -> Result<Survey> {
         let mut survey = Survey::read(self.server, &self.survey.namespace).await?;
-        survey.unread.pop().map_or(Ok(survey), Err)
+        if let Some(failure) = survey.unread.pop() {
+            return Err(failure);
+        }
+        Ok(survey)
     }
 
     async fn await_quiet(&self, awaited: fn(&Survey) -> Vec<String>) -> Result<()> {

@@ -126,7 +126,10 @@ async fn members(client: &Client, namespace: &str) -> Result<Members> {
 async fn rules(client: &Client, namespace: &str) -> Result<Rules> {
     let (policies, restrictions) = tokio::try_join!(list(client, Some(namespace)), list(client, Some(namespace)))?;
     let problem = undecoded(&policies).into_values().chain(undecoded(&restrictions).into_values()).next();
-    problem.map_or_else(|| Ok(Rules::new(policies.list(), restrictions.list())), Err)
+    if let Some(failure) = problem {
+        return Err(failure);
+    }
+    Ok(Rules::new(policies.list(), restrictions.list()))
 }
 
 /// As they are now: the watch ends once it has listed them.

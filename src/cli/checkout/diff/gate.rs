@@ -204,14 +204,17 @@ fn occupants(foundation: &Dropped, judged: &[(Dropped, Disposal)]) -> Occupants 
 
 /// Words for what the gate has found.
 fn why_kept(Dropped { giver, item, manifest, .. }: &Dropped) -> &'static str {
-    match () {
-        () if giver.rules.keeps_all || giver.rules.kept.contains(&item.id) => "keepResources is set",
-        () if item.id.is_crd() && !giver.before.slot.options().delete_crd_resources => {
-            "a CRD stays without deleteCRDResources"
-        }
-        () if has_keep_policy(manifest) => "it has helm.sh/resource-policy: keep",
-        () if is_kept(manifest) => "it has the label against pruning",
-        () if item.id.is_crd() => "a CRD stays without deleteCRDResources",
-        () => "it is a system namespace",
+    if giver.rules.keeps_all || giver.rules.kept.contains(&item.id) {
+        "keepResources is set"
+    } else if item.id.is_crd() && !giver.before.slot.options().delete_crd_resources {
+        "a CRD stays without deleteCRDResources"
+    } else if has_keep_policy(manifest) {
+        "it has helm.sh/resource-policy: keep"
+    } else if is_kept(manifest) {
+        "it has the label against pruning"
+    } else if item.id.is_crd() {
+        "a CRD stays without deleteCRDResources"
+    } else {
+        "it is a system namespace"
     }
 }

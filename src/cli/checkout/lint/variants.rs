@@ -45,8 +45,10 @@ impl<'a> Variants<'a> {
         let (can_render, (by_targets, by_deployment_id)) = (findings.failures.is_empty(), Default::default());
         let mut variants = Self { bundle, stand_in, cluster, keys, can_render, by_targets, by_deployment_id, findings };
         variants.of(bundle).await;
-        for position in (0..bundle.spec.targets.len()).filter(|_| !stand_in.is_described()) {
-            variants.for_targets(vec![position]).await;
+        if !stand_in.is_described() {
+            for position in 0..bundle.spec.targets.len() {
+                variants.for_targets(vec![position]).await;
+            }
         }
         variants
     }

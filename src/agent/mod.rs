@@ -69,7 +69,7 @@ impl Agent {
         self.check_in(upstream, |_| {}).await;
     }
 
-    /// The same. A heartbeat's answer is the only way in which an agent may read its Cluster, and so its scope.
+    /// As `send_heartbeats`, and gives `on_answer` the scope: an agent sees its Cluster only in a heartbeat's answer.
     pub(crate) async fn check_in(&self, upstream: &Upstream, on_answer: impl Fn(AgentScope)) {
         let news = Notify::new();
         tokio::select! {
@@ -130,7 +130,7 @@ impl Agent {
         patch_status(upstream, params, json!({"status": {"agent": agent}})).await
     }
 
-    /// It also tells of the uninstalls that fail after their BundleDeployments have gone.
+    /// Sends one heartbeat, and reports the uninstalls that fail after their BundleDeployments have gone.
     async fn beat(&self, upstream: &Upstream, on_answer: impl Fn(AgentScope)) -> Result<()> {
         let params = PatchParams::default();
         let cluster = self.write_heartbeat(upstream, &params).await?;
@@ -163,7 +163,7 @@ async fn patch_status(upstream: &Upstream, params: &PatchParams, patch: Value) -
 
 /// An unreachable server counts as failure too: a new token may lead to a new address.
 async fn still_works(kept: &Secret, bootstrap: &Secret) -> bool {
-    // The controller names the Cluster when it imports one, which may have belonged to another.
+    // An import names its Cluster on the bootstrap Secret. The kept credentials may be for another.
     let meant = bootstrap.annotation(label::CLUSTER_NAMESPACE).zip(bootstrap.annotation(label::CLUSTER));
     let checked = async {
         let upstream = Upstream::from_secret(kept).await?;

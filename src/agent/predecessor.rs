@@ -20,7 +20,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Agent {
-    /// It is only scaled to 0, so that scaling it up is the way back. In some versions it is a StatefulSet.
+    /// Scales Fleet's agent to 0, so that scaling it up is the way back. In some versions it is a StatefulSet.
     pub(crate) async fn stop_fleets_agent(&self) -> Result<()> {
         self.scale_down::<Deployment>().await?;
         self.scale_down::<StatefulSet>().await?;

@@ -25,7 +25,7 @@ use crate::random::random_text;
 use crate::source::secret::SecretFields;
 use crate::yaml;
 
-/// A key of its own, since `config` is in Fleet's format.
+/// In the agent's ConfigMap, beside the key `config`, which has to stay in Fleet's format.
 const CLUSTER_NAME_KEY: &str = "clusterName";
 /// After this long without an answer, the agent asks anew.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(600);

@@ -22,7 +22,7 @@ pub struct Answer<'a> {
 }
 
 impl Answer<'_> {
-    /// If the message was taken, the rest that is asked for before the next.
+    /// `Ok` if the message was taken, with the pause that the receiver asks for before the next, if any.
     pub fn read(&self, request: &Request, now: Timestamp) -> Result<Option<Duration>> {
         let (said, json) = (
             words::of_body(self.body, &request.secrets),
@@ -52,7 +52,7 @@ impl Answer<'_> {
             404 | 410 if !is_forge => (Reason::ReceiverRefused, "check that the url is still in use"),
             408 | 409 | 423 | 425 => (Reason::ReceiverUnreachable, "check the receiver"),
             401 | 403 => (Reason::ReceiverRefused, credentials),
-            // GitHub hides a missing right so.
+            // GitHub also answers 404 when the token lacks a permission.
             404 => (
                 Reason::RequestRefused,
                 "check that the commit exists, and that the token may write commit statuses there",

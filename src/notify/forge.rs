@@ -13,7 +13,7 @@ use crate::source::git::Address;
 pub struct Site {
     pub forge: Forge,
     pub api: Url,
-    /// Of its repositories. `None` if the user has named the API, whose host may be another.
+    /// The host of its repositories. `None` if the user has named the API, whose host may be another.
     host: Option<String>,
 }
 
@@ -110,7 +110,7 @@ impl Site {
             Forge::BitbucketCloud => vec!["repositories", owner, name, "commit", commit, "statuses", "build"],
             Forge::BitbucketServer => vec!["projects", owner, "repos", name, "commits", commit, "builds"],
             Forge::GitLab => {
-                // Under a path of its own, it has that in its HTTP URLs too.
+                // A GitLab that is served under a subpath has that in its HTTP clone URLs too.
                 let home = root.get(..root.len().saturating_sub(api_path(self.forge).len()))?;
                 let skipped = if matches!(repository, Address::Http { .. }) { shared_start(home, &parts) } else { 0 };
                 return Some(below(&self.api, ["projects", &parts.get(skipped..)?.join("/"), "statuses", commit]));
@@ -167,7 +167,7 @@ fn public(host: &str) -> Option<(Forge, String)> {
     })
 }
 
-/// On a server of one's own.
+/// The path of the API on a self-hosted server.
 fn api_path(forge: Forge) -> &'static [&'static str] {
     match forge {
         Forge::GitHub => &["api", "v3"],

@@ -30,7 +30,7 @@ pub enum Message<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum News<'a> {
     Failed(&'a Incident),
-    /// It is empty if they have left the source's status by now.
+    /// The incidents that have ended. Empty if the source's status no longer lists them.
     Recovered(Vec<&'a Incident>),
     Deployed(&'a HistoryEntry),
     /// The source went while it was failing.
@@ -118,7 +118,7 @@ fn failure<'a>(told: &Told, source: &Source<'a>) -> Option<Due<'a>> {
     })
 }
 
-/// A program takes a recovery to mean that all is well, so one that is `whole` waits until the source has recovered.
+/// With `whole`, it waits until the source has recovered: a webhook's receiver takes it to mean that all is well.
 fn recovery<'a>(told: &Told, source: &Source<'a>, whole: bool, now: Timestamp) -> Option<Due<'a>> {
     let (mut incidents, all) = (told.incidents.clone()?, &source.chronicle.incidents);
     let (last, end) = (*incidents.open.last()?, |it: &Incident| if whole { it.recovered_at } else { it.ended_at });
@@ -163,7 +163,7 @@ fn status<'a>(told: &Told, source: &Source, now: Timestamp) -> Option<Due<'a>> {
     let mut unsaid = history.iter().rev().filter(|entry| !entry.rollback).filter_map(|entry| {
         let is_same = entry.id == last.id && !last.commit.is_empty();
         let is_past = history.first().is_some_and(|head| head.id != entry.id);
-        // Or a quick deployment would have no beginning.
+        // A new commit is first posted as pending, even if it already has its verdict.
         let is_sudden =
             !is_same && !is_past && !entry.unchanged && now.duration_since(entry.seen_at.timestamp()) < RECENT;
         let (state, description) = words(entry, if is_sudden { EntryResult::Progressing } else { entry.result });
@@ -176,7 +176,7 @@ fn status<'a>(told: &Told, source: &Source, now: Timestamp) -> Option<Due<'a>> {
     unsaid.next()
 }
 
-/// What is owed for a source that is deleted, or no longer picked. A program has no event for that.
+/// What is owed for a source that is deleted, or no longer picked. A webhook has no event for that.
 pub fn farewell<'a>(told: &Told, kind: NotifierType, now: Timestamp) -> Option<Due<'a>> {
     match kind {
         NotifierType::CommitStatus => closing(told, now),

@@ -24,7 +24,7 @@ pub struct Request {
     pub secrets: Vec<String>,
 }
 
-/// It follows no redirect. Once the message is taken, it gives the rest that the receiver asks for, if any.
+/// Follows no redirect. Returns the pause that the receiver asks for before the next message, if any.
 pub async fn send(request: &Request, tls: &Tls) -> Result<Option<Duration>> {
     let post = client_for(tls)?.post(request.url.clone()).timeout(TIMEOUT).body(request.body.clone());
     let post = request.headers.iter().fold(post, |post, (name, value)| post.header(*name, value));
@@ -40,7 +40,7 @@ pub async fn send(request: &Request, tls: &Tls) -> Result<Option<Duration>> {
 }
 
 fn unreachable(request: &Request, error: &reqwest::Error) -> Failure {
-    // Of the services, this one too has its authorities in the Secret's `cacerts`.
+    // The advice for a chart server fits: a receiver too has its certificate authorities in the Secret's `cacerts`.
     let proxy = Proxies::of_environment().for_url(&request.url);
     let failure = Service::Charts.connection_failure(&request.name, &request.name, proxy, error);
     match failure.is_retryable() {

@@ -157,7 +157,8 @@ impl Receiver {
     }
 }
 
-/// Without `wait`, a lost message is no error. Without a version, a wait is given in milliseconds.
+/// Adds `wait=true`, without which Discord reports no lost message, and an API version, without which it gives its
+/// retry delays in milliseconds.
 fn for_discord(given: &Url) -> Url {
     let mut url = given.clone();
     url.query_pairs_mut()

@@ -3,7 +3,7 @@
 /// Escapes each character, and cuts the result to `max_chars` without splitting an escape.
 pub fn fitted(text: &str, max_chars: usize, escape: impl Fn(char) -> String) -> String {
     const GAP: &str = "...";
-    // Some services count as JavaScript does.
+    // Some services count UTF-16 code units, as JavaScript does.
     let length = |text: &str| text.encode_utf16().count();
     let whole: String = text.chars().map(&escape).collect();
     if length(&whole) <= max_chars {

@@ -148,7 +148,7 @@ impl Receiver {
         Ok((bytes, room))
     }
 
-    /// Each with the commit that the hook claims for it.
+    /// The GitRepos that follow a pushed ref, each with the commit that the hook claims for it.
     fn concerned(&self, push: &Push) -> BTreeMap<Key, (Arc<GitRepo>, String)> {
         let repositories = push.urls.iter().filter_map(|url| repository_of(url));
         let watching = repositories.flat_map(|repository| self.by_repository.get(&repository));
@@ -160,7 +160,7 @@ impl Receiver {
             .collect()
     }
 
-    /// Says how long the next hook has to wait.
+    /// Checks the hook against the GitRepo's own Secret, or else the global one. Returns the throttle's interval.
     async fn authenticate(
         &self,
         own_secret: Option<&Key>,
@@ -179,7 +179,7 @@ impl Receiver {
             let problem = "the Secret that spec.webhookSecret names does not exist";
             return Err((StatusCode::INTERNAL_SERVER_ERROR, problem.into()));
         };
-        // Of a form, GitHub signs the whole and Gitea the field.
+        // If the body is a form, GitHub signs all of it, and Gitea only the `payload` field.
         let (secret, field) = (SecretFields::of(&secret), json_of(headers, body));
         let is_authentic = |provider: Provider| {
             provider.is_authentic(headers, body, &secret)

@@ -1,3 +1,5 @@
+//! Reading a hook, checking its sender, and finding the GitRepos that it concerns.
+
 use hmac::{Hmac, KeyInit, Mac};
 use proptest::prelude::*;
 use rstest::rstest;

@@ -6,7 +6,7 @@ use crate::bundle::{Decrypting, Settings};
 use crate::render;
 use crate::sops::Keys;
 
-/// As for `sops`.
+/// The variable that names the key file, as for `sops`.
 pub(super) const KEY_FILE: &str = "SOPS_AGE_KEY_FILE";
 
 /// `None` if the variable is not set.
@@ -21,7 +21,7 @@ pub fn users_or_none() -> Keys {
     })
 }
 
-/// Where there is no GitRepo to say whether files are decrypted.
+/// Turns decryption on, for when there is no GitRepo to say whether files are decrypted.
 pub fn with(keys: Keys, settings: Settings) -> Settings {
     Settings { decryption: Some(Decrypting { secret_name: String::new(), keys }), ..settings }
 }

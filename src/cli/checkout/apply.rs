@@ -122,7 +122,7 @@ impl Apply {
         let differs = |bundle: &Bundle| stored.get(&Key::of(bundle)).is_some_and(|old| old.spec != bundle.spec);
         drafts.sort_by_cached_key(|(it, _)| (plan.create.binary_search(&it.name_any()).is_err(), !differs(it)));
 
-        // Until all are stored, what one drops may be on its way to another. Each write takes its own mark off.
+        // An object that one Bundle drops may be moving to another, so each is marked incomplete until it is written.
         let changed: Vec<_> =
             drafts.iter().map(|(bundle, _)| bundle).filter(|bundle| owns_set && differs(bundle)).collect();
         if changed.len() > 1 {

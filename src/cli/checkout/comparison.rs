@@ -24,11 +24,11 @@ pub struct Comparison<'a> {
     pub keys: &'a Keys,
     pub cluster: &'a Cluster,
     pub groups: &'a [Arc<ClusterGroup>],
-    /// On that cluster, of any source.
+    /// The deployments on that cluster, of any source.
     pub deployed: &'a [Arc<BundleDeployment>],
 }
 
-/// The objects that each deployment ID renders to, so that a thousand clusters need few renders.
+/// The rendered objects, by Bundle name and deployment ID, so that a thousand clusters need few renders.
 pub type Renderings = std::collections::HashMap<(String, String), Vec<ObjectId>>;
 
 impl Comparison<'_> {

@@ -50,7 +50,7 @@ struct Checkout {
 }
 
 type Build = fn(&Checkout, &dyn FileTree, &Charts) -> (Vec<Bundle>, Findings);
-/// One more way for a folder to fail.
+/// An extra check of each folder that has been built. A folder that fails it gives no Bundle.
 type FolderCheck = fn(&dyn FileTree, &Folder) -> Result<()>;
 
 #[derive(Default)]
@@ -71,7 +71,7 @@ struct Gaps {
     unsearched: Vec<String>,
     /// Those of them that are submodules, each with why.
     submodules: Vec<Failure>,
-    /// The Bundles that have no files, and no leave to be empty.
+    /// The Bundles that have no files, and do not set `allowEmpty`.
     empty: Vec<Bundle>,
 }
 

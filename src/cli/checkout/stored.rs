@@ -22,7 +22,7 @@ use crate::source::http::Tls;
 pub struct Built {
     pub commit: String,
     pub subject: String,
-    /// Of the branch, as the server has it now. `None` for a GitRepo that follows another.
+    /// The branch's newest commit on the server. `None` for a GitRepo that follows another.
     pub head: Option<String>,
     /// Why the controller will refuse it, as far as that can be seen from here.
     pub rejection: Option<Failure>,
@@ -60,7 +60,7 @@ pub(crate) async fn head(client: &Client, repo: &GitRepo) -> Result<String> {
     blocking::run(move || Ok(GitCache::new(cache.path()).fetch(&remote, &branch)?.commit)).await
 }
 
-/// As if the GitRepo were not paused.
+/// Fetches `revision` and builds its Bundles, as if the GitRepo were not paused.
 pub async fn build(client: &Client, repo: &GitRepo, revision: &str) -> Result<Built> {
     let (spec, key, remote) = (&repo.spec, Key::of(repo), remote_of(client, repo).await?);
     let by_path = secret(client, &key.sibling(&spec.helm_secret_name_for_paths)).await?;

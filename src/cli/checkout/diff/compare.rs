@@ -71,7 +71,7 @@ pub(super) async fn compare(inputs: Inputs<'_>, [base, head]: [Scan; 2]) -> Repo
     let mut report = Report::new(repo.clone(), Some(inputs.base.clone()), clusters.clone());
     for (entry, path) in of_folders {
         let reached = clusters_of(sides, path).map(|reached| &reached & &clusters);
-        // A file of a bundle that does not go to the one cluster that was asked about is no business of that.
+        // For a single cluster, the entries of bundles that do not go there are left out, unless they are failures.
         if inputs.only.is_none() || entry.outcome == Outcome::Fail || reached.as_ref().is_none_or(|it| !it.is_empty()) {
             report.add(secrets.out_of_message(entry), reached.as_ref().unwrap_or(&clusters));
         }
@@ -141,7 +141,7 @@ fn clusters_of(sides: Sides, path: Option<&str>) -> Option<Clusters> {
     )
 }
 
-/// What is for no cluster in particular.
+/// The entries that are for no cluster in particular.
 fn of_fleet(fleet: &Fleet, sides: Sides, is_for_all: bool, has_no_cluster: bool) -> Vec<Entry> {
     let mut entries = Vec::from_iter(fleet.gaps.iter().map(|gap| Entry::failing(Outcome::Unknown, gap.clone())));
     if let Some(failure) = fleet.unlisted_mappings.as_ref().filter(|_| is_for_all) {

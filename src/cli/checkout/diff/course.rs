@@ -50,7 +50,7 @@ pub(super) fn events(course: &Course, after: &Version, courses: &[Course]) -> Ve
     operations.iter().filter_map(|it| HookEvent::around(*it)).flat_map(<[_; 2]>::from).collect()
 }
 
-/// What one bundle does to the deletions of all.
+/// The strongest hold that any one bundle puts on the deletions of all.
 pub(super) fn shared_hold(courses: &[Course]) -> Option<Hold> {
     let hold = |Course { pair, after, .. }: &Course| match (&pair.exit, after) {
         (Some(exit), _) => exit.hold.clone().filter(|_| exit.departure == Departure::Mistargeted),
@@ -66,7 +66,7 @@ pub(super) fn shared_hold(courses: &[Course]) -> Option<Hold> {
     courses.iter().filter_map(hold).max()
 }
 
-/// `stray` is for a bundle that the change leaves without any cluster.
+/// The hold on this bundle's own deletions. `stray` is set if the change leaves some bundle without any cluster.
 pub(super) fn own_hold(course: &Course, courses: &[Course], stray: Option<&Hold>) -> Option<Hold> {
     let Some(exit) = &course.pair.exit else { return stray.cloned() };
     let is_empty = |it: &Version| it.release.items.objects.is_empty() && !it.slot.options().allow_empty;

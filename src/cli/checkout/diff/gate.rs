@@ -202,7 +202,7 @@ fn occupants(foundation: &Dropped, judged: &[(Dropped, Disposal)]) -> Occupants 
     Occupants { kind: is_crd.then(|| defined.1.into()), objects }
 }
 
-/// Words for what the gate has found.
+/// Which promise keeps the object. The gate says only that there is one.
 fn why_kept(Dropped { giver, item, manifest, .. }: &Dropped) -> &'static str {
     if giver.rules.keeps_all || giver.rules.kept.contains(&item.id) {
         "keepResources is set"

@@ -187,7 +187,7 @@ fn code(text: &str) -> String {
     format!("{marks}{padding}{text}{padding}{marks}")
 }
 
-/// More than the text has in a row.
+/// More backticks than the text has in a row, and at least `least`.
 fn backticks_for(text: &str, least: usize) -> String {
     "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).max().unwrap_or(0).max(least))
 }

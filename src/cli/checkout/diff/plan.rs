@@ -27,7 +27,7 @@ use crate::source::git::local::NOT_IN_CHECKOUT;
 
 pub(super) const AT_THE_BASE_TOO: &str = "so does the base";
 
-/// What holds on all clusters.
+/// What is the same for all clusters.
 pub(super) struct Facts<'a> {
     pub outputs: &'a [Output],
     pub secrets: &'a Secrets,
@@ -38,6 +38,7 @@ pub(super) struct Facts<'a> {
     pub hold: Option<Hold>,
     /// For a bundle that the change leaves without any cluster.
     pub stray: Option<Hold>,
+    /// What is not known here, and may want an object that seems to be dropped.
     pub doubt: Option<String>,
     pub knows_capabilities: bool,
 }
@@ -109,7 +110,7 @@ impl Facts<'_> {
         if let State::Failed(failure) = state { Some(failure) } else { self.output(state)?.result.as_ref().err() }
     }
 
-    /// What this side may have failed for want of.
+    /// Something that the render lacked here, and that may explain its failure.
     fn excuse(&self, state: &State) -> Option<Lack> {
         let output = self.output(state)?;
         let reason = output.result.as_ref().err()?.reason;
@@ -133,7 +134,7 @@ impl Plan<'_> {
     fn note_failures(&mut self, pair: &Pair) {
         let facts = self.facts;
         let unknown = |state: &State, failure: &Failure| {
-            // A base that renders without the same thing shows that it is not what is missing.
+            // If the base renders despite the same lack, that lack does not explain the failure.
             let does_without =
                 |lack: &Lack| facts.output(&pair.before).is_some_and(|it| it.result.is_ok() && it.lacks.contains(lack));
             let excuse = facts.excuse(state).filter(|lack| !does_without(lack));

@@ -29,7 +29,7 @@ static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
 static NEIGHBOURS: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"\[random\](?:[ ,;&".:@/]*\[random\])+"#).ok());
 
-/// `others` are the same list in further renders.
+/// Puts `RANDOM` wherever the objects differ from `others`, which are the same list in further renders.
 pub(super) fn steady(objects: &mut [Object], others: &[&[Object]]) {
     let twins = Vec::from_iter(others.iter().map(|other| twins_in(objects, other)));
     let mut seen = HashSet::new();

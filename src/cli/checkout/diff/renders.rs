@@ -28,8 +28,9 @@ const TICK: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) struct RenderId(pub usize);
 
+/// One render to run, shared by all slots with the same inputs.
 pub(super) struct Order<'a> {
-    /// The first that asked for it.
+    /// The first slot that asked for it.
     pub slot: Slot<'a>,
     pub habits: Habits,
     is_upgrade: bool,

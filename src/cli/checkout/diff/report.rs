@@ -161,7 +161,7 @@ impl Report {
         self.entries.values().filter_map(|(entry, _)| entry.failure.clone()).collect()
     }
 
-    /// What could not be compared may be one.
+    /// What could not be compared counts as a difference.
     pub fn has_difference(&self) -> bool {
         self.entries.keys().any(|(outcome, _)| *outcome != Outcome::Warning)
     }

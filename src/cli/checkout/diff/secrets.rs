@@ -82,12 +82,12 @@ impl Secrets {
             |path: &str| id.is_secret() && path.split('/').nth(1).is_some_and(|it| !SECRET_FIELDS.contains(&it));
         let hide = |path: &str, text: &str| if is_misplaced(path) { MASK.into() } else { self.decrypted.mask(text) };
         masks::apply(&mut change.before, &mut change.after, &hide);
-        // What is left for this is the keys.
+        // The values are masked by now. This masks the maps' keys.
         mask_change(&mut change, &self.decrypted);
         Some(Entry::of(&change))
     }
 
-    /// The file that a message begins with stays.
+    /// Masks the entry's message, except for the path that it begins with.
     pub fn out_of_message(&self, entry: Entry) -> Entry {
         let path = entry.failure.as_ref().and_then(|failure| failure.place.path.as_deref());
         let (path, rest) =

@@ -109,6 +109,7 @@ impl<'a> State<'a> {
     }
 }
 
+/// One bundle on one cluster, on both sides.
 pub(super) struct Pair<'a> {
     pub name: &'a str,
     pub before: State<'a>,
@@ -146,6 +147,7 @@ impl Pair<'_> {
     }
 }
 
+/// One cluster, with every bundle that either side gives it.
 pub(super) struct Site<'a> {
     pub cluster: &'a Cluster,
     pub frozen: Option<Hold>,

@@ -47,7 +47,7 @@ impl Claims {
 /// What a pair of bundles both want.
 pub struct Conflict<'a> {
     pub bundles: [&'a Bundle; 2],
-    /// All that both want may be otherwise on a cluster.
+    /// Each clash rests on a render that may come out otherwise on a cluster.
     pub is_guess: bool,
     wanted: Vec<String>,
     advice: &'static str,

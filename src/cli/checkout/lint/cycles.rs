@@ -103,7 +103,7 @@ impl<'a> Graph<'a> {
     }
 }
 
-/// As much of one as `dependsOn` looks at.
+/// As much of a BundleDeployment as `dependsOn` looks at.
 fn deployment(bundle: &Bundle, name: &str) -> Arc<BundleDeployment> {
     let mut deployment = BundleDeployment::default();
     deployment.metadata.name = Some(name.into());

@@ -30,7 +30,7 @@ use crate::source::chart::Charts;
 use crate::source::tree::FileTree;
 use crate::target;
 
-/// Stands in for the GitRepo's.
+/// Stands in for the GitRepo's name.
 const DEFAULT_NAME: &str = "lint";
 
 /// Find the errors and warnings that the controller would report, without a cluster
@@ -128,7 +128,7 @@ impl Lint {
             for conflict in conflicts::among(&Vec::from_iter(claims)) {
                 let (pair, place) = (conflict.bundles.map(Meta::name_str), sample.place());
                 let is_customized = |bundle: &&Bundle| bundle.spec.targets.iter().any(|target| target.do_not_deploy);
-                // Bundles may keep each other off the clusters that there really are.
+                // This sample matches no customization. On each real cluster, `doNotDeploy` may keep one bundle off.
                 let may_never_meet =
                     place.is_empty() && !self.cluster.is_described() && conflict.bundles.iter().any(is_customized);
                 if conflict.is_guess {

@@ -3,7 +3,7 @@
 use crate::cli::checkout::Findings;
 use crate::sops::EncryptedFile;
 
-/// A whole file that was pasted in would give one for each line.
+/// A whole file that was pasted in would give a failure for each line.
 const MAX_PER_FILE: usize = 20;
 
 pub fn check(path: &str, file: &EncryptedFile, found: &mut Findings) {

@@ -72,7 +72,7 @@ impl<'a> Variants<'a> {
     }
 
     async fn of(&mut self, narrowed: &Bundle) -> Variant {
-        // What a broken bundle would say of each variant has been said once.
+        // Broken options have been reported once, by `check_options`, and would be again for each variant.
         let mut discarded = Findings::default();
         let findings = if self.can_render { &mut self.findings } else { &mut discarded };
         let deployment = match deployment_for(narrowed, self.cluster, findings) {

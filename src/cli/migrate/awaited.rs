@@ -1,4 +1,4 @@
-//! What a step still waits for, in words. Nothing means that it is done.
+//! What a step still waits for, in words. An empty list means that it is done.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ impl Operation {
     }
 }
 
-/// By its ReplicaSet, since Plimsoll's pods have the label that gitjob selects.
+/// Goes by the pod's ReplicaSet, not its labels: Plimsoll's pods have the label that gitjob selects.
 pub(super) fn is_live_pod_of(pod: &Value, deployment: &Key) -> bool {
     let set = format!("{}-{}", deployment.name, text(&pod["metadata"]["labels"]["pod-template-hash"]));
     items(&pod["metadata"]["ownerReferences"]).iter().any(|owner| owner["name"] == *set)

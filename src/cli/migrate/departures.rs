@@ -114,7 +114,7 @@ fn of_git_repo(survey: &Survey, repo: &GitRepo) -> Vec<Finding> {
     }
     let has_login = !spec.helm_secret_name.is_empty() || !spec.helm_secret_name_for_paths.is_empty();
     if has_login && spec.helm_repo_url_regex.is_empty() {
-        // That release sends it nowhere either, so there nothing changes.
+        // The Fleet release that Plimsoll follows sends the login nowhere either, so a move from it changes nothing.
         let blocks = survey.version() != Some(FOLLOWED_VERSION);
         about.add(blocks, "its chart login is sent to no server; set helmRepoURLRegex to the URLs that it is for");
     }

@@ -76,7 +76,6 @@ impl Helm<'_> {
         Ok(documents.into_iter().map(|document| document.value).collect())
     }
 
-    /// The way back scales the Deployments, which Helm would take for a conflict.
     pub(super) async fn install(&self, release: &Key) -> Result<()> {
         let verb = ["upgrade", "--install", "--reset-then-reuse-values"];
         self.on_chart(&verb, release, &self.values.with_passwords()).await.map(drop)
@@ -90,6 +89,7 @@ impl Helm<'_> {
     async fn on_chart(&self, verb: &[&str], release: &Key, values: &str) -> Result<Vec<u8>> {
         let ChartFlags { image: Image { repository, tag }, values: files, set } = self.flags;
         let (chart, mut command) = (unpack().map_err(no_storage)?, self.command(verb, release));
+        // `migrate back` scales the Deployments, which Helm would later take for a conflict.
         command.arg(chart.path()).args(["--server-side=true", "--force-conflicts", "--values=-"]);
         command.arg("--set-string").arg(format!("image.repository={repository},image.tag={tag}"));
         command.args(files.iter().flat_map(|file| ["--values".as_ref(), file.as_os_str()]));
@@ -141,7 +141,7 @@ async fn output_of(mut command: Command, input: &[u8]) -> io::Result<Output> {
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
     let mut stdin = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
-    // A program that stops reading says why.
+    // A failed write is ignored: if Helm stops reading, its own output says why.
     let feed = async move { stdin.write_all(input).await.ok() };
     tokio::join!(feed, child.wait_with_output()).1
 }

@@ -13,7 +13,7 @@ use crate::k8s::{Key, Meta};
 
 /// The Deployment of Fleet's agent.
 pub(super) const AGENT: &str = "fleet-agent";
-/// The Deployment of Plimsoll's, and the Bundle that installs it.
+/// The Deployment of Plimsoll's agent, and the Bundle that installs it.
 pub(super) const OUR_AGENT: &str = agents::BUNDLE;
 /// The release of Fleet that Plimsoll follows.
 pub(super) const FOLLOWED_VERSION: &str = "v0.16.1";
@@ -80,7 +80,7 @@ impl Program {
         Role::iter().find(|role| role.deployment() == name).map(|role| (role, shard))
     }
 
-    /// Of all its containers.
+    /// The entries of one list, such as `env` or `args`, in all its containers.
     pub(super) fn each(&self, list: &'static str) -> impl Iterator<Item = &Value> {
         items(&self.pod["containers"]).iter().flat_map(move |container| items(&container[list]))
     }
@@ -117,7 +117,7 @@ impl Local<'_> {
 }
 
 impl Survey {
-    /// In every shard.
+    /// Fleet's controllers of this role, in every shard.
     pub(super) fn programs_in(&self, role: Role) -> impl Iterator<Item = &Program> {
         self.controllers().filter(move |it| it.role().is_some_and(|(own, _)| own == role))
     }
@@ -126,7 +126,7 @@ impl Survey {
         self.controllers().find(|it| it.role() == Some((role, "")))
     }
 
-    /// Fleet's.
+    /// Fleet's controllers, of every role and shard.
     pub(super) fn controllers(&self) -> impl Iterator<Item = &Program> {
         self.programs.iter().filter(|it| it.role().is_some())
     }
@@ -201,7 +201,7 @@ pub(super) fn has_our_agent(cluster: &Cluster) -> bool {
     cluster.status.agent.last_seen.is_some() && cluster.status.agent.heartbeat_seconds > 0
 }
 
-/// Whether a Bundle, or its deployment, of this name installs an agent. A move is meant to change those.
+/// Whether this Bundle or BundleDeployment installs an agent. A move is meant to change those.
 pub(super) fn installs_an_agent(object: &impl Meta) -> bool {
     let has_source = [label::REPO_NAME, label::HELM_OP_NAME].into_iter().any(|name| object.label(name).is_some());
     !has_source && (object.name_str().starts_with("fleet-agent-") || object.name_str() == OUR_AGENT)

@@ -17,9 +17,9 @@ use crate::render::{release_name, release_namespace};
 pub(super) enum Step {
     StopInRancher,
     RestartInRancher(Vec<(Role, u64)>),
-    /// Whose they are, and the releases.
+    /// What the step's title calls the releases, and their names.
     AwaitReleases(&'static str, BTreeSet<Key>),
-    /// One that an interrupted run began is waited for, and then dropped.
+    /// Waits for a Helm operation that an interrupted run began, and deletes its record if it stays pending.
     SettleOwnRelease(Key),
     AwaitCloneJobs,
     AwaitOwnJobs,
@@ -57,9 +57,9 @@ pub(super) fn start(survey: &Survey, is_forced: bool) -> Vec<Step> {
     steps.extend([
         fleets_releases(survey),
         Step::Stop(keys(&[Role::GitJob, Role::HelmOps])),
-        // They write Bundles, with or without gitjob.
+        // Clone Jobs go on writing Bundles after gitjob has stopped.
         Step::AwaitCloneJobs,
-        // It would put a stopped agent back.
+        // Before the agent, which the controller would start again.
         Step::Stop(keys(&[Role::Controller])),
     ]);
     if let Some(local) = survey.local() {

@@ -29,9 +29,9 @@ use crate::error_handling::{Failure, Result, and_more};
 use crate::k8s::Key;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
-/// A status may be left from an earlier term, so the end is believed only once it has lasted this long.
+/// A status may be left from before the move, so a wait on statuses ends only once they have been good this long.
 const QUIET: Duration = Duration::from_secs(3);
-/// A Helm operation of this age has lost its program.
+/// A Helm operation that has been pending this long is taken to have lost its process.
 const ABANDONED_AFTER: Duration = Duration::from_secs(15 * 60);
 const MAX_NAMED_CHANGES: usize = 50;
 
@@ -167,7 +167,7 @@ impl Run<'_> {
         .await
     }
 
-    /// One that runs already keeps its count.
+    /// A Deployment that already runs keeps its replicas.
     async fn resume(&self, counts: &[(Key, u64)]) -> Result<()> {
         self.wait(async || {
             let mut left = Vec::new();

@@ -26,7 +26,7 @@ pub(super) struct Survey {
     pub rancher_values: Option<Value>,
     pub record: Option<Record>,
     pub resources: Resources,
-    /// Whatever is missing above.
+    /// The reads that failed. The fields above are empty in their place.
     pub unread: Vec<Failure>,
 }
 

@@ -1,3 +1,5 @@
+//! What follows from a survey without I/O: findings, values, steps and the record.
+
 use rstest::rstest;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -62,8 +62,11 @@ pub fn discover(tree: &dyn FileTree, paths: &[String], listed: &[BundlePath]) ->
             Err(failure) => search.found.failures.push(failure.at_path(shown(base))),
         }
     }
+    if !listed.is_empty() {
+        return search.found;
+    }
     let root = [".".to_owned()];
-    for path in if paths.is_empty() { &root } else { paths }.iter().filter(|_| listed.is_empty()) {
+    for path in if paths.is_empty() { &root } else { paths } {
         if let Err(failure) = search.under(path) {
             search.found.failures.push(failure.at_path(shown(path)));
         }
@@ -191,10 +194,11 @@ impl Search<'_> {
     }
 
     fn visit(&mut self, depth: usize) -> Result<()> {
-        self.visits_left = self.visits_left.checked_sub(1).filter(|_| depth <= MAX_FOLDER_DEPTH).ok_or_else(|| {
+        if self.visits_left == 0 || depth > MAX_FOLDER_DEPTH {
             let limits = format!("more than {MAX_VISITED_FOLDERS} folders, or more than {MAX_FOLDER_DEPTH} deep");
-            Failure::new(Reason::ContentTooLarge, format!("the search meets {limits}; narrow the paths"))
-        })?;
+            return Err(Failure::new(Reason::ContentTooLarge, format!("the search meets {limits}; narrow the paths")));
+        }
+        self.visits_left -= 1;
         Ok(())
     }
 }

@@ -74,7 +74,10 @@ type Edit = (Range<usize>, String);
 impl EncryptedFile {
     /// `None` unless it is a file that `sops` writes. The content tells the format, since names often do not.
     pub fn read(path: &str, bytes: &[u8]) -> Option<Self> {
-        let text = may_be_encrypted(bytes).then(|| yaml::decode_text(bytes).ok())??;
+        if !may_be_encrypted(bytes) {
+            return None;
+        }
+        let text = yaml::decode_text(bytes).ok()?;
         let (text, format, layout) = match dotenv::read(&text) {
             Some((text, layout)) => (text, Format::Dotenv, layout),
             None => {

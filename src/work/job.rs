@@ -177,7 +177,9 @@ pub(crate) fn check() -> Result<()> {
 
 /// Call it before waiting for a server.
 pub(crate) fn about_to_wait() -> Result<()> {
-    of_thread().inspect(|job| job.0.has_waited.cancel());
+    if let Some(job) = of_thread() {
+        job.0.has_waited.cancel();
+    }
     check()
 }
 

@@ -70,7 +70,10 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Stream, Error> {
         let error = match Composer::new(&text, reading).stream() {
             Ok(stream) => {
                 let as_text = stream.documents.iter().find(|document| document.value.is_string());
-                return as_text.and_then(|it| no_break_space(&text, it.line)).map_or(Ok(stream), Err);
+                if let Some(error) = as_text.and_then(|it| no_break_space(&text, it.line)) {
+                    return Err(error);
+                }
+                return Ok(stream);
             }
             Err(Stop::Refused(error)) => return Err(error),
             Err(Stop::Syntax(error)) => error,

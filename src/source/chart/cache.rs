@@ -74,13 +74,10 @@ impl Cache {
         // Before the lock, since those that wait for it may hold the memory.
         job::charge(memory)?;
         let _alone = DERIVING[usize::from(digest[0])].lock();
-        read().map_or_else(
-            || {
-                derive()
-                    .inspect(|bytes| log(self.store(file.clone(), &[bytes, Sha256::digest(bytes).as_slice()].concat())))
-            },
-            Ok,
-        )
+        if let Some(bytes) = read() {
+            return Ok(bytes);
+        }
+        derive().inspect(|bytes| log(self.store(file.clone(), &[bytes, Sha256::digest(bytes).as_slice()].concat())))
     }
 
     fn store(&self, file: PathBuf, bytes: &[u8]) -> io::Result<()> {

@@ -36,6 +36,16 @@ struct Fetched {
     fault: OnceLock<Failure>,
 }
 
+impl Fetched {
+    /// Fails if the text has been found to be no index, so that it is not parsed again.
+    fn check(&self) -> Result<()> {
+        match self.fault.get() {
+            Some(fault) => Err(fault.clone()),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Indexes {
     pub fn find(
         &self,
@@ -56,13 +66,13 @@ impl Indexes {
             };
             index::condense(&text).map_err(|error| fetched.fault.get_or_init(|| explain(error)).clone())
         };
-        let is_sound = || fetched.fault.get().cloned().map_or(Ok(()), Err);
         job::briefly(|| {
-            is_sound()?;
+            fetched.check()?;
             let condensed = match &fetched.digest {
                 None => condense(fetched.text.load(COPIES)?)?,
                 Some(digest) => cache.derived(digest, fetched.text.len() * COPIES, || {
-                    is_sound()?;
+                    // Another job may have failed to parse it while this one waited.
+                    fetched.check()?;
                     tracing::info!(url = shown(&url), bytes = fetched.text.len(), "parsing a large chart index");
                     condense(fetched.text.load(0)?)
                 })?,

@@ -170,13 +170,9 @@ impl Repository {
 
     /// A note in place of an archive is the registry's trouble, and says nothing about what was pushed.
     pub fn pull_archive(&mut self, digest: &str, limit: u64) -> Result<Vec<u8>> {
-        self.pull_blob(digest, limit).map_err(|failure| {
-            self.session
-                .relay
-                .if_not_text
-                .take()
-                .filter(|_| failure.reason == Reason::ContentCorrupt)
-                .unwrap_or(failure)
+        self.pull_blob(digest, limit).map_err(|failure| match self.session.relay.if_not_text.take() {
+            Some(was_text) if failure.reason == Reason::ContentCorrupt => was_text,
+            Some(_) | None => failure,
         })
     }
 

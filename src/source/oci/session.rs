@@ -111,7 +111,9 @@ async fn receive(
     let (head, body) = request.into_parts();
     let answer = async {
         let sent = head.headers.get(PROXY_AUTHORIZATION)?;
-        bool::from(sent.as_bytes().ct_eq(key?.as_bytes())).then_some(())?;
+        if !bool::from(sent.as_bytes().ct_eq(key?.as_bytes())) {
+            return None;
+        }
         let (reply, answer) = oneshot::channel();
         let body = axum::body::to_bytes(body, usize::MAX).await.ok()?;
         ask.send((http::Request::from_parts(head, body), reply)).await.ok()?;

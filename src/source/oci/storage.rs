@@ -136,7 +136,10 @@ impl Storage {
             let manifest = repository.manifest(TAG)?;
             repository.delete_manifest(&digest_of(&manifest))
         });
-        deleted.await.or_else(|failure| if failure.reason == Reason::ArtifactNotFound { Ok(()) } else { Err(failure) })
+        match deleted.await {
+            Err(failure) if failure.reason == Reason::ArtifactNotFound => Ok(()),
+            outcome => outcome,
+        }
     }
 
     async fn run<T: Send + 'static>(

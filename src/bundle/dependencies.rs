@@ -129,7 +129,7 @@ impl Dependencies<'_> {
         }
         let (ignored, mut files) = (chart_folder::ignored(self.tree, &folder)?, Files::new());
         self.gather(&folder, "", &ignored, &mut files, run)?;
-        let update = self.own_update(&folder, chart, run)?;
+        let update = self.update_of_local(&folder, chart, run)?;
         files.retain(|name, _| !update.outdated.contains(name));
         files.extend(update.files.into_iter().filter(|(name, _)| !ignored.covers(name, false)));
         let top = name.replace(['/', '.'], "-");
@@ -141,7 +141,7 @@ impl Dependencies<'_> {
     /// Helm packs a local chart as it finds it. Under Fleet, which updates a bundle's charts in the order of their
     /// paths, it has its own dependencies by then only if it came earlier. One within `charts/` stays there beside its
     /// archive, and Helm takes either at random, so the two must be alike.
-    fn own_update(&self, local: &str, dependent: &str, run: &mut Run) -> Result<Update> {
+    fn update_of_local(&self, local: &str, dependent: &str, run: &mut Run) -> Result<Update> {
         let came_earlier = below(self.top, local).is_some() && local.split('/').lt(dependent.split('/'));
         if came_earlier || below(&join(dependent, SUBCHARTS), local).is_some() {
             run.nesting = run.nesting.checked_sub(1).ok_or_else(too_many)?;

@@ -93,7 +93,7 @@ impl Search<'_> {
         let roots = if Glob::has_wildcards(path) { self.expand(path)? } else { vec![self.literal(path)?] };
         for root in &roots {
             let walked = self.walk(root, 0);
-            if self.past_submodule(root, path, walked)? {
+            if self.skip_failed_submodule(root, path, walked)? {
                 self.found.folders.insert(root.clone());
             }
         }
@@ -115,7 +115,7 @@ impl Search<'_> {
     }
 
     /// A submodule that `path` matches and that cannot be read is a failure, but hides none of the other matches.
-    fn past_submodule<T: Default>(&mut self, folder: &Folder, path: &str, read: Result<T>) -> Result<T> {
+    fn skip_failed_submodule<T: Default>(&mut self, folder: &Folder, path: &str, read: Result<T>) -> Result<T> {
         match read {
             Err(failure) if self.tree.is_submodule(&folder.real) => {
                 self.found.failures.push(failure.at_path(shown(path)));
@@ -157,7 +157,7 @@ impl Search<'_> {
             let glob = Glob::new(part).map_err(|invalid| Failure::new(Reason::SpecInvalid, invalid))?;
             for above in std::mem::take(&mut matches) {
                 self.visit(0)?;
-                let entries = self.past_submodule(&above, pattern, self.tree.list(&above.real))?;
+                let entries = self.skip_failed_submodule(&above, pattern, self.tree.list(&above.real))?;
                 for entry in entries.iter().filter(|entry| glob.matches(&entry.name)) {
                     let target = resolve(self.tree, &above.real, &entry.name)?.ok();
                     let folder = target.filter(|target| target.is_directory());

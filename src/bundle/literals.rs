@@ -10,23 +10,23 @@ use serde_json::{Map, Number, Value};
 const DECRYPTED: &str = "plimsoll-literal.decrypted.";
 const PLAIN: &str = "plimsoll-literal.plain.";
 /// What templating acts on.
-const SIGNS: [&str; 2] = [OPEN, LABEL_REFERENCE];
+const TEMPLATE_MARKERS: [&str; 2] = [OPEN, LABEL_REFERENCE];
 pub(crate) const OPEN: &str = "${";
 pub(crate) const LABEL_REFERENCE: &str = "global.fleet.clusterLabels.";
 
 /// `decrypted` has the values that were encrypted, as text.
 pub(crate) fn wrap(value: &mut Value, decrypted: &HashSet<&str>) {
     let wrapped = |start: &str, value: &Value| format!("{start}{}", BASE64_URL_SAFE_NO_PAD.encode(value.to_string()));
-    let has_a_sign = |text: &str| SIGNS.iter().any(|sign| text.contains(sign));
+    let has_marker = |text: &str| TEMPLATE_MARKERS.iter().any(|marker| text.contains(marker));
     match value {
         Value::String(text) if decrypted.contains(text.as_str()) => *value = wrapped(DECRYPTED, value).into(),
         Value::Number(number) if is_among(number, decrypted) => *value = wrapped(DECRYPTED, value).into(),
-        Value::String(text) if has_a_sign(text) => *value = wrapped(PLAIN, value).into(),
+        Value::String(text) if has_marker(text) => *value = wrapped(PLAIN, value).into(),
         Value::Array(items) => items.iter_mut().for_each(|item| wrap(item, decrypted)),
         Value::Object(fields) => {
             for (key, mut inner) in std::mem::take(fields) {
                 wrap(&mut inner, decrypted);
-                fields.insert(if has_a_sign(&key) { wrapped(PLAIN, &key.into()) } else { key }, inner);
+                fields.insert(if has_marker(&key) { wrapped(PLAIN, &key.into()) } else { key }, inner);
             }
         }
         Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => {}
@@ -105,7 +105,7 @@ mod tests {
         let mut values = original.clone();
         wrap(&mut values, &["a${b}", "4711", "hunter2"].into());
         let text = values.to_string();
-        assert!(!SIGNS.iter().chain(&["hunter2"]).any(|sign| text.contains(sign)), "{text}");
+        assert!(!TEMPLATE_MARKERS.iter().chain(&["hunter2"]).any(|marker| text.contains(marker)), "{text}");
         assert_eq!(redact(&values["db"]["pin"].to_string()), "\"[redacted]\"");
 
         let mut values = values.as_object().unwrap().clone();

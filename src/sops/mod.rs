@@ -163,7 +163,7 @@ impl EncryptedFile {
                 (Content::Comment { in_its_place }, _) => edits.push((leaf.span.clone(), in_its_place.to_string())),
                 (_, Some(sealed)) => {
                     let unreadable = || self.at(leaf, altered(&format!("{} cannot be decrypted", shown(leaf))));
-                    let bytes = key.open(&sealed, &leaf.path).or_else(|| key.open(&sealed, &self.after_a_mark(leaf)?));
+                    let bytes = key.open(&sealed, &leaf.path).or_else(|| key.open(&sealed, &self.path_with_bom(leaf)?));
                     let bytes = bytes.ok_or_else(unreadable)?;
                     mac.update(&bytes);
                     edits.push((leaf.span.clone(), sealed.kind.written(&bytes, self.format).ok_or_else(unreadable)?));
@@ -209,7 +209,7 @@ impl EncryptedFile {
     }
 
     /// `sops` takes a dotenv file's byte order mark for the start of its first key.
-    fn after_a_mark(&self, leaf: &Leaf) -> Option<[String; 1]> {
+    fn path_with_bom(&self, leaf: &Leaf) -> Option<[String; 1]> {
         (self.format == Format::Dotenv && leaf.line == 1).then(|| [format!("\u{feff}{}", leaf.path.concat())])
     }
 

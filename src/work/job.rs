@@ -18,7 +18,7 @@ use crate::error_handling::{Failure, Result};
 /// So little is not worth counting, and an ordinary bundle never waits for memory.
 const UNCOUNTED_BYTES: u64 = MIB / 2;
 /// What the overdraft stands for.
-const ALL_IT_MAY_USE: u64 = u64::MAX;
+const OVERDRAFT_BYTES: u64 = u64::MAX;
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 static MEMORY: LazyLock<Shares> = LazyLock::new(|| Shares::new(budget().jobs()));
@@ -125,7 +125,7 @@ impl Job {
             tokio::select! {
                 biased;
                 turn = MEMORY.take(source, amount), if amount <= MEMORY.total() / 2 => (turn, amount),
-                turn = OVERDRAFT.take(source, 1) => (turn, ALL_IT_MAY_USE),
+                turn = OVERDRAFT.take(source, 1) => (turn, OVERDRAFT_BYTES),
             }
         };
         let turn = self.wait_for("memory", either).await?;
@@ -158,7 +158,7 @@ impl Job {
     }
 
     fn has_the_overdraft(&self) -> bool {
-        self.0.memory.lock().turns.iter().any(|(_, bytes)| *bytes == ALL_IT_MAY_USE)
+        self.0.memory.lock().turns.iter().any(|(_, bytes)| *bytes == OVERDRAFT_BYTES)
     }
 }
 

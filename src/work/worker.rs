@@ -11,7 +11,7 @@ use super::job::{Job, outdated};
 use crate::error_handling::Result;
 
 /// The busy workers may be waiting for a lock that this pass holds, so after this long it goes on without one.
-const LONGEST_RETURN: Duration = Duration::from_secs(10);
+const LONGEST_WAIT_FOR_WORKER: Duration = Duration::from_secs(10);
 
 tokio::task_local! {
     static WORKER: Arc<Worker>;
@@ -66,7 +66,7 @@ pub(crate) async fn aside<T>(slow: impl Future<Output = T>) -> T {
     let value = slow.await;
     drop(away);
     if worker.state.lock().away == 0 {
-        let permit = tokio::time::timeout(LONGEST_RETURN, worker.pool.clone().acquire_owned()).await;
+        let permit = tokio::time::timeout(LONGEST_WAIT_FOR_WORKER, worker.pool.clone().acquire_owned()).await;
         let mut state = worker.state.lock();
         state.permit = permit.ok().and_then(Result::ok).filter(|_| state.away == 0);
     }

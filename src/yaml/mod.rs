@@ -145,16 +145,16 @@ fn json_documents(text: &str) -> Option<Vec<Document>> {
         counted = start;
         let Some(value) = stream.next() else { return Some(documents) };
         let mut value = value.ok()?;
-        settle_numbers(&mut value);
+        normalize_numbers(&mut value);
         documents.push(Document { value, line });
     }
 }
 
 /// Numbers as the YAML reader gives them.
-fn settle_numbers(value: &mut Value) {
+fn normalize_numbers(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(settle_numbers),
-        Value::Object(fields) => fields.values_mut().for_each(settle_numbers),
+        Value::Array(items) => items.iter_mut().for_each(normalize_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(normalize_numbers),
         Value::Number(float) if !float.is_i64() => *value = float.as_f64().and_then(number).unwrap_or_default(),
         _ => {}
     }

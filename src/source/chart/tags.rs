@@ -10,7 +10,7 @@ use crate::source::oci::Repository;
 const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
 
 /// After so many tags with a `v` that hold no chart, the rest are taken for images too.
-const MAX_IMAGES_PASSED: usize = 3;
+const MAX_IMAGES_SKIPPED: usize = 3;
 
 /// The version, and the digest of its archive. As in Helm, whatever reads as one version is a tag, even `1.2`.
 pub(super) fn find_chart(repository: &mut Repository, name: &str, wanted: &str) -> Result<(String, String)> {
@@ -54,7 +54,7 @@ fn follow(
     let with_v =
         versions.iter().map(String::as_str).filter(has_a_v).filter(|_| !wanted.is_empty() || strict.is_empty());
     let mut candidates: Vec<_> = strict.iter().copied().chain(with_v).collect();
-    for _ in 0..MAX_IMAGES_PASSED {
+    for _ in 0..MAX_IMAGES_SKIPPED {
         let best = newest(wanted, &candidates, name)?;
         if !best.starts_with('v') || is_chart(&best)? {
             return Ok(best);

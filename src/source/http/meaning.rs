@@ -19,7 +19,7 @@ pub(super) enum Meaning {
 const LIMITS: &[&str] = &["rate limit", "rate limited", "too many requests", "toomanyrequests"];
 /// Harbor calls a quota an upper limit, and Nexus calls pushing a tag again updating assets.
 const RULES: &[&str] = &["immutable", "quota", "upper limit", "does not allow updating assets"];
-const PASSING: &[&str] = &["maintenance", "temporarily unavailable", "try again later", "read only mode"];
+const TRANSIENT: &[&str] = &["maintenance", "temporarily unavailable", "try again later", "read only mode"];
 /// An upload was lost or damaged, and the next one starts anew.
 const LOST_UPLOAD: &[&str] = &["blob_upload_unknown", "blob_upload_invalid", "manifest_blob_unknown", "digest_invalid"];
 const SIGN_IN: &[&str] = &["sign in", "sign-in", "signin", "log in", "login", "single sign-on", "saml", "sso"];
@@ -42,7 +42,7 @@ pub(super) fn of_refusal(status: u16, words: &str, has_limit_header: bool) -> Me
         400..500 if says(LIMITS) => Meaning::Limited,
         400..=500 if says(RULES) => Meaning::Forbidden,
         408 | 421 | 425 | 499 => Meaning::Busy,
-        400..500 if says(PASSING) => Meaning::Busy,
+        400..500 if says(TRANSIENT) => Meaning::Busy,
         403 => Meaning::Login,
         400..500 if says(SIGN_IN) || says(CREDENTIALS) => Meaning::Login,
         400..500 if status == 410 || says(UNKNOWN) => Meaning::Missing,

@@ -150,11 +150,11 @@ impl<'a> Request<'a> {
         job::about_to_wait()?;
         let request = client.request(self.method.clone(), self.url.clone()).headers(self.header_map()?);
         wait_for(client::send(request, self.body.clone(), self.patience))
-            .map_err(|error| self.service.transport_failure(&self.url, &self.proxys_own(&error).unwrap_or(error)))
+            .map_err(|error| self.service.transport_failure(&self.url, &self.proxy_refusal(&error).unwrap_or(error)))
     }
 
     /// reqwest drops a proxy's refusal, so the proxy is asked once more.
-    fn proxys_own(&self, error: &io::Error) -> Option<io::Error> {
+    fn proxy_refusal(&self, error: &io::Error) -> Option<io::Error> {
         let proxy = Proxies::of_environment().for_url(&self.url).filter(|_| connection::is_refused_tunnel(error))?;
         wait_for(tunnel::open(proxy, &format!("{}:{}", self.url.host_str()?, self.url.port_or_known_default()?))).err()
     }

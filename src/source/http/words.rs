@@ -16,7 +16,7 @@ const MAX_BYTES: usize = 400;
 const WORD_PART_BYTES: usize = 3;
 
 /// What differs from one answer to the next, and would rewrite a status at each pass. The groups are kept.
-static FLEETING: LazyLock<Option<Regex>> = LazyLock::new(|| {
+static VOLATILE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let patterns = [
         r#"(https?://[^ ?]*\?)[^ '"]*"#,
         r"\b((?:request|correlation|trace|ray|activity|incident)[ _-]?id[ :=#]{1,3})[a-z0-9:/+=_-]+",
@@ -59,7 +59,7 @@ pub(crate) fn tidy(said: &str, secrets: &[String]) -> String {
     let is_secret = |word: &str| word.split(|c: char| !c.is_alphanumeric()).chain([word]).any(|it| short.contains(&it));
     let words = said.split_whitespace().filter(|word| !is_ornament(word));
     let line = words.map(|word| if is_secret(word) { MASK } else { word }).collect::<Vec<_>>().join(" ");
-    let mut line = FLEETING.as_ref().map_or(line.clone(), |it| it.replace_all(&line, "$1$2$3...").into_owned());
+    let mut line = VOLATILE.as_ref().map_or(line.clone(), |it| it.replace_all(&line, "$1$2$3...").into_owned());
     if line.len() > MAX_BYTES {
         line.truncate(line.floor_char_boundary(MAX_BYTES));
         line += "...";

@@ -108,7 +108,7 @@ impl Relay {
         if is_for_token {
             return self.token_in(response).map(|body| Answer::new(body.into()));
         }
-        let response = self.noting_a_challenge(response).map_err(|failure| match request.method() {
+        let response = self.success_or_challenge(response).map_err(|failure| match request.method() {
             // The place of an upload is random, and the same cause must give the same message.
             &Method::PUT if path.starts_with(NAMED) => {
                 let message = failure.message().replace(url.path(), &format!("{}blobs/uploads/", self.base.path()));
@@ -129,7 +129,7 @@ impl Relay {
         if response.status() == StatusCode::METHOD_NOT_ALLOWED {
             return Err(Failure::new(Reason::Unsupported, format!("{} does not allow deleting", self.base)));
         }
-        self.noting_a_challenge(response).map(drop)
+        self.success_or_challenge(response).map(drop)
     }
 
     fn authorized(&self, request: Request, authorization: Option<&str>) -> Result<Response> {
@@ -142,7 +142,7 @@ impl Relay {
     }
 
     /// Only the registry itself may ask for the login, not a server that it points to.
-    fn noting_a_challenge(&mut self, response: Response) -> Result<Response> {
+    fn success_or_challenge(&mut self, response: Response) -> Result<Response> {
         if response.status() == StatusCode::UNAUTHORIZED && may_share_login(&self.base, response.url()) {
             let given = response.headers(WWW_AUTHENTICATE.as_str()).collect::<Vec<_>>().join(", ");
             self.challenge = Some(self.bearer_challenge(&given).unwrap_or_else(|| "Basic".into()));

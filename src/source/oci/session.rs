@@ -24,7 +24,7 @@ use crate::error_handling::{Failure, Result, with_causes};
 use crate::source::http::{Login, unusable};
 use crate::work::job;
 
-type Question = (http::Request<Bytes>, oneshot::Sender<Answer>);
+type RelayRequest = (http::Request<Bytes>, oneshot::Sender<Answer>);
 
 /// oci-client panics on a system without authorities, even where it needs none.
 fn has_authorities() -> bool {
@@ -37,7 +37,7 @@ fn has_authorities() -> bool {
 pub struct Session {
     pub client: Client,
     pub relay: Relay,
-    questions: mpsc::Receiver<Question>,
+    requests: mpsc::Receiver<RelayRequest>,
     /// It runs only on the caller's thread, and the port closes with it.
     runtime: Runtime,
 }
@@ -54,7 +54,7 @@ impl Session {
         aws_lc_rs::rand::fill(&mut key).map_err(unusable)?;
         let proxy = format!("http://relay:{}@{}", hex::encode(key), listener.local_addr().map_err(unusable)?);
         let expected = proxy.parse().ok().and_then(|mut url| Login::take_from(&mut url)).map(|login| login.header());
-        let (ask, questions) = mpsc::channel(1);
+        let (ask, requests) = mpsc::channel(1);
         let receive = move |request| receive(request, expected.clone(), ask.clone());
         runtime.spawn(axum::serve(listener, Router::new().fallback(receive)).into_future());
         let config = ClientConfig {
@@ -64,7 +64,7 @@ impl Session {
             https_proxy: Some(proxy),
             ..ClientConfig::default()
         };
-        Ok(Self { client: Client::try_from(config).map_err(unusable)?, relay, questions, runtime })
+        Ok(Self { client: Client::try_from(config).map_err(unusable)?, relay, requests, runtime })
     }
 
     /// Ends with the first request that fails, so oci-client's own errors are about what a success held.
@@ -74,7 +74,7 @@ impl Session {
             let next = self.runtime.block_on(async {
                 tokio::select! {
                     outcome = &mut work => Ok(outcome),
-                    Some(question) = self.questions.recv() => Err(question),
+                    Some(request) = self.requests.recv() => Err(request),
                 }
             });
             match next {
@@ -106,7 +106,7 @@ impl Session {
 async fn receive(
     request: http::Request<Body>,
     key: Option<String>,
-    ask: mpsc::Sender<Question>,
+    ask: mpsc::Sender<RelayRequest>,
 ) -> http::Response<Body> {
     let (head, body) = request.into_parts();
     let answer = async {

@@ -1,4 +1,4 @@
-//! Measures our own folders, in which files come and go meanwhile.
+//! Lists and measures our own folders. Errors are ignored, since files come and go meanwhile.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};

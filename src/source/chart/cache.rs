@@ -1,4 +1,5 @@
-//! Chart archives and condensed indexes on disk, by digest. Nothing in it is trusted or missed: a bad or lost file costs a download.
+//! Chart archives and condensed indexes on disk, by digest. Each is checked when it is read, so a bad or lost file
+//! costs only a download or a parse.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

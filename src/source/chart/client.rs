@@ -20,7 +20,7 @@ use crate::source::tree::FileTree;
 use crate::work::{Shares, job};
 
 pub const MAX_DOWNLOAD_BYTES: u64 = 100 << 20;
-/// Of one pass. One server gets half.
+/// The most downloads that one pass runs at once. One server gets half of them.
 const CONCURRENT_DOWNLOADS: u64 = 32;
 
 /// What outlives a pass: the caches on disk.
@@ -170,7 +170,7 @@ impl Downloads {
     }
 }
 
-/// A page or a note in place of the file is the server's trouble, and says nothing about the chart.
+/// A web page or text in place of the file is blamed on the server, and not reported as a corrupt chart.
 fn get(url: &Url, format: &Format, access: &Access) -> Result<Vec<u8>> {
     let mut response = Request::get(Service::Charts, url, &access.tls).login(access.login.as_ref()).send()?;
     let bytes = response.spool(MAX_DOWNLOAD_BYTES)?.load(1)?;

@@ -17,7 +17,7 @@ use crate::yaml;
 
 /// Indexes are large, so a pass remembers only the latest few.
 const REMEMBERED: usize = 4;
-/// The text, and what reading it takes.
+/// The memory that parsing an index takes, as a multiple of its size.
 const COPIES: u64 = 3;
 
 type Key = (Url, Option<Login>, Tls);
@@ -28,7 +28,7 @@ pub(super) struct Indexes(Mutex<IndexMap<Key, Slot>>);
 
 struct Fetched {
     text: Spool,
-    /// Of a text that is large enough to be worth it.
+    /// The text's SHA-256, if it is large enough for its condensed form to be cached.
     digest: Option<[u8; 32]>,
     /// What to say if the text is no index.
     otherwise: Failure,
@@ -74,6 +74,7 @@ impl Indexes {
                     // Another job may have failed to parse it while this one waited.
                     fetched.check()?;
                     tracing::info!(url = shown(&url), bytes = fetched.text.len(), "parsing a large chart index");
+                    // `derived` has charged for the memory.
                     condense(fetched.text.load(0)?)
                 })?,
             };
@@ -81,7 +82,7 @@ impl Indexes {
         })
     }
 
-    /// Even if that fails.
+    /// A failure is remembered too, so the bundles of one pass do not each wait for a server that is down.
     fn fetch_once(&self, url: &Url, access: &Access) -> Result<Arc<Fetched>> {
         let slot = {
             let mut slots = self.0.lock();

@@ -72,7 +72,8 @@ fn versions(repository: &mut Repository) -> Result<Vec<String>> {
     Ok(repository.tags()?.iter().map(|tag| tag.replace('_', "+")).collect())
 }
 
-/// Only these are releases. `4711` or `v1.9.0` is as likely a build or an image.
+/// The versions in strict SemVer, which alone count as releases. `4711` or `v1.9.0` is as likely a build or an
+/// image.
 fn strict(versions: &[String]) -> Vec<&str> {
     versions.iter().map(String::as_str).filter(|version| Version::parse(version).is_ok()).collect()
 }

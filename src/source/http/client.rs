@@ -24,7 +24,7 @@ const UPLOAD_STEP_BYTES: usize = 64 << 10;
 const BUFFERED_BYTES: usize = 8 << 20;
 const SLOWEST_UPLOAD_BYTES_PER_SECOND: usize = 25 << 10;
 
-/// Ends early if the job is cancelled.
+/// Blocks on `work`, with the runtime that all connections share. Ends early if the job is cancelled.
 pub(crate) fn wait_for<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     static RUNTIME: LazyLock<io::Result<Runtime>> =
         LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).thread_name("http").enable_all().build());

@@ -90,7 +90,7 @@ pub(super) fn advice_on_proxy(status: u16) -> &'static str {
     }
 }
 
-/// What no further try can mend. It follows the server's name.
+/// A TLS incompatibility that no retry can mend, worded to follow the server's name.
 fn mismatch(error: &rustls::Error) -> Option<&'static str> {
     use AlertDescription::{CertificateRequired, HandshakeFailure, InsufficientSecurity, ProtocolVersion};
     match error {
@@ -106,7 +106,7 @@ fn mismatch(error: &rustls::Error) -> Option<&'static str> {
     }
 }
 
-/// The type of that error is private to reqwest, so only its text tells.
+/// Whether a proxy refused to open a tunnel. reqwest keeps that error's type private, so only its text tells.
 pub(super) fn is_refused_tunnel(error: &io::Error) -> bool {
     let refusals = ["tunnel error: unsuccessful", "tunnel error: proxy authorization required"];
     causes(error).any(|cause| refusals.contains(&cause.to_string().as_str()))

@@ -62,7 +62,7 @@ fn who(response: &Response) -> String {
     format!("{}{moved}{}", service.name_of(first), route(proxy_of(response)))
 }
 
-/// Through a tunnel, only the server itself can have answered.
+/// The proxy that may have answered in place of the server. HTTPS goes through a tunnel, so there it is `None`.
 fn proxy_of(response: &Response) -> Option<&'static Proxy> {
     Proxies::of_environment().for_url(response.url()).filter(|_| response.url().scheme() == "http")
 }

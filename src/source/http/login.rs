@@ -48,7 +48,7 @@ impl Login {
         &self.audience
     }
 
-    /// A user name is none of them, unless it is a token in that place.
+    /// What must be masked: the password, the encoded login, and the user name if it looks like a token.
     pub(crate) fn secrets(&self) -> Vec<String> {
         let is_random = |run: &str| run.len() >= TOKEN_RUN && !run.chars().all(|c| c.is_ascii_lowercase());
         let is_token = self.username.starts_with("glpat-")
@@ -57,8 +57,9 @@ impl Login {
         [self.password.clone(), self.encoded()].into_iter().chain(token).filter(|it| !it.is_empty()).collect()
     }
 
-    /// Removes `user:password@` from a URL. Anybody can bring a URL, in a hook or a redirect, so this adds nothing to
-    /// what is masked everywhere: a message loses a URL's login by its shape, and a server's words lose it as they are read.
+    /// Removes `user:password@` from a URL. Anybody can bring a URL, in a hook or a redirect, so unlike `new` this
+    /// adds nothing to what is masked everywhere. Redaction finds a URL's login by its shape, and a server's words are
+    /// masked as they are read.
     pub fn take_from(url: &mut Url) -> Option<Self> {
         if url.username().is_empty() && url.password().is_none() {
             return None;

@@ -15,6 +15,7 @@ use crate::api::Reason;
 use crate::error_handling::{Failure, Result};
 use crate::source::spool::{Problem, Spool};
 
+/// How many encoded bytes may be read beyond twice the decoded ones.
 const GZIP_SLACK_BYTES: u64 = 256 << 10;
 
 pub struct Response {
@@ -32,7 +33,7 @@ pub(super) struct Asked {
     /// After redirects.
     pub url: Url,
     pub credentials: Sent,
-    /// Those that were sent, in case the server repeats them.
+    /// The credentials that were sent, to be masked if the server repeats them.
     pub secrets: Vec<String>,
 }
 
@@ -89,7 +90,7 @@ impl Response {
         self
     }
 
-    /// For an exchange made with a token that was given for `login`, or to a stranger.
+    /// For an exchange made with a token that was issued for `login`. An anonymous token counts as no credentials.
     #[must_use]
     pub(crate) fn standing_for(mut self, login: Option<&Login>) -> Self {
         if login.is_none() && self.asked.credentials == Sent::Yes {

@@ -9,7 +9,7 @@ use super::response::Sent;
 use crate::api::Reason;
 use crate::error_handling::Failure;
 
-/// In every failure that they might have prevented.
+/// Part of every failure that credentials might have prevented. `chart::Access` looks for it in the message.
 pub(crate) const NO_CREDENTIALS: &str = "no credentials were sent";
 
 /// The kind of server, which decides the reasons.

@@ -72,7 +72,8 @@ pub(crate) fn quoted(words: &str) -> String {
     if words.is_empty() { String::new() } else { format!(": \"{words}\"") }
 }
 
-/// Whole words only, so that a repository named `quota-operator` says nothing of a quota.
+/// Whether `words` holds one of `phrases`. Whole words only, so that a repository named `quota-operator` says
+/// nothing of a quota.
 pub(crate) fn say(words: &str, phrases: &[&str]) -> bool {
     let bare = words.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
     let text = format!(" {} ", bare.collect::<Vec<_>>().join(" ").to_lowercase());

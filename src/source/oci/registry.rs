@@ -1,4 +1,4 @@
-//! What is done in a registry. Every call blocks.
+//! Lists tags, and pulls, pushes and deletes in a registry's repository. Every call blocks.
 
 use std::collections::VecDeque;
 
@@ -23,7 +23,7 @@ use crate::work::job;
 
 /// What the specification asks every registry to accept.
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
-/// Those that an index leads to, at all depths.
+/// How many manifests are read in search of a layer, through indexes at any depth.
 const MAX_MANIFESTS: usize = 64;
 const MAX_TAG_PAGE_BYTES: u64 = 16 << 20;
 const MAX_TAG_PAGES: usize = 1000;
@@ -51,7 +51,8 @@ pub(crate) struct Repository {
     session: Session,
 }
 
-/// Of a manifest or an index. oci-client's own types refuse some that Helm takes, such as an empty platform.
+/// The fields that we need of a manifest or an index. oci-client's own types refuse some that Helm takes, such as one
+/// with an empty platform.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Outline {
@@ -168,7 +169,7 @@ impl Repository {
         outline.ok_or_else(|| self.unreachable("the answer is not a manifest"))
     }
 
-    /// A note in place of an archive is the registry's trouble, and says nothing about what was pushed.
+    /// As `pull_blob`, but text in place of the archive is blamed on the registry, and not reported as a corrupt chart.
     pub fn pull_archive(&mut self, digest: &str, limit: u64) -> Result<Vec<u8>> {
         self.pull_blob(digest, limit).map_err(|failure| match self.session.relay.if_not_text.take() {
             Some(was_text) if failure.reason == Reason::ContentCorrupt => was_text,

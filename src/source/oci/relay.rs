@@ -27,7 +27,7 @@ use crate::work::job;
 
 /// The registry that oci-client is told of.
 pub const STAND_IN: &str = "registry.invalid";
-/// Below it are the other URLs that the registry has named, by their number.
+/// A token server or an upload URL is given to oci-client as this path on the stand-in, plus its index in `named`.
 const NAMED: &str = "/named/";
 const NOT_A_REGISTRY: &str = "from a registry";
 const MAX_TOKEN_ANSWER_BYTES: u64 = 1 << 20;
@@ -41,12 +41,12 @@ pub struct Relay {
     pub access: Access,
     /// The repository. It ends in a slash.
     pub base: Url,
-    /// For the answers of the operation under way.
+    /// The most bytes that one answer of the operation under way may have.
     pub limit: u64,
     /// Whether that operation was asked to log in.
     pub is_challenged: bool,
     pub next_page: Option<Url>,
-    /// What to say if the last answer, which was text, should not have been.
+    /// Set if the last answer was text: the failure to report if an archive was expected.
     pub if_not_text: Option<Failure>,
     challenge: Option<String>,
     /// What the challenge says a token must allow. oci-client can ask only to pull and push.
@@ -151,7 +151,7 @@ impl Relay {
         response.success()
     }
 
-    /// The same, with the token server behind the stand-in.
+    /// Rewrites the registry's Bearer challenge so that oci-client asks the stand-in for the token.
     fn bearer_challenge(&mut self, given: &str) -> Option<String> {
         let given = given.get(given.to_ascii_lowercase().find("bearer ")?..)?;
         let parameter = |name: &str| {

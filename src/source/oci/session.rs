@@ -26,7 +26,7 @@ use crate::work::job;
 
 type RelayRequest = (http::Request<Bytes>, oneshot::Sender<Answer>);
 
-/// oci-client panics on a system without authorities, even where it needs none.
+/// oci-client panics on a system without certificate authorities, even where it needs none.
 fn has_authorities() -> bool {
     static HAD_THEM: AtomicBool = AtomicBool::new(false);
     let has_them = HAD_THEM.load(Ordering::Relaxed) || reqwest::Client::builder().build().is_ok();
@@ -67,7 +67,8 @@ impl Session {
         Ok(Self { client: Client::try_from(config).map_err(unusable)?, relay, requests, runtime })
     }
 
-    /// Ends with the first request that fails, so oci-client's own errors are about what a success held.
+    /// Relays the requests of `work`, and ends at the first that fails. So an error of oci-client's own is always about
+    /// the body or headers of a successful answer.
     pub fn run<T>(&mut self, work: impl Future<Output = Result<T, OciDistributionError>>) -> Result<T> {
         let mut work = pin!(work);
         loop {

@@ -21,7 +21,7 @@ use crate::source::path::{clean, join, resolve};
 use crate::source::tree::FileTree;
 use crate::{go_json, names};
 
-/// A push must not be able to approve its own deletions, nor pass for removed.
+/// Dropped from a fleet.yaml's annotations: a push must not approve its own deletions, nor mark its Bundle as removed.
 const OWN_ANNOTATIONS: [&str; 5] = [
     annotation::PAUSED_WHILE_HELD,
     annotation::APPROVAL,
@@ -234,6 +234,7 @@ fn complete_targets(spec: &mut BundleSpec) {
     }
 }
 
+/// A warning if targets that share a name have values: the values Secret has one key for each name.
 fn shared_values(spec: &BundleSpec) -> Option<String> {
     let has_values = |helm: &HelmOptions| helm.values.is_some() || !helm.values_files.is_empty();
     let mut with_values = spec.targets.iter().filter(|target| target.options.helm.as_ref().is_some_and(has_values));

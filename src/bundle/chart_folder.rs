@@ -57,7 +57,7 @@ pub(super) fn vendored(tree: &dyn FileTree, chart: &str) -> Result<Vec<Vendored>
     Ok(entries)
 }
 
-/// For an entry of `charts/`.
+/// Whether Helm skips an entry of `charts/` for its name.
 pub(super) fn is_passed_over(name: &str) -> bool {
     name.starts_with(['_', '.'])
 }

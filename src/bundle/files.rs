@@ -15,7 +15,8 @@ use crate::source::tree::{EntryKind, FileTree};
 use crate::work::job;
 
 const MAX_ENTRIES: usize = 100_000;
-/// Besides the bytes that were read: as a resource, and in the JSON that is hashed and stored.
+/// The copies that a job is charged for, besides the bytes that were read: the resource, and the JSON that is hashed
+/// and stored.
 const COPIES_OF_A_FILE: u64 = 3;
 
 /// The files of a chart that no repository holds, as a HelmOp's deployer needs them.

@@ -5,7 +5,7 @@ use crate::source::glob::Glob;
 use crate::source::path::base_name;
 
 pub(super) const FILE: &str = ".helmignore";
-/// Helm adds it to every chart's.
+/// Helm adds this pattern to every chart's rules.
 const HIDDEN_TEMPLATES: &str = "templates/.?*";
 
 pub(super) struct HelmIgnore(Vec<Rule>);

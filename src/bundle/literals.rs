@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Map, Number, Value};
 
-/// `redact` knows how they begin.
+/// The prefix of a wrapped value that was decrypted. `redact` masks whatever begins with it.
 const DECRYPTED: &str = "plimsoll-literal.decrypted.";
 const PLAIN: &str = "plimsoll-literal.plain.";
 /// What templating acts on.

@@ -18,6 +18,8 @@ pub mod values;
 mod values_files;
 
 #[cfg(test)]
+mod like_helm;
+#[cfg(test)]
 mod tests;
 
 pub(crate) use self::build::hold_back;
@@ -30,5 +32,3 @@ pub use self::settings::{Settings, default_target};
 
 /// Contents by path, relative to the Bundle's folder.
 pub type Files = std::collections::BTreeMap<String, Vec<u8>>;
-#[cfg(test)]
-mod like_helm;

@@ -39,7 +39,7 @@ impl Overrides {
         taken
     }
 
-    /// For a Bundle as its source built it.
+    /// The reverse of `take_from`. `bundle` must be as its source built it.
     pub fn add_to(self, bundle: &mut Bundle) {
         let note = Self { paused_as_built: self.paused && bundle.spec.paused, ..self };
         if note != Self::default() {

@@ -22,7 +22,7 @@ pub struct Settings {
     pub correct_drift: Option<CorrectDrift>,
     pub sync_generation: i64,
     pub compress: bool,
-    /// Left out if unset, so that a Bundle's fingerprint is as it was before there was such a setting.
+    /// Left out if unset: these settings are hashed into the fingerprints of stored Bundles, which must not change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decryption: Option<Decrypting>,
 }

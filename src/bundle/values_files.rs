@@ -74,7 +74,8 @@ impl ValuesFiles<'_> {
         Ok(merged)
     }
 
-    /// Each file as written, and whatever has its base name at the top. Fleet drops both, so we must.
+    /// Adds each values file to `excluded`, and any file of the same base name at the top of the folder: Fleet drops
+    /// both, so we must. Returns warnings.
     pub fn exclude(&self, helm: &HelmOptions, field: &str, excluded: &mut BTreeSet<String>) -> Vec<String> {
         let mut warnings = Vec::new();
         for (index, name) in helm.values_files.iter().enumerate() {

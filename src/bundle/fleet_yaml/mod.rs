@@ -23,7 +23,7 @@ const RESERVED_FIELDS: [&str; 5] = ["resources", "contentsId", "valuesHash", "he
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     let mut schema = settings.into_generator().into_root_schema_for::<Fields>().to_value();
-    // It names a Secret of keys, so to a fleet.yaml it is as unknown as any other word.
+    // `decryption` names a Secret of keys, which whoever can push must not choose. So it counts as an unknown key.
     for options in ["", "/properties/targets/items", "/properties/targetCustomizations/items"] {
         let fields = schema.pointer_mut(&format!("{options}/properties")).and_then(Value::as_object_mut);
         fields.and_then(|fields| fields.remove("decryption"));
@@ -168,6 +168,7 @@ impl FleetYaml {
 
     fn drop_reserved_fields(&mut self) {
         let spec = &mut self.fields.spec;
+        // In the order of `RESERVED_FIELDS`.
         let were_set = [
             !std::mem::take(&mut spec.resources).is_empty(),
             !std::mem::take(&mut spec.contents_id).is_empty(),

@@ -117,7 +117,8 @@ impl TrustedKeys {
         })
     }
 
-    /// Whoever can push could otherwise put an old release's tag under a new one's name.
+    /// Refuses a tag that was signed under another name than its ref's. Whoever can push could otherwise put an old
+    /// release's tag under a new one's name.
     fn check_tag(&self, tag: &Tag, signed: &Signed, now: Timestamp) -> Result<Trust> {
         let Trust { signer, until } =
             self.check(&format!("tag {}", tag.found_as.as_ref().unwrap_or(&tag.name)), signed, now)?;
@@ -169,7 +170,7 @@ impl TrustedKeys {
     }
 }
 
-/// A push is not what mends this one.
+/// Rewords a refusal for a rollback, where the usual advice to push would not help.
 pub(crate) fn of_a_rollback(refusal: Failure) -> Failure {
     let advice = "roll back to a signed commit, or run `plimsoll resume` and put a signed tag into spec.revision";
     let message = format!("cannot roll back: {}; {advice}", refusal.what_failed());

@@ -12,7 +12,8 @@ const BLOCK_START: &str = "-----BEGIN PGP ";
 
 pub type Trusted = SignedPublicKey;
 
-/// Any number of armored blocks, each with any number of keys. No problem quotes the text, which may be a private key.
+/// Any number of armored blocks, each with any number of keys. An error never quotes the text, which may be a
+/// private key.
 pub fn parse(text: &str) -> Result<Vec<Trusted>, String> {
     let block = |rest: &str| {
         let armored = format!("{BLOCK_START}{rest}");
@@ -58,7 +59,7 @@ pub(super) fn check(
         return Err(Refusal::Bad(shown()));
     }
 
-    // An old export may stand beside the one that has the news.
+    // The Secret may hold an old export of the key beside a newer one that revokes or extends it.
     let copies =
         Vec::from_iter(trusted.iter().map(|(_, key)| key).filter(|it| fingerprint(&it.primary_key) == primary));
     let terms = Terms::of(key, &copies, subkey);
@@ -106,7 +107,7 @@ impl Terms {
         let of_type = |kind| same().flat_map(|it| &it.signatures).filter(move |it| it.typ() == Some(kind));
         let bindings = of_type(SignatureType::SubkeyBinding);
         let binding = newest(bindings.filter(|it| it.verify_subkey_binding(primary, subkey).is_ok()));
-        // Or anybody could claim another's subkey.
+        // The subkey must have signed the binding too, or anybody could claim another's subkey.
         let is_accepted = |it: &Signature| it.verify_primary_key_binding(subkey, primary).is_ok();
         Self {
             is_revoked: is_revoked || of_type(SignatureType::SubkeyRevocation).next().is_some(),

@@ -16,7 +16,8 @@ pub struct Trusted {
     name: String,
 }
 
-/// Lines as in a `.pub` file, or as in git's `allowed_signers`. No problem quotes the text, which may be a private key.
+/// Lines as in a `.pub` file, or as in git's `allowed_signers`. An error never quotes the text, which may be a
+/// private key.
 pub fn parse(text: &str) -> Result<Vec<Trusted>, String> {
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     lines.map(|(number, line)| parse_line(line).map_err(|problem| format!("line {number} {problem}"))).collect()

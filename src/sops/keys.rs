@@ -18,7 +18,7 @@ use crate::{go_json, yaml};
 const SUFFIX: &str = ".agekey";
 const MAX_KEYS: usize = 256;
 const MAX_SHOWN_RECIPIENTS: usize = 5;
-/// A post-quantum recipient has two thousand.
+/// A post-quantum recipient is about two thousand bytes long.
 const MAX_SHOWN_RECIPIENT_BYTES: usize = 70;
 
 /// Having none is a failure only once a file needs them.
@@ -105,7 +105,7 @@ impl Keys {
         format!("{:.16}", go_json::sha256_hex(public.join("\n")))
     }
 
-    /// The data key by each of ours that the file names, if it can be decrypted.
+    /// One item for each of our keys that the file names: the data key, or `None` if that key cannot decrypt it.
     pub(super) fn fitting(&self, metadata: &Metadata) -> impl Iterator<Item = Option<DataKey>> {
         let keys = if let Ok(Ring::Known { keys, .. }) = &self.0 { &keys[..] } else { &[] };
         keys.iter().filter_map(|key| {
@@ -155,7 +155,7 @@ impl Key {
     }
 }
 
-/// No problem quotes the text.
+/// An error never quotes the text, which holds private keys.
 fn parse(bytes: &[u8]) -> Result<Vec<Key>, String> {
     let text = yaml::decode_text(bytes).map_err(|error| error.to_string())?;
     let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start().starts_with('#'));

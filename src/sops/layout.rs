@@ -132,7 +132,8 @@ impl<'a> Walk<'a> {
         Some(())
     }
 
-    /// What follows keeps its lines. The comment ends a block scalar, which might take blank lines for its own.
+    /// Replaces `span` with as many line ends, so that what follows keeps its line numbers. A `#` goes first, or a
+    /// block scalar above might take the blank lines for its own.
     fn cut(&self, span: Range<usize>, is_flow: bool) -> Option<Edit> {
         let lines = self.text.get(span.clone())?.matches('\n').count();
         let is_followed = !is_flow && lines > 0 && !self.text.get(span.end..)?.trim().is_empty();

@@ -13,7 +13,8 @@ use crate::error_handling::{Failure, MASK};
 const SHORTEST_VALUE: usize = 4;
 /// A value that is shorter than this counts only as a word of its own.
 const SHORTEST_PART_OF_A_WORD: usize = 6;
-/// The pieces that count in general, and in a renderer's words, where a YAML parser keeps a value's first seven bytes.
+/// So many bytes of a value in a row are masked. For a renderer's message fewer will do, since its YAML parser quotes
+/// only a value's first seven bytes.
 const PIECE: usize = 16;
 const PIECE_FOR_RENDERERS: usize = 6;
 /// Of a longer value only consecutive pieces are noted, and not overlapping ones.
@@ -55,7 +56,7 @@ impl Decrypted {
         Masker::new(self, PIECE)
     }
 
-    /// For what rendering gave. The file that it names stays.
+    /// Masks these values in a failure of rendering. The file's path at the start of the message is kept.
     pub fn out_of(&self, failure: Failure) -> Failure {
         let place = failure.place.path.as_deref().filter(|path| failure.message().starts_with(path));
         let (place, rest) = failure.message().split_at(place.map_or(0, str::len));
@@ -64,9 +65,9 @@ impl Decrypted {
     }
 }
 
-/// All in lower case.
+/// Masks pieces of decrypted values in a text, whatever their ASCII case.
 pub struct Masker {
-    /// For each length, what is to be masked.
+    /// What is to be masked, in lower case. The index is the length.
     pieces: Vec<HashSet<Box<[u8]>>>,
 }
 

@@ -11,7 +11,7 @@ impl Metadata {
         self.0.push((path, value));
     }
 
-    /// A chart may have settings of that name too.
+    /// Whether `sops` wrote this block. A chart's values may have a key named `sops` too.
     pub fn is_of_sops(&self) -> bool {
         self.get("mac").is_some() || self.get("lastmodified").is_some()
     }

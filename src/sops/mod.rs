@@ -62,7 +62,7 @@ pub(crate) struct EncryptedFile {
     layout: Layout,
 }
 
-/// Not `Debug`.
+/// A decrypted file. It has no `Debug`, so that it cannot be logged.
 pub(crate) struct Plain {
     pub bytes: Vec<u8>,
     /// The values that were encrypted, as text.
@@ -231,7 +231,7 @@ impl EncryptedFile {
     }
 }
 
-/// For Helm values that have been decrypted if they could be. A chart may turn what is left into anything.
+/// Refuses Helm values that still hold ciphertext, since a chart may change it so that its output does not show it.
 pub(crate) fn check_values(values: &Value, path: &str) -> Result<()> {
     let Some((keys, _)) = find_ciphertext(values) else { return Ok(()) };
     let message =
@@ -261,7 +261,7 @@ fn parts_of(text: &str) -> Vec<String> {
     documents.iter().flat_map(|document| yaml::texts_in(&document.value)).chain(settings).collect()
 }
 
-/// An edit inside another is void.
+/// Applies the edits. One that starts inside another is skipped.
 fn edited(text: &str, mut edits: Vec<Edit>) -> String {
     edits.sort_by_key(|(span, _)| span.start);
     let (mut result, mut done) = (String::new(), 0);

@@ -69,7 +69,7 @@ impl DataKey {
             (Self::Known(cipher), _) => {
                 cipher.decrypt(&sealed.iv.into(), Payload { msg: &sealed.data, aad: bound_to.as_bytes() }).ok()
             }
-            // Both a name and base64, and different from the next.
+            // Valid both as a name and as base64, and different for each value.
             (Self::Assumed, Type::Text | Type::Comment) => Some(format!("sops{}", hex::encode(&sealed.iv[..4])).into()),
             (Self::Assumed, Type::Int | Type::Float) => Some("1".into()),
             (Self::Assumed, Type::Bool) => Some("True".into()),

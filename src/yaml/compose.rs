@@ -89,7 +89,8 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Stream, Error> {
     }
 }
 
-/// Text pasted from a web page has them. They make a key part of a string, which shows on that line or the next.
+/// Finds a no-break space after a colon, as in text pasted from a web page. It makes the key part of a string, which
+/// causes an error on that line or the next.
 fn no_break_space(text: &str, near: usize) -> Option<Error> {
     let mut lines = (1..=near).zip(text.lines()).skip(near.saturating_sub(2));
     let (line, _) = lines.find(|(_, line)| line.contains(":\u{a0}"))?;
@@ -354,6 +355,7 @@ impl<'a> Composer<'a> {
     }
 }
 
+/// How deeply lists and maps nest in `value`. A scalar has the height 0.
 pub fn height(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(height).max().unwrap_or(0),

@@ -214,7 +214,7 @@ fn escaped(text: &str) -> String {
     })
 }
 
-/// Signs, then numbers by their value, then letters.
+/// go-yaml's order of keys: punctuation, then numbers by their value, then letters.
 fn natural_order(key: &str) -> Vec<(bool, u64, char)> {
     let mut order: Vec<(bool, u64, char)> = Vec::new();
     for character in key.chars() {

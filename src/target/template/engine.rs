@@ -159,7 +159,8 @@ impl Meter {
     }
 }
 
-/// Counts a shared part each time it occurs, as printing it would, and stops as soon as the room is used up.
+/// What is left of `room` after `value`, or `None` if it does not fit or nests too deeply. A shared part counts each
+/// time it occurs, as it would if printed.
 fn room_after(value: &Value, room: usize, depth: usize) -> Option<usize> {
     let room = room.checked_sub(VALUE_BYTES).filter(|_| depth <= MAX_DEPTH)?;
     match value {

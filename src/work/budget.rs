@@ -46,7 +46,7 @@ impl Budget {
         (self.memory / 2).max(2 * SMALLEST_RENDER)
     }
 
-    /// What a run gets at first. As much is kept from the slow and the large ones.
+    /// The memory that a run gets at first. Slow and large runs must leave this much free for a quick one.
     pub fn usual_render(self) -> u64 {
         (self.renderers() / 16).clamp(SMALLEST_RENDER, 256 * MIB)
     }

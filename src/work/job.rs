@@ -17,12 +17,13 @@ use crate::error_handling::{Failure, Result};
 
 /// So little is not worth counting, and an ordinary bundle never waits for memory.
 const UNCOUNTED_BYTES: u64 = MIB / 2;
-/// What the overdraft stands for.
+/// The bytes that the overdraft's turn covers: all that a job may use.
 const OVERDRAFT_BYTES: u64 = u64::MAX;
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 static MEMORY: LazyLock<Shares> = LazyLock::new(|| Shares::new(budget().jobs()));
-/// Whoever has it waits for no more memory, so jobs that each hold some and need more cannot block each other for good.
+/// Held by one job at a time, which then waits for no more memory. So jobs that each hold some and need more cannot
+/// block each other for good.
 static OVERDRAFT: LazyLock<Shares> = LazyLock::new(|| Shares::new(1));
 
 tokio::task_local! {
@@ -41,6 +42,7 @@ pub(crate) struct Job(Arc<Inner>);
 struct Inner {
     source: String,
     cancelled: CancellationToken,
+    /// A latch, not a cancellation: it fires when the job first waits.
     has_waited: CancellationToken,
     memory: Mutex<Memory>,
 }
@@ -73,7 +75,7 @@ impl Job {
         value
     }
 
-    /// For a thread that may block.
+    /// Makes `work` part of `job`, on this thread, which may block.
     pub fn run_here<T>(job: Option<Self>, work: impl FnOnce() -> T) -> T {
         struct Leaving;
         impl Drop for Leaving {
@@ -133,8 +135,8 @@ impl Job {
         Ok(())
     }
 
-    /// As `charge`, for a new job that is about to stand in a line. It counts however small it is, so that the line
-    /// has a length.
+    /// As `charge`, for a new job that is about to queue for something. Even a small one is charged, so that the
+    /// budget bounds how many can wait.
     pub async fn admit(&self, bytes: u64) -> Result<()> {
         let amount = bytes.max(UNCOUNTED_BYTES / 2);
         if amount <= MEMORY.total() / 2 {
@@ -144,7 +146,7 @@ impl Job {
         self.charge(bytes).await
     }
 
-    /// Returns how much its turns fall short.
+    /// Adds `bytes` to what the job uses. Returns by how much that exceeds what its turns cover, if it does.
     fn use_more(&self, bytes: u64) -> Result<Option<u64>> {
         let (mut memory, most) = (self.0.memory.lock(), budget().largest_job() + MEMORY.total() / 2);
         let too_large = || {

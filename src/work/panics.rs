@@ -1,4 +1,4 @@
-//! A panic is a bug. It ends no more than the work that met it, and it is told.
+//! Catches panics, so that a bug ends only the work that met it, and is reported.
 
 use std::panic::AssertUnwindSafe;
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-/// A party that holds some gets more only while that leaves as much free as it holds. So one has half at most, and
-/// there is room for a newcomer until many crowd in. Of those that wait, the one that holds least goes first, and
-/// equals take turns.
+/// A party that holds some gets more only while that leaves as much free as it holds. So only a first request can take
+/// more than half, and there is room for a newcomer until many crowd in. Of those that wait, the one that holds least
+/// goes first, and equals take turns.
 #[derive(Clone)]
 pub(crate) struct Shares(Arc<Mutex<State>>);
 
@@ -16,6 +16,7 @@ struct State {
     total: u64,
     free: u64,
     is_in_order: bool,
+    /// Counts requests and grants, to put them in order.
     clock: u64,
     parties: HashMap<Arc<str>, Party>,
 }
@@ -30,7 +31,7 @@ struct Party {
     waiting: VecDeque<(u64, oneshot::Sender<Turn>)>,
 }
 
-/// Given back when dropped.
+/// An amount that a party has been granted. It is given back when dropped.
 pub(crate) struct Turn {
     shares: Shares,
     party: Arc<str>,

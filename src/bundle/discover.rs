@@ -66,7 +66,7 @@ pub fn discover(tree: &dyn FileTree, paths: &[String], listed: &[BundlePath]) ->
         return search.found;
     }
     let root = [".".to_owned()];
-    for path in if paths.is_empty() { &root } else { paths } {
+    for path in if paths.is_empty() { &root[..] } else { paths } {
         if let Err(failure) = search.under(path) {
             search.found.failures.push(failure.at_path(shown(path)));
         }

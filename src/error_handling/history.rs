@@ -97,7 +97,9 @@ impl Past<'_> {
         for entry in history.iter_mut().take(passed.unwrap_or_default()).filter(|entry| !entry.rollback) {
             (entry.withdrawn, entry.healthy_since) = (true, None);
         }
-        self.chronicle.healthy_since.take_if(|_| rollback);
+        if rollback {
+            self.chronicle.healthy_since = None;
+        }
         let is_news = !is_old_news && (!is_chart || history.first().is_none_or(|last| last.version != *version));
         let (id, seen_at) = (next_id(history.first().map(|last| last.id), self.now), self.now.into());
         let mut entry = HistoryEntry {
@@ -109,7 +111,11 @@ impl Past<'_> {
             options_hash: options_hash.clone(),
             ..HistoryEntry::default()
         };
-        if *is_chart { &mut entry.version } else { &mut entry.commit }.clone_from(version);
+        if *is_chart {
+            entry.version.clone_from(version);
+        } else {
+            entry.commit.clone_from(version);
+        }
         history.insert(0, entry);
         history.truncate(MAX_ENTRIES);
         let (commit, subject) = (version.clone(), subject.clone());
@@ -152,7 +158,8 @@ impl Past<'_> {
         let Some(entry) = self.chronicle.history.first_mut() else { return };
         entry.reasons = distinct(failures.iter().map(|failure| failure.reason));
         entry.message = failures.first().copied().map(words).unwrap_or_default();
-        if std::mem::replace(&mut entry.result, EntryResult::Stalled) != EntryResult::Stalled {
+        if entry.result != EntryResult::Stalled {
+            entry.result = EntryResult::Stalled;
             self.transitions.push(Transition::Stalled { version: entry.name().into(), reasons: entry.reasons.clone() });
         }
         self.falter();

@@ -75,7 +75,9 @@ impl Judge {
     /// Everybody has heard everything. `is_at_git` if nothing is left to do either.
     pub fn note_rest(&mut self, is_at_git: bool) {
         self.freeze = self.freeze.take().map(|_| Frozen::Wholly);
-        self.dropped.retain(|_| !is_at_git);
+        if is_at_git {
+            self.dropped.clear();
+        }
     }
 
     /// `folder` is what the deleting deployment was built from.

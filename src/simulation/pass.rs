@@ -36,7 +36,10 @@ impl World {
             deleted: Vec::new(),
         };
         let mut server = || match self.failing_requests > 0 && self.rng.u8(..4) == 0 {
-            true => Err(outage()).inspect_err(|_| self.failing_requests -= 1),
+            true => {
+                self.failing_requests -= 1;
+                Err(outage())
+            }
             false => Ok(()),
         };
 
@@ -46,9 +49,9 @@ impl World {
                 Err(failure) if is_lost_on_the_way => Err(failure),
                 answer => answer.and(requests.write(facts, &write)),
             };
-            self.trace.iter_mut().for_each(|trace| {
-                trace.push(format!("  {place:?} {} {:?}", describe(&write), reply.as_ref().err().map(|it| it.reason)))
-            });
+            if let Some(trace) = &mut self.trace {
+                trace.push(format!("  {place:?} {} {:?}", describe(&write), reply.as_ref().err().map(|it| it.reason)));
+            }
             let judge = &self.judges[place.0];
             requests.deleted.iter().try_for_each(|(id, gone)| judge.check_deletion(id, gone, &facts.start, folder))?;
             let is_wanted_again = |(id, _): &&(ObjectId, _)| id.is_namespace() && judge.wants(id);
@@ -115,13 +118,13 @@ impl World {
             return deployer.is_woken;
         }
         let is_woken = deployer.is_woken;
-        self.trace.iter_mut().for_each(|trace| {
+        if let Some(trace) = &mut self.trace {
             let said = status.report.conditions.iter().find(|it| !it.message.is_empty()).map(|it| &it.message);
             trace.push(format!(
                 "  {place:?} says {said:?} {:?}",
                 status.intent.as_ref().map(|it| (it.count, it.uninstall))
             ));
-        });
+        }
         let (metadata, spec) = (deployment.metadata.clone(), deployment.spec.clone());
         self.upstream.write(
             place,

@@ -149,7 +149,9 @@ impl Requests<'_> {
             Write::CreateNamespace(own) => {
                 let id = NAMESPACES.id("", &owner.release.namespace);
                 let mut manifest = own.clone().map_or_else(|| json!({}), |own| applicable(own, &id));
-                own.iter().for_each(|_| owner.mark_release(&mut manifest));
+                if own.is_some() {
+                    owner.mark_release(&mut manifest);
+                }
                 if own.is_some() || !self.cluster.objects.contains_key(&id) {
                     self.cluster.store(&id, manifest);
                 }
@@ -174,7 +176,9 @@ impl Requests<'_> {
             }
             Write::BeginRecord(release, rendering) => {
                 for item in release.items.inventory().filter(|_| release.keeps_resources) {
-                    self.cluster.objects.get_mut(&item.id).into_iter().for_each(|it| it.may_linger = true);
+                    if let Some(stored) = self.cluster.objects.get_mut(&item.id) {
+                        stored.may_linger = true;
+                    }
                 }
                 return self.cluster.record((**release).clone(), Some(rendering)).map(recorded);
             }

@@ -149,7 +149,11 @@ impl World {
         self.note(|| format!("{step:?}"));
         (self.rng, self.clock.elapsed) = (Rng::with_seed(step.order), self.clock.elapsed + Duration::from_secs(1));
         match &step.event {
-            Event::Push(edits) => edited(self.head(), edits, self.repos.len()).map_or((), |next| self.push(next)),
+            Event::Push(edits) => {
+                if let Some(next) = edited(self.head(), edits, self.repos.len()) {
+                    self.push(next);
+                }
+            }
             Event::Freeze(freeze) => self.toggle(*freeze),
             Event::Restart(process) => self.restart(process % self.processes.len()),
             Event::Outage(requests) => self.failing_requests += requests,
@@ -345,7 +349,8 @@ impl World {
         self.due.extend((!is_agent).then_some(Task::Clear(process)));
         self.due.extend(is_own_shard.then(|| Task::FanOut(process, place.1.clone())));
         self.wake_all(process, place.0, |it| it.follows.contains(&place.1));
-        if if is_agent { place.0 == 1 } else { is_own_shard && place.0 == 0 } {
+        let deploys_it = if is_agent { place.0 == 1 } else { is_own_shard && place.0 == 0 };
+        if deploys_it {
             let work = |it: &Arc<BundleDeployment>| {
                 let orders =
                     [annotation::LEAVING, annotation::CLEARANCE].map(|key| it.annotation(key).map(str::to_owned));

@@ -65,7 +65,9 @@ pub async fn begin(observer: &Observer<'_>, release: &Release, rendering: &Rende
 
 pub async fn update(observer: &Observer<'_>, release: &Release, description: Option<&str>) -> Result<u64> {
     let (mut record, contents) = Arc::unwrap_or_clone(records::loaded(observer, release).await?);
-    description.into_iter().for_each(|description| record.set_status(release.status, description));
+    if let Some(description) = description {
+        record.set_status(release.status, description);
+    }
     if release.is_ours() {
         record.set_notes(&release.notes);
         record.set_leftovers(&Vec::from_iter(release.items.leftovers.iter().map(Item::stub)));

@@ -93,7 +93,10 @@ pub fn remove_claimed(value: &mut Value, claimed: &Value, manifest: &Value) {
         let wanted = member(manifest, key);
         let goes = wanted.is_none() && !takes_additions(key, below);
         let found = match (&mut *value, key.strip_prefix("f:")) {
-            (Value::Object(fields), Some(name)) if goes => fields.remove(name).and(None),
+            (Value::Object(fields), Some(name)) if goes => {
+                fields.remove(name);
+                None
+            }
             (Value::Object(fields), Some(name)) => fields.get_mut(name),
             (Value::Array(items), _) => {
                 items.retain(|item| !(goes && names_item(key, item)));
@@ -101,7 +104,9 @@ pub fn remove_claimed(value: &mut Value, claimed: &Value, manifest: &Value) {
             }
             _ => None,
         };
-        found.into_iter().for_each(|found| remove_claimed(found, below, wanted.unwrap_or(&Value::Null)));
+        if let Some(found) = found {
+            remove_claimed(found, below, wanted.unwrap_or(&Value::Null));
+        }
     }
 }
 

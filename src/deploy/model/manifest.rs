@@ -66,9 +66,9 @@ pub fn applicable(mut object: Value, id: &ObjectId) -> Value {
     for holder in ca_bundle_holders(&object, id) {
         let holder = object.pointer_mut(&holder).and_then(Value::as_object_mut);
         // Charts put a newline where an injector is to put the real thing; applying it would wipe that.
-        holder
-            .into_iter()
-            .for_each(|holder| holder.retain(|key, value| key != "caBundle" || !(value == "" || value == "Cg==")));
+        if let Some(holder) = holder {
+            holder.retain(|key, value| key != "caBundle" || !(value == "" || value == "Cg=="));
+        }
     }
     object
 }

@@ -32,7 +32,9 @@ pub fn mask_result(result: &mut PassResult, decrypted: &Decrypted) {
     texts.into_iter().for_each(|text| *text = masker.mask(text));
     failures.into_iter().for_each(|failure| *failure = masked(failure, &masker));
     // A record has the server's warnings masked already.
-    result.warnings.iter_mut().for_each(|all| *all = Vec::from_iter(IndexSet::<_>::from_iter(std::mem::take(all))));
+    if let Some(warnings) = &mut result.warnings {
+        *warnings = Vec::from_iter(IndexSet::<_>::from_iter(std::mem::take(warnings)));
+    }
 }
 
 pub fn mask_change(change: &mut Change, masker: &Masker) {

@@ -100,7 +100,9 @@ fn remove(value: &mut Value, path: &[Step]) {
         Step::Key(key) => value.get_mut(key),
         Step::Index(index) => value.get_mut(index),
     });
-    parent.and_then(Value::as_object_mut).map(|fields| fields.remove(*last));
+    if let Some(fields) = parent.and_then(Value::as_object_mut) {
+        fields.remove(*last);
+    }
 }
 
 /// The server goes by a CRD's old schema for a moment after it has changed.

@@ -200,7 +200,9 @@ pub fn note_first_dry_run(cx: &Planning, rollback: &Release, has_passed: bool) -
         return Ok(());
     }
     let (mut noted, dry_run) = (rollback.clone(), if has_passed { DryRun::Blind } else { DryRun::Refused });
-    noted.notes.abandoned.iter_mut().for_each(|abandoned| abandoned.dry_run = Some(dry_run));
+    if let Some(abandoned) = &mut noted.notes.abandoned {
+        abandoned.dry_run = Some(dry_run);
+    }
     let blind =
         "no dry run shows the refusal, so the revision is not tried again by itself; push a change, or force a sync";
     noted.notes.warnings.extend(has_passed.then(|| blind.to_owned()));

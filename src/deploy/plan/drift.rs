@@ -162,11 +162,15 @@ fn remembered(
         known.compared.map_or((Duration::MAX, true), |(at, old)| (cx.now.duration_since(at), old == rules));
     // What excuses a change, such as an autoscaler, may come later than the change.
     let is_valid = known.content == live.content && has_same_rules && (known.is_final() || age < RECHECK_INTERVAL);
-    (is_valid || age < SHORTEST_INTERVAL).then(|| {
-        let next = if is_valid { (!known.is_final()).then_some(RECHECK_INTERVAL) } else { Some(SHORTEST_INTERVAL) };
-        next.into_iter().for_each(|next| cx.expire_in(next.saturating_sub(age)));
-        known.drift.as_deref().cloned()
-    })
+    if !is_valid && age >= SHORTEST_INTERVAL {
+        return None;
+    }
+    if !is_valid {
+        cx.expire_in(SHORTEST_INTERVAL.saturating_sub(age));
+    } else if !known.is_final() {
+        cx.expire_in(RECHECK_INTERVAL.saturating_sub(age));
+    }
+    Some(known.drift.as_deref().cloned())
 }
 
 /// False if it has only begun.

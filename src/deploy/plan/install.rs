@@ -46,7 +46,9 @@ fn unbegun(cx: &mut Planning, dependencies: Option<&StepResult>, rendering: Step
         out.intent = rendering.blocker().and_then(|failure| unrendered(deployment, failure));
     }
     let (steps, hidden) = unbegun_steps(dependencies, rendering);
-    out.expires_in = out.expires_in.or(hidden.iter().any(|it| !it.is_retryable()).then_some(RECHECK_INTERVAL));
+    if out.expires_in.is_none() && hidden.iter().any(|it| !it.is_retryable()) {
+        out.expires_in = Some(RECHECK_INTERVAL);
+    }
     out.failures.extend(hidden.into_iter().filter(Failure::is_retryable).map(Failure::housekeeping));
     steps
 }
@@ -55,7 +57,9 @@ fn unbegun(cx: &mut Planning, dependencies: Option<&StepResult>, rendering: Step
 /// failures that this hides are given beside.
 pub fn unbegun_steps(dependencies: Option<&StepResult>, rendering: StepResult) -> (Steps, Vec<Failure>) {
     let (mut steps, mut hidden) = (Steps::default(), Vec::new());
-    dependencies.into_iter().for_each(|result| steps.record(StepName::Dependencies, result.clone()));
+    if let Some(result) = dependencies {
+        steps.record(StepName::Dependencies, result.clone());
+    }
     if steps.is_clear() {
         steps.record(StepName::Render, rendering);
     } else {

@@ -90,7 +90,9 @@ fn has_let_go(cx: &mut Planning, holder: &BundleDeployment, id: &ObjectId) -> Pl
 
 /// Whether the push that changed us may be about to change it too.
 fn lags(cx: &mut Planning, peer: &BundleDeployment) -> Planned<bool> {
-    Ok(cx.facts.peers()?.lagging.get(peer.name_str()).inspect(|left| cx.expire_in(**left)).is_some())
+    let Some(left) = cx.facts.peers()?.lagging.get(peer.name_str()).copied() else { return Ok(false) };
+    cx.expire_in(left);
+    Ok(true)
 }
 
 fn wait_for_peer(cx: &mut Planning, peer: &BundleDeployment, id: &ObjectId) -> Stop {

@@ -39,7 +39,9 @@ impl Conclusion {
         // A pass that an outage cut short has not seen all that it waits for.
         if !self.result.was_cut_short() {
             memory.waiting_since.retain(|id, _| self.waits_for.contains(id));
-            memory.awaiting_clearance_since.take_if(|_| !self.awaits_clearance);
+            if !self.awaits_clearance {
+                memory.awaiting_clearance_since = None;
+            }
         }
         for id in &self.waits_for {
             memory.waiting_since.entry(id.clone()).or_insert(now);

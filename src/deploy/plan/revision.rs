@@ -210,9 +210,12 @@ fn with_leftovers(release: &Release, leftovers: Vec<&Item>) -> Release {
 fn settle(cx: &Planning, release: &mut Release) -> &'static str {
     let (masker, notes) = (release.secrecy.all().masker(), &mut release.notes);
     notes.warnings.extend(cx.facts.memory.warnings.iter().map(|warning| masker.mask(warning)));
-    // A rollback still has to know what it may delete.
-    notes.undo.take_if(|_| notes.operation != Operation::Rollback);
-    notes.undo.iter_mut().for_each(|undo| (undo.fresh, undo.adopted) = Default::default());
+    if notes.operation != Operation::Rollback {
+        notes.undo = None;
+    } else if let Some(undo) = &mut notes.undo {
+        // A rollback keeps `created`: it still has to know what it may delete.
+        (undo.fresh, undo.adopted) = Default::default();
+    }
     let description;
     (release.status, description) = match notes.operation {
         Operation::Install => (Status::Deployed, "Install complete"),

@@ -123,7 +123,9 @@ impl Preview {
 
     /// As it is stored, but in a new version with these options. Nothing in a preview fails in a way to go back from.
     fn pushed(&self, name: &str, mut options: DeploymentOptions) -> BundleDeployment {
-        options.helm.iter_mut().for_each(|helm| helm.atomic = false);
+        if let Some(helm) = &mut options.helm {
+            helm.atomic = false;
+        }
         let stored = self.deployments.get(name).map(|it| (**it).clone()).unwrap_or_default();
         let BundleDeploymentStatus { intent, release, resources, .. } = stored.status;
         BundleDeployment {

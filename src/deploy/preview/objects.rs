@@ -112,7 +112,11 @@ impl Objects {
         let now: HashMap<_, _> =
             touched.filter_map(|(id, it)| Some((it.as_ref()?.text("metadata.uid"), self.written.get(id)))).collect();
         occupants.objects.retain_mut(|(_, live)| match now.get(live.uid.as_str()) {
-            Some(written) => written.inspect(|written| *live = Arc::clone(written)).is_some(),
+            Some(Some(written)) => {
+                *live = Arc::clone(*written);
+                true
+            }
+            Some(None) => false,
             None => true,
         });
         occupants

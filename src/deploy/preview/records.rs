@@ -119,6 +119,8 @@ impl Records {
     }
 
     pub fn delete(&mut self, key: &Key, revision: u32) {
-        self.histories.get_mut(key).into_iter().for_each(|history| history.retain(|it| it.revision != revision));
+        if let Some(history) = self.histories.get_mut(key) {
+            history.retain(|it| it.revision != revision);
+        }
     }
 }

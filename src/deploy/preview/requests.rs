@@ -64,7 +64,13 @@ impl Push {
     }
 
     fn note(&mut self, item: &Item, answer: Result<Option<Change>>) -> Option<Change> {
-        answer.map_err(|refusal| self.refusals.extend(blamed(item, refusal.into()).failures)).ok()?
+        match answer {
+            Ok(change) => change,
+            Err(refusal) => {
+                self.refusals.extend(blamed(item, refusal.into()).failures);
+                None
+            }
+        }
     }
 }
 
@@ -202,7 +208,9 @@ impl Requests {
             // If the bundle has a manifest for it, that is applied next, and shown then.
             Write::CreateNamespace(own) => {
                 let (id, mut manifest) = (NAMESPACES.id("", &owner.release.namespace), Value::Null);
-                own.iter().for_each(|_| owner.mark_release(&mut manifest));
+                if own.is_some() {
+                    owner.mark_release(&mut manifest);
+                }
                 self.objects.write(&id, &LiveObject::of(&manifest));
             }
             Write::Delete(permit) => self.objects.delete(owner, permit),

@@ -363,5 +363,8 @@ pub fn held(deployment: &BundleDeployment, clearance: Option<&Clearance>, subjec
     };
     let awaited = capped(hold.awaited().to_owned(), MAX_PART_BYTES);
     let failure = Failure::new(Reason::DeletionHeld, format!("not deleting {named}, because {awaited}; {way_out}"));
-    subjects.iter().take(1).fold(failure.tolerated(), Failure::on_object)
+    match subjects.first() {
+        Some(first) => failure.tolerated().on_object(first),
+        None => failure.tolerated(),
+    }
 }

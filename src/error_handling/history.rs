@@ -38,7 +38,7 @@ pub(super) fn advance(
     } else if !of_version.is_empty() {
         past.stall(&of_version);
     } else if !lacks_only_access {
-        past.falter();
+        past.end_healthy_run();
     }
 
     let Past { mut chronicle, mut transitions, .. } = past;
@@ -89,11 +89,11 @@ impl Past<'_> {
             Some(_) | None => {}
         }
         // What came after this commit's last stay, or was put on its parent before it, is no part of it.
-        let stay_of = |commit: &String| history.iter().position(|entry| entry.commit == *commit && !entry.rollback);
+        let position_of = |commit: &String| history.iter().position(|entry| entry.commit == *commit && !entry.rollback);
         let sibling =
             || history.iter().position(|entry| parent.is_some() && entry.parent == *parent && !entry.rollback);
-        let rewritten = || parent.as_ref().and_then(stay_of).or_else(|| Some(sibling()? + 1));
-        let passed = stay_of(version).or_else(|| if rollback { Some(history.len()) } else { rewritten() });
+        let rewritten = || parent.as_ref().and_then(position_of).or_else(|| Some(sibling()? + 1));
+        let passed = position_of(version).or_else(|| if rollback { Some(history.len()) } else { rewritten() });
         for entry in history.iter_mut().take(passed.unwrap_or_default()).filter(|entry| !entry.rollback) {
             (entry.withdrawn, entry.healthy_since) = (true, None);
         }
@@ -130,12 +130,12 @@ impl Past<'_> {
         let (chronicle, now) = (&mut self.chronicle, Time::from(self.now));
         let Some(entry) = chronicle.history.first_mut() else { return };
         let tolerated = || failures.iter().filter(|failure| failure.tolerated);
-        let aimless = tolerated().find(|failure| failure.reason == Reason::NoClustersMatched);
+        let no_clusters = tolerated().find(|failure| failure.reason == Reason::NoClustersMatched);
         entry.result = EntryResult::Ready;
         entry.reasons = distinct(tolerated().map(|failure| failure.reason));
-        entry.message = aimless.map(words).unwrap_or_default();
-        if aimless.is_some() {
-            return self.falter();
+        entry.message = no_clusters.map(words).unwrap_or_default();
+        if no_clusters.is_some() {
+            return self.end_healthy_run();
         }
         let digest = format!("{:x}", self.source.bundles.digest);
         if entry.ready_at.is_none() {
@@ -162,11 +162,11 @@ impl Past<'_> {
             entry.result = EntryResult::Stalled;
             self.transitions.push(Transition::Stalled { version: entry.name().into(), reasons: entry.reasons.clone() });
         }
-        self.falter();
+        self.end_healthy_run();
     }
 
     /// A version that is still on its way breaks no run of health.
-    fn falter(&mut self) {
+    fn end_healthy_run(&mut self) {
         if let Some(entry) = self.chronicle.history.first_mut().filter(|it| it.result != EntryResult::Progressing) {
             (entry.healthy_since, self.chronicle.healthy_since) = (None, None);
         }

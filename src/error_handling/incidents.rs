@@ -58,7 +58,7 @@ pub(super) fn advance(
         *surplus -= usize::from(goes);
         !goes
     });
-    if open > 0 || !evidence.is_at_rest() || evidence.is_aimless() {
+    if open > 0 || !evidence.is_at_rest() || evidence.matches_no_cluster() {
         return None;
     }
     let recover = |incident: &mut Incident| {
@@ -124,13 +124,13 @@ impl Evidence<'_> {
     }
 
     /// Then its Bundles are Ready because they run nowhere.
-    fn is_aimless(&self) -> bool {
+    fn matches_no_cluster(&self) -> bool {
         self.findings.iter().any(|finding| finding.entry.reason == Reason::NoClustersMatched)
     }
 
     fn ends(&self, incident: &Incident) -> bool {
         let is_known = match &incident.bundle {
-            Some(_) if self.is_aimless() => false,
+            Some(_) if self.matches_no_cluster() => false,
             Some(name) => {
                 self.is_deployed
                     || (self.source.knowledge == Knowledge::All && !self.source.bundles.troubled.contains(name))

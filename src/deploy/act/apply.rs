@@ -84,7 +84,7 @@ pub async fn apply(observer: &Observer<'_>, start: &Start, placement: &Placement
     match written {
         Ok(written) => Ok(reply(item, &manifest, written)),
         Err(failure) => {
-            await_cure(observer, &failure, id).await;
+            watch_for_cure(observer, &failure, id).await;
             Err(name_obstacle(observer, release, &manifest, failure).await)
         }
     }
@@ -133,12 +133,12 @@ pub async fn patch(observer: &Observer<'_>, item: &Item, patch: &Value) -> Resul
 
 pub async fn explain(observer: &Observer<'_>, refusal: Refusal, id: &ObjectId, manifest: &Value) -> Failure {
     let failure = refusal::explain(refusal, id, manifest);
-    await_cure(observer, &failure, id).await;
+    watch_for_cure(observer, &failure, id).await;
     failure
 }
 
 /// Has the pass woken by the end of what stands in the way.
-async fn await_cure(observer: &Observer<'_>, failure: &Failure, id: &ObjectId) {
+async fn watch_for_cure(observer: &Observer<'_>, failure: &Failure, id: &ObjectId) {
     if matches!(failure.reason, Reason::NamespaceNotFound | Reason::NamespaceTerminating) {
         drop(objects::namespace(observer, &id.namespace).await);
     }

@@ -181,12 +181,12 @@ pub fn metadata_keys<'a>(object: &'a Value, manager: &'a str, section: &str) -> 
 /// Who set the field at `path`, if it was not us. Nobody is noted for a field that was removed.
 pub fn changed_by<'a>(object: &'a Value, path: &[String]) -> Option<&'a str> {
     let others = entries(object).iter().filter(|entry| entry.text("manager") != FIELD_MANAGER);
-    let claims = others.filter_map(|entry| Some((reach(entry.at("fieldsV1"), object, path)?, entry)));
+    let claims = others.filter_map(|entry| Some((owned_depth(entry.at("fieldsV1"), object, path)?, entry)));
     claims.max_by_key(|(depth, entry)| (*depth, entry.text("time"))).map(|(_, entry)| entry.text("manager"))
 }
 
 /// How far along `path` a field set goes, if it covers the path. A list or mapping may be owned as a whole.
-fn reach(set: &Value, value: &Value, path: &[String]) -> Option<usize> {
+fn owned_depth(set: &Value, value: &Value, path: &[String]) -> Option<usize> {
     let members = set.as_object()?;
     let Some((step, rest)) = path.split_first().filter(|_| !members.is_empty()) else { return Some(0) };
     let (set, value) = match value {
@@ -196,7 +196,7 @@ fn reach(set: &Value, value: &Value, path: &[String]) -> Option<usize> {
         }
         _ => (members.get(&format!("f:{step}"))?, value.get(step)?),
     };
-    Some(1 + reach(set, value, rest)?)
+    Some(1 + owned_depth(set, value, rest)?)
 }
 
 fn names_item(key: &str, item: &Value) -> bool {

@@ -45,7 +45,7 @@ pub fn name_of_try(first: &str, tries: u32) -> String {
 }
 
 /// The inverse of that.
-fn try_named(run: &str) -> (&str, u32) {
+fn parse_try(run: &str) -> (&str, u32) {
     let numbered = run.split_once('#').and_then(|(first, tries)| Some((first, tries.parse::<NonZeroU32>().ok()?)));
     numbered.map_or((run, 1), |(first, tries)| (first, tries.get()))
 }
@@ -95,7 +95,7 @@ impl Results {
         let hook = hook.to_string();
         let tries = self.0.iter().filter_map(|(key, failed)| {
             let (run, subject) = key.split_once(' ')?;
-            let (of, tries) = try_named(run);
+            let (of, tries) = parse_try(run);
             ((of, subject) == (first, &hook)).then_some((tries, failed.as_ref()))
         });
         tries.max_by_key(|(tries, _)| *tries)
@@ -103,9 +103,9 @@ impl Results {
 
     /// In place of the tries before it.
     pub fn insert(&mut self, run: &str, subject: impl Display, failed: Option<FailedRun>) {
-        let ((first, tries), subject) = (try_named(run), subject.to_string());
+        let ((first, tries), subject) = (parse_try(run), subject.to_string());
         self.retain(|run, of| {
-            of != subject || !matches!(try_named(run), (same, earlier) if same == first && earlier < tries)
+            of != subject || !matches!(parse_try(run), (same, earlier) if same == first && earlier < tries)
         });
         self.0.insert(format!("{run} {subject}"), failed);
     }

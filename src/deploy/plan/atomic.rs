@@ -183,20 +183,20 @@ pub fn is_due_for_a_dry_run(cx: &mut Planning, rollback: &Release, abandoned: &A
     cx.expire_in(if left.is_zero() { RECHECK_INTERVAL } else { left });
     // The end of a conflict has an event of its own.
     left.is_zero()
-        || is_untried(abandoned)
+        || needs_first_dry_run(abandoned)
         || abandoned.failures.iter().all(|failure| failure.reason == Reason::OwnershipConflict)
 }
 
 /// The revision's own objects can cause these, as with one node port in two Services, and the rollback has removed
 /// those. So a dry run counts only once it has been seen to fail.
-fn is_untried(abandoned: &Abandoned) -> bool {
+fn needs_first_dry_run(abandoned: &Abandoned) -> bool {
     let may_be_own_doing = |it: &StoredFailure| matches!(it.reason, Reason::ApplyRejected | Reason::QuotaExceeded);
     abandoned.dry_run.is_none() && abandoned.failures.iter().any(may_be_own_doing)
 }
 
 /// Stores what the first dry run after a rollback has shown, where that matters.
 pub fn note_first_dry_run(cx: &Planning, rollback: &Release, has_passed: bool) -> Planned<()> {
-    if !rollback.notes.abandoned.as_ref().is_some_and(is_untried) {
+    if !rollback.notes.abandoned.as_ref().is_some_and(needs_first_dry_run) {
         return Ok(());
     }
     let (mut noted, dry_run) = (rollback.clone(), if has_passed { DryRun::Blind } else { DryRun::Refused });

@@ -45,7 +45,9 @@ pub fn check<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pl
     let dropped = cx.facts.memory.known.get(&item.id).map_or(&[][..], |known| &known.dropped);
     let (drift, mut failures) = match drift {
         // The server has learnt a field, whose absence is not drift.
-        Some(drift) if !drift.missing && dropped.len() < noted(release, item) => complete(cx, release, item)?,
+        Some(drift) if !drift.missing && dropped.len() < dropped_in_record(release, item) => {
+            apply_newly_known_fields(cx, release, item)?
+        }
         Some(drift) => respond(cx, release, item, drift)?,
         None => (None, Vec::new()),
     };
@@ -54,7 +56,7 @@ pub fn check<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pl
 }
 
 /// How many fields the record says that it runs without.
-fn noted(release: &Release, item: &Item) -> usize {
+fn dropped_in_record(release: &Release, item: &Item) -> usize {
     release.notes.incomplete.iter().find(|(id, _)| *id == item.id).map_or(0, |(_, count)| *count)
 }
 
@@ -62,14 +64,14 @@ fn noted(release: &Release, item: &Item) -> usize {
 pub fn incomplete(cx: &Planning, release: &Release) -> Vec<(ObjectId, usize)> {
     let count = |item: &Item| match cx.facts.memory.known.get(&item.id) {
         Some(known) if known.drift.is_none() => known.dropped.len(),
-        Some(known) => known.dropped.len().max(noted(release, item)),
-        None => noted(release, item),
+        Some(known) => known.dropped.len().max(dropped_in_record(release, item)),
+        None => dropped_in_record(release, item),
     };
     let counted = release.items.objects.iter().map(|item| (item, count(item))).filter(|(_, count)| *count > 0);
     counted.map(|(item, count)| (item.id.clone(), count)).collect()
 }
 
-fn complete<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Planned<Found> {
+fn apply_newly_known_fields<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Planned<Found> {
     let awaited = |cause: &str| {
         let message = format!("{} still lacks a field that the server has come to know: {cause}", item.id);
         Ok((None, vec![Failure::new(Reason::ApplyRejected, message).tolerated()]))

@@ -26,11 +26,11 @@ pub fn run<'a>(cx: &mut Planning<'a>, release: &'a Release, event: HookEvent) ->
     // What it would clean up after is gone, and no failure of its own brings that back.
     let tolerant = |item: &Item| Item { fail_ok: item.fail_ok || event == HookEvent::PostDelete, ..item.clone() };
     let hooks = Vec::from_iter(release.items.hooks_for(event).into_iter().map(|(item, hook)| (tolerant(item), hook)));
-    let is_history = release.is_settled() && !matches!(event, HookEvent::PreDelete | HookEvent::PostDelete);
-    if is_history && !hooks.iter().any(|(item, _)| item.fail_ok) {
+    let only_reports = release.is_settled() && !matches!(event, HookEvent::PreDelete | HookEvent::PostDelete);
+    if only_reports && !hooks.iter().any(|(item, _)| item.fail_ok) {
         return Ok(StepResult::default());
     }
-    let is_through = is_history || cx.facts.results(&release.key)?.get(&first, ALL).is_some();
+    let is_through = only_reports || cx.facts.results(&release.key)?.get(&first, ALL).is_some();
     let turns = all(hooks.iter().map(|(item, hook)| tries::turn(cx, release, (item, hook), event, &first)))?;
     // Before any is replaced: an earlier hook may be the account that a later one runs as.
     let mut result = together(hooks.iter().zip(&turns).map(|((item, _), turn)| match turn {
@@ -58,7 +58,7 @@ pub fn run<'a>(cx: &mut Planning<'a>, release: &'a Release, event: HookEvent) ->
             }
         }
     }
-    if !result.is_clear() || is_history {
+    if !result.is_clear() || only_reports {
         return Ok(result);
     }
     jobs::store_as(cx, Some(release), &first, ALL, None)?;

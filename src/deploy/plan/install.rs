@@ -72,7 +72,7 @@ pub fn unbegun_steps(dependencies: Option<&StepResult>, rendering: StepResult) -
 
 /// What to tell the peers after a failure, if that is news. What was last wanted stands.
 pub fn unrendered(deployment: &BundleDeployment, failure: &Failure) -> Option<IntentStatus> {
-    (!failure.is_retryable() && !has_spoken(deployment)).then(|| IntentStatus {
+    (!failure.is_retryable() && !has_published_intent(deployment)).then(|| IntentStatus {
         deployment_id: deployment.spec.deployment_id.clone(),
         unknown: format!("cannot be rendered ({})", failure.reason),
         objects: last_wanted(deployment).0.into_owned(),
@@ -81,7 +81,7 @@ pub fn unrendered(deployment: &BundleDeployment, failure: &Failure) -> Option<In
 }
 
 /// Whether the status already says what this version wants.
-fn has_spoken(deployment: &BundleDeployment) -> bool {
+fn has_published_intent(deployment: &BundleDeployment) -> bool {
     deployment.status.intent.as_ref().is_some_and(|said| {
         said.deployment_id == deployment.spec.deployment_id && said.unknown.is_empty() && said.leaving.is_empty()
     })
@@ -173,7 +173,7 @@ fn recall_what_was_let_go(cx: &mut Planning, release: &Release) -> Planned<()> {
 /// The record of a rollback lists the old objects, so what git wants has to be rendered.
 fn reconsider(cx: &mut Planning, rollback: &Release, abandoned: &Abandoned, may_begin: bool) -> Planned<()> {
     let is_due = atomic::is_due_for_a_dry_run(cx, rollback, abandoned) && may_begin;
-    if has_spoken(cx.deployment()) && !is_due {
+    if has_published_intent(cx.deployment()) && !is_due {
         return Ok(());
     }
     let (draft, rendering) = match next_revision(cx, Crds::Ignored) {
@@ -201,7 +201,7 @@ fn begin<T>(cx: &mut Planning, may_begin: bool) -> Planned<T> {
         return history::begin(cx, draft, rendering);
     }
     // It renders before it waits for a dependency, so no peer waits for it in turn.
-    if !may_begin && has_spoken(cx.deployment()) {
+    if !may_begin && has_published_intent(cx.deployment()) {
         return Err(Stop::Early(StepResult::default()));
     }
     let (mut draft, rendering) = next_revision(cx, if may_begin { Crds::Unchecked } else { Crds::Ignored })?;

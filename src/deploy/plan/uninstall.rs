@@ -47,7 +47,7 @@ pub fn account_to_uninstall(
     recorded: Option<String>,
 ) -> Result<Option<String>> {
     match named {
-        Ok(default) if !is_known(deployment) => Ok(recorded.or(default)),
+        Ok(default) if !has_spec(deployment) => Ok(recorded.or(default)),
         Ok(named) => Ok(named.or(recorded)),
         Err(missing) if !missing.is_retryable() && recorded.is_some() => Ok(recorded),
         Err(failure) => Err(failure),
@@ -237,7 +237,7 @@ fn rules<'a>(cx: &Planning<'a>, release: &'a Release, earlier: &[&Release]) -> P
         lineage: lineage_of(earlier),
         wanted: ObjectSet::default(),
         keeps_all: keeps_resources(deployment, release) || clearance.is_some_and(|it| it.keep_resources),
-        deletes_crds: if is_known(deployment) { cx.options().delete_crd_resources } else { release.notes.delete_crds },
+        deletes_crds: if has_spec(deployment) { cx.options().delete_crd_resources } else { release.notes.delete_crds },
         ..removal::rules(cx, release)?
     })
 }
@@ -260,7 +260,7 @@ pub(crate) fn home_of(release: &Release) -> Item {
 }
 
 /// Of a deployment that went while nobody was looking, only the record tells.
-fn is_known(deployment: &BundleDeployment) -> bool {
+fn has_spec(deployment: &BundleDeployment) -> bool {
     !deployment.spec.deployment_id.is_empty()
 }
 
@@ -276,7 +276,7 @@ fn with_hand_overs(Removal { mut result, handed, .. }: Removal) -> StepResult {
 fn remove_foundations(cx: &mut Planning, release: &Release, rules: &DeletionRules, items: Vec<&Item>) -> Planned<()> {
     let home = home_of(release);
     let is_asked =
-        if is_known(cx.deployment()) { cx.options().delete_namespace } else { release.notes.delete_namespace };
+        if has_spec(cx.deployment()) { cx.options().delete_namespace } else { release.notes.delete_namespace };
     let (own, others): (Vec<&Item>, Vec<&Item>) = items.into_iter().partition(|item| item.id == home.id);
     let remove = |cx: &mut Planning, items: &[&Item], cause| {
         let removal = removal::remove(cx, rules, items, cause)?;

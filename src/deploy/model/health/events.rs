@@ -32,7 +32,9 @@ impl Warnings {
         for event in events.iter().filter(|event| event.text("reason") != "FailedScheduling") {
             let uid = event.text("involvedObject.uid").to_owned();
             match event.text("type") {
-                "Warning" => newest.insert(uid, (event.text("reason").to_owned(), steady(event.text("message")))),
+                "Warning" => {
+                    newest.insert(uid, (event.text("reason").to_owned(), without_pod_name(event.text("message"))))
+                }
                 _ => newest.remove(&uid),
             };
         }
@@ -80,7 +82,7 @@ fn lacks_pods(id: &ObjectId, workload: &Value) -> bool {
 }
 
 /// Without what differs from one try to the next: the name that the pod would have had.
-fn steady(message: &str) -> String {
+fn without_pod_name(message: &str) -> String {
     let message = message.trim_start_matches("(combined from similar events): ");
     message.split_once("\" is forbidden: ").map_or(message, |(_, cause)| cause).to_owned()
 }

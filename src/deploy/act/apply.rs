@@ -27,7 +27,8 @@ use crate::k8s::FIELD_MANAGER;
 const NO_VERSION: &str = "1";
 const MAX_QUOTED_REFUSAL_BYTES: usize = 200;
 
-/// Without an object if it has to be looked into.
+/// The reply has no object if one exists already, or the server rejected or pruned a field. The plan then reads the
+/// object and applies it.
 pub async fn create(observer: &Observer<'_>, release: Option<&Release>, placement: &Placement) -> Result<Reply> {
     let (kind, id) = (observer.kind_of(&placement.item).await?, &placement.item.id);
     let mut manifest = records::manifest(observer, release, placement).await?;
@@ -49,7 +50,7 @@ pub async fn create(observer: &Observer<'_>, release: Option<&Release>, placemen
     }
 }
 
-/// Nothing ever changes it afterwards, so what the server does not know of it only gives a warning.
+/// For one of a chart's `crds/`. Nothing ever changes it afterwards, so an unknown field only gives a warning.
 pub async fn create_plainly(observer: &Observer<'_>, item: &Item, source: &Value) -> Result<Reply> {
     let (kind, id) = (observer.kind_of(item).await?, &item.id);
     let (mut manifest, mut warnings) = (manifest::applicable(source.clone(), id), Vec::new());
@@ -162,7 +163,7 @@ async fn name_obstacle(
     };
     for Item { id: old, kind, .. } in release.iter().flat_map(|release| &release.items.leftovers) {
         let Some(kind) = kind.as_ref().filter(|_| may_hinder(old)) else { continue };
-        // It only explains, so the failure does without it.
+        // The read only improves the message, so an error in it is ignored.
         let Ok(Some(live)) = observer.api.get(kind, old).await else { continue };
         let port = ports(&live).into_iter().find(|port| wanted.contains(port));
         let is_named = |webhook: &Value| failure.message().contains(&format!("webhook \"{}\"", webhook.text("name")));

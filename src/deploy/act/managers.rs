@@ -19,7 +19,8 @@ use crate::deploy::plan::facts::Start;
 use crate::error_handling::Result;
 use crate::render::Object;
 
-/// Makes ours what Helm and Fleet set, and what git has dropped, whoever has it now. Or it would stay for ever.
+/// Takes over the fields that Helm and Fleet set, and those that git has dropped, whoever owns them now. An apply
+/// removes only the fields that we own.
 pub async fn claim_fields(
     observer: &Observer<'_>,
     start: &Start,

@@ -103,7 +103,7 @@ pub enum Intent<'a> {
 pub enum Silence<'a> {
     /// It has not got to it yet.
     Unrendered,
-    /// With the words that follow its name.
+    /// With the words that follow "bundle NAME" in a message.
     Failed(&'a str),
     Paused,
     OutsideWindow,
@@ -167,7 +167,7 @@ pub fn listed(deployment: &BundleDeployment) -> impl Iterator<Item = ObjectId> {
     deployment.status.resources.iter().map(|it| ObjectId::new(&it.api_version, &it.kind, &it.namespace, &it.name))
 }
 
-/// For Fleet's agent, and for ours of format version 1.
+/// For an agent that publishes no intent: Fleet's, or an older Plimsoll.
 fn has_rendered_without_saying(deployment: &BundleDeployment) -> bool {
     let (status, report) = (&deployment.status, &deployment.status.report);
     let has_rendered = status.steps.iter().any(|step| step.name == "render" && step.outcome == StepOutcome::Succeeded)

@@ -22,7 +22,8 @@ fn is_our_apply(entry: &Value) -> bool {
     is_apply_of(entry, FIELD_MANAGER)
 }
 
-/// In the `apiVersion` of `like`, and with its `time` if it has one.
+/// A `managedFields` entry for an apply. `like` is another entry or a manifest: it gives the `apiVersion`, and an entry
+/// also the `time`.
 fn apply_entry(manager: &str, like: &Value, fields: Value) -> Value {
     json!({
         "manager": manager,
@@ -132,7 +133,8 @@ fn split_off(set: &mut Value, old: &Value, new: &Value, holds_text: bool) -> Val
     dropped
 }
 
-/// What others put there stays, even if all of ours goes. In any other mapping it would be a fragment.
+/// Whether others' entries in this field stay when all of ours go, as in labels or a keyed list. In any other mapping
+/// they would be a meaningless fragment.
 fn takes_additions(key: &str, set: &Value) -> bool {
     let is_open = key == "f:metadata" || TEXT_MAPS.contains(&key);
     let is_item = |key: &String| key.starts_with("k:") || key.starts_with("v:");

@@ -160,7 +160,7 @@ fn keep_theirs(body: &mut Value, live: &Value, ours: &Value) {
     }
 }
 
-/// It is one value: a key that is added to it changes what it picks.
+/// A selector counts as one value: a key that is added to it changes what it picks.
 pub fn is_selector(key: &str) -> bool {
     key == "selector" || key.ends_with("Selector")
 }

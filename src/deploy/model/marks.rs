@@ -73,7 +73,7 @@ impl AgentScope {
         Self(Meta::annotation(cluster, annotation::AGENT_SCOPE).unwrap_or(&cluster.spec.agent_namespace).to_owned())
     }
 
-    /// A set without the scope counts too: format version 1 wrote no other.
+    /// A set without the scope counts too: an older Plimsoll wrote no other.
     pub fn is_set_of(&self, bundle: &str, set_id: &str) -> bool {
         set_id == names::scoped_set_id(bundle, &self.0) || (!self.0.is_empty() && set_id == names::set_id(bundle))
     }
@@ -127,7 +127,7 @@ impl Owner {
         put(object, &["metadata", "labels", SET_HASH_LABEL], names::set_hash(&self.set_id));
     }
 
-    /// Whether it has this owner's set, but has not been applied as part of its release. Version 1 handed over so.
+    /// Whether an object has this owner's set but no release marks, as an older Plimsoll left one that it handed over.
     pub fn has_not_applied(&self, marks: &Marks) -> bool {
         marks.set_id.as_ref() == Some(&self.set_id) && marks.release.is_none()
     }

@@ -31,7 +31,7 @@ pub fn mask_result(result: &mut PassResult, decrypted: &Decrypted) {
     texts.extend(result.intent.iter_mut().map(|intent| &mut intent.unknown).filter(|text| !text.is_empty()));
     texts.into_iter().for_each(|text| *text = masker.mask(text));
     failures.into_iter().for_each(|failure| *failure = masked(failure, &masker));
-    // A record has the server's warnings masked already.
+    // A record holds the server's warnings already masked, so masking the fresh ones can make duplicates.
     if let Some(warnings) = &mut result.warnings {
         *warnings = Vec::from_iter(IndexSet::<_>::from_iter(std::mem::take(warnings)));
     }
@@ -66,7 +66,7 @@ fn mask_sides(before: Option<&mut Value>, after: Option<&mut Value>, masker: &Ma
     }
 }
 
-/// A chart may make a key of a value. The top ones are an object's own.
+/// A chart may use a decrypted value as a key. Top-level keys, such as `data`, are left as they are.
 fn mask_keys(value: &mut Value, masker: &Masker, depth: usize) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| mask_keys(item, masker, depth + 1)),

@@ -36,7 +36,7 @@ pub struct PassResult {
     /// As `status.release` names it.
     pub release: Option<String>,
     pub objects: Option<ObjectReport>,
-    /// `None` if the last word stands.
+    /// `None` leaves `status.intent` as it is.
     pub intent: Option<IntentStatus>,
     /// Failures beside the steps, in watching drift or tidying up.
     pub failures: Vec<Failure>,

@@ -29,7 +29,7 @@ pub fn uninstall_phase(deployment: &BundleDeployment) -> Option<UninstallPhase> 
     deployment.status.intent.as_ref().filter(|said| said.leaving == mark)?.uninstall
 }
 
-/// Whether `other` has a say in the deletions of `source`, beside which `same_branch` are GitRepos.
+/// Whether `other` has a say in the deletions of `source`. `same_branch` names the GitRepos that follow its branch.
 pub fn has_a_say(source: SourceRef, same_branch: &[String], other: &BundleDeployment) -> bool {
     let follows_branch = |of: SourceRef| {
         (of.kind, of.namespace) == (SourceKind::GitRepo, source.namespace) && same_branch.iter().any(|it| it == of.name)
@@ -37,7 +37,7 @@ pub fn has_a_say(source: SourceRef, same_branch: &[String], other: &BundleDeploy
     SourceRef::of(other).is_some_and(|of| of == source || follows_branch(of)) && Leaving::of(other).is_none()
 }
 
-/// Equal only if the same deployments have the same versions and have spoken of the same. The order does not matter.
+/// A hash of each deployment's name, its deployment ID and the ID that its intent is about, in any order.
 pub fn hash_of_heard<'a>(deployments: impl Iterator<Item = &'a BundleDeployment>) -> u64 {
     let hash = |it: &BundleDeployment| {
         let said = it.status.intent.as_ref().map_or("", |said| &said.deployment_id);

@@ -21,11 +21,11 @@ use crate::k8s::Key;
 
 const SECRET_TYPE: &str = "plimsoll.dev/results.v1";
 
-/// By run, then a space and the object. `None` is success.
+/// The key is the run, a space and the object. `None` is success.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Results(BTreeMap<String, Option<FailedRun>>);
 
-/// Format version 1 has no times.
+/// A run that has failed. An older Plimsoll stored no times.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FailedRun {
@@ -44,7 +44,7 @@ pub fn name_of_try(first: &str, tries: u32) -> String {
     if tries == 1 { first.to_owned() } else { format!("{first}#{tries}") }
 }
 
-/// The inverse of that.
+/// The inverse of `name_of_try`: the first run's name, and the number of the try.
 fn parse_try(run: &str) -> (&str, u32) {
     let numbered = run.split_once('#').and_then(|(first, tries)| Some((first, tries.parse::<NonZeroU32>().ok()?)));
     numbered.map_or((run, 1), |(first, tries)| (first, tries.get()))

@@ -7,7 +7,8 @@ use super::record::contents::Contents;
 use crate::render::texts_at;
 use crate::sops::Decrypted;
 
-/// Past this much, shortest first, values are large files, which would double the size of a record.
+/// Values are recorded, shortest first, up to this total. The rest count as large files, which would double the size of
+/// a record.
 const ALWAYS_RECORDED_BYTES: usize = 64 << 10;
 
 /// What a record notes, so that it is masked after a restart too.

@@ -120,7 +120,7 @@ impl Steps {
         }
     }
 
-    /// The released name of `results`.
+    /// The same as `results`, under the name that earlier releases made public.
     pub fn findings(&self) -> impl Iterator<Item = (StepName, &StepResult)> {
         self.results()
     }

@@ -85,7 +85,7 @@ fn locate<'a>(value: &'a Value, path: &str) -> Option<Vec<Step<'a>>> {
     }
 }
 
-/// Items move about in their lists, so any will do.
+/// Whether `value` has the field at `path`. Items move about in their lists, so an index matches any item.
 fn has(value: &Value, path: &[Step]) -> bool {
     match path.split_first() {
         None => true,
@@ -105,7 +105,7 @@ fn remove(value: &mut Value, path: &[Step]) {
     }
 }
 
-/// The server goes by a CRD's old schema for a moment after it has changed.
+/// Whether the CRD declares the field. The server goes by the old schema for a moment after a CRD has changed.
 fn is_declared(definition: &Value, manifest: &Value, path: &[Step]) -> bool {
     let name = manifest.text("apiVersion").rsplit('/').next();
     let version = definition.list("spec.versions").iter().find(|version| version.at("name").as_str() == name);

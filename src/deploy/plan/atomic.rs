@@ -187,8 +187,8 @@ pub fn is_due_for_a_dry_run(cx: &mut Planning, rollback: &Release, abandoned: &A
         || abandoned.failures.iter().all(|failure| failure.reason == Reason::OwnershipConflict)
 }
 
-/// The revision's own objects can cause these, as with one node port in two Services, and the rollback has removed
-/// those. So a dry run counts only once it has been seen to fail.
+/// The revision's own objects can cause a refusal, as with one node port in two Services, and the rollback has removed
+/// them. So a dry run that passes counts only after one has failed.
 fn needs_first_dry_run(abandoned: &Abandoned) -> bool {
     let may_be_own_doing = |it: &StoredFailure| matches!(it.reason, Reason::ApplyRejected | Reason::QuotaExceeded);
     abandoned.dry_run.is_none() && abandoned.failures.iter().any(may_be_own_doing)

@@ -142,7 +142,8 @@ fn drift_of<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) -> Pla
     Ok(compared.and_then(|it| it.drift.as_ref()).map(|(drift, _)| drift.clone()))
 }
 
-/// As an earlier owner left it. One that is leaving may have had a write under way when we took its release.
+/// Whether an object of ours still has the marks that an earlier owner left. One that is leaving may have had a write
+/// under way when we took its release.
 fn is_as_handed_over(cx: &Planning, live: &LiveObject) -> Planned<bool> {
     Ok(match live.marks.bundle_set().filter(|set| *set != cx.owner().set_id) {
         Some(set) => cx.facts.peers()?.with_set(set, &cx.owner().scope).is_none_or(|peer| Leaving::of(peer).is_some()),
@@ -175,7 +176,7 @@ fn remembered(
     Some(known.drift.as_deref().cloned())
 }
 
-/// False if it has only begun.
+/// Whether the drift is corrected. False if the correction has only begun.
 fn correct<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item, options: &CorrectDrift) -> Planned<bool> {
     let placement = Placement { is_correction: true, ..placement(release, item) };
     let is_own = cx.facts.object(item, Freshness::Confirmed)?.is_some_and(|live| owns(cx, release, live));

@@ -23,16 +23,17 @@ const ALL: &str = "all";
 
 pub fn run<'a>(cx: &mut Planning<'a>, release: &'a Release, event: HookEvent) -> Planned<StepResult> {
     let first = format!("{}-{event}", release.notes.nonce);
-    // What it would clean up after is gone, and no failure of its own brings that back.
+    // A post-delete hook is always `fail-ok`: the objects are gone, and its failure cannot bring them back.
     let tolerant = |item: &Item| Item { fail_ok: item.fail_ok || event == HookEvent::PostDelete, ..item.clone() };
     let hooks = Vec::from_iter(release.items.hooks_for(event).into_iter().map(|(item, hook)| (tolerant(item), hook)));
+    // A settled revision runs no hook again. It only reports the failures that were tolerated.
     let only_reports = release.is_settled() && !matches!(event, HookEvent::PreDelete | HookEvent::PostDelete);
     if only_reports && !hooks.iter().any(|(item, _)| item.fail_ok) {
         return Ok(StepResult::default());
     }
     let is_through = only_reports || cx.facts.results(&release.key)?.get(&first, ALL).is_some();
     let turns = all(hooks.iter().map(|(item, hook)| tries::turn(cx, release, (item, hook), event, &first)))?;
-    // Before any is replaced: an earlier hook may be the account that a later one runs as.
+    // Old runs are awaited before any hook is replaced: one hook may be the account that a running one uses.
     let mut result = together(hooks.iter().zip(&turns).map(|((item, _), turn)| match turn {
         Turn::Due(run, _) if !is_through => await_earlier_run(cx, item, run),
         Turn::Due(..) | Turn::Ended(..) => Ok(StepResult::default()),
@@ -86,7 +87,7 @@ fn await_earlier_run(cx: &mut Planning, item: &Item, run: &str) -> Planned<StepR
     let waits = all(running.map(|(id, live)| {
         let is_left = match live.digest {
             Some(digest) => digest == item.digest,
-            // It does not say what it was made from, so it is left for as long as it does well.
+            // With no digest to compare, it is left to run until it fails or times out.
             None => !matches!(health_of(cx, id, live)?, Health::Failed(_)) && !cx.is_overdue(id),
         };
         let wait =
@@ -109,7 +110,7 @@ fn run_one<'a>(
         watched => watched?,
     };
     let mut result = blamed(item, result);
-    // A hook that is gone on from never runs.
+    // A tolerated failure is final and the hook never runs again, so one that may soon pass is not tolerated yet.
     result.failures.iter_mut().for_each(|failure| failure.tolerated &= !cx.may_soon_pass(failure));
     let failure = result.failures.first();
     if has_ended || failure.is_some_and(|failure| failure.tolerated) {

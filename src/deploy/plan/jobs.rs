@@ -24,7 +24,7 @@ const MAX_STALE_RESULTS: usize = 200;
 
 fn is_current(cx: &Planning, release: &Release, run: &str, subject: &str) -> bool {
     let items = &release.items;
-    // `settle` would store it again.
+    // While a Job exists, `settle` would store its result again.
     let is_its_job =
         |(id, job): &(ObjectId, Arc<LiveObject>)| job.run.as_deref() == Some(run) && id.to_string() == subject;
     run.starts_with(&release.notes.nonce)

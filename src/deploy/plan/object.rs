@@ -39,7 +39,7 @@ fn apply_if_due<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) ->
     {
         return Ok(going);
     }
-    // It has moved on since the revision that is being brought back.
+    // A rollback leaves an object that has since moved to another bundle.
     if release.notes.operation == Operation::Rollback && !is_own && live.marks.bundle_set().is_some() {
         return Ok(done);
     }
@@ -55,7 +55,8 @@ fn apply_if_due<'a>(cx: &mut Planning<'a>, release: &'a Release, item: &Item) ->
     put_in_place(cx, release, placement(release, item))
 }
 
-/// Another that has taken it since is not fought, but what it lets go of is taken back.
+/// Whether this revision has applied the object. That still counts if another bundle has taken it since, but not once
+/// that bundle has let go of it.
 pub fn has_applied(cx: &mut Planning, release: &Release, item: &Item, live: &LiveObject) -> Planned<bool> {
     let known = cx.facts.memory.known.get(&item.id).filter(|known| known.uid == live.uid);
     Ok(known.is_some_and(|known| known.applied_by == Some(release.revision)) && !is_inherited(cx, release, item, live)?)
@@ -104,7 +105,8 @@ pub fn put_in_place<'a>(cx: &mut Planning<'a>, release: &'a Release, mut placeme
     }
 }
 
-/// A refusal may stand for months, so it is rechecked with a dry run. The write had more to say of it.
+/// A refusal may stand for months, so it is rechecked with a dry run. The reported message stays, since the real write
+/// may have added to it.
 fn check_is_no_longer_refused(cx: &Planning, placement: &Placement) -> Planned<()> {
     let Some(said) = cx.reported(Reason::ApplyRejected, &placement.item.id) else { return Ok(()) };
     match cx.facts.trial(Trial::Apply, placement, None)? {

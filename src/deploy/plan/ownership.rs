@@ -31,7 +31,7 @@ pub fn owns(cx: &Planning, release: &Release, live: &LiveObject) -> bool {
     owner.has_set(&live.marks) || owner.owns(&live.marks, &release.lineage())
 }
 
-/// Ends early with a conflict, or with a wait for the holder's word.
+/// Ends early with a conflict, or with a wait until the bundle that holds the object has rendered.
 pub fn ownership(cx: &mut Planning, release: &Release, item: &Item, live: &LiveObject) -> Planned<Ownership> {
     let (id, own) = (&item.id, &cx.owner().bundle);
     // Several bundles may have one hook, or copy one Secret. The last to write it answers for it.
@@ -68,7 +68,7 @@ pub fn ownership(cx: &mut Planning, release: &Release, item: &Item, live: &LiveO
     Err(Failure::new(Reason::OwnershipConflict, format!("{conflict}, or set helm.takeOwnership")).into())
 }
 
-/// It may have given the thing up in a change that it cannot act on.
+/// A paused bundle of the same source may have given up the object or release in a change that it cannot act on.
 fn is_paused_sibling(cx: &Planning, holder: &BundleDeployment) -> bool {
     holder.spec.paused && SourceRef::of(holder) == SourceRef::of(cx.deployment())
 }
@@ -77,7 +77,7 @@ fn paused_holder(holder: &BundleDeployment, thing: impl std::fmt::Display) -> St
     format!("{thing} belongs to bundle {}, which is paused; if it is moving, resume that bundle", holder.name_str())
 }
 
-/// `None` if the holder's word is still to come.
+/// `None` while the holder has yet to render, or to get this commit.
 fn has_let_go(cx: &mut Planning, holder: &BundleDeployment, id: &ObjectId) -> Planned<Option<bool>> {
     cx.follow(holder.name_str());
     let wanted = match Intent::of(holder) {
@@ -118,7 +118,7 @@ pub fn check_release_is_free(cx: &mut Planning, latest: Option<&Release>) -> Pla
     let holder = cx.facts.peers()?.get(name).filter(|holder| release_key(holder) == owner.release);
     let Some(holder) = holder else { return Ok(()) };
     if Leaving::of(holder).is_some() {
-        // Until it has spoken, it may still be applying.
+        // Until it reports an uninstall phase, it may still be applying.
         let is_cleared = |phase| phase > UninstallPhase::Begun || !needs_own_clearance(holder, cx.deployment());
         if uninstall_phase(holder).is_some_and(is_cleared) {
             return Ok(());

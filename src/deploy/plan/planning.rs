@@ -117,12 +117,12 @@ impl<'a> Planning<'a> {
         Failure::new(Reason::TimedOut, message).on_object(id).into()
     }
 
-    /// Whether it is too early to give up on what has failed so.
+    /// Whether the failure may pass by itself, so that it is too early to tolerate it.
     pub fn may_soon_pass(&self, failure: &Failure) -> bool {
         failure.is_outage() || (failure.reason == Reason::ServerError && !self.has_reported(failure.reason, None))
     }
 
-    /// The status remembers through a restart what has lasted.
+    /// Whether the status lists such a failure for the present revision. Unlike `Memory`, that survives a restart.
     pub fn has_reported(&self, reason: Reason, about: Option<&ObjectId>) -> bool {
         about.map_or_else(|| self.standing(reason).next().is_some(), |id| self.reported(reason, id).is_some())
     }

@@ -123,7 +123,7 @@ pub fn fate(cx: &Planning, rules: &DeletionRules, item: &Item, cause: Cause, fre
         };
         Ok(Fate::Disposed(disposal, live.clone()))
     };
-    // What stays in the record for now needs no request.
+    // Only a fate that deletes or keeps for good, or needs the occupants, is judged again at `freshness`.
     let is_final = |fate: &Fate| {
         use {Disposal::*, HoldReason::Uninspected};
         matches!(fate, Fate::Disposed(Delete(_) | Keep(_) | Hold(Uninspected), _))
@@ -191,7 +191,7 @@ pub fn remove<'i>(cx: &mut Planning, rules: &DeletionRules, items: &[&'i Item], 
             _ => Ok(None),
         }))?;
         for ((item, fate), refusal) in group.into_iter().zip(fates).zip(refusals) {
-            // Its controller may be among what comes later.
+            // A custom resource's finalizer needs its controller, which a later group may delete.
             let needs_its_controller = |live: &LiveObject| live.has_finalizers && !item.id.is_built_in();
             let mut result = StepResult::default();
             match fate {

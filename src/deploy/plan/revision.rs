@@ -163,7 +163,7 @@ fn prune<'a>(cx: &mut Planning<'a>, release: &'a Release) -> Planned<(StepResult
 /// Keeps the record true, for `helm list` and for the next pass.
 fn note_progress(cx: &Planning, release: &Release, steps: &Steps, leftovers: Option<Vec<&Item>>) -> Planned<()> {
     if let Some((step, stop)) = steps.stop() {
-        // Or what the gate has kept would be asked about again and again while a hook fails.
+        // The prune is recorded even while a post hook fails, or each pass would ask the gate again about what it kept.
         if let Some(left) =
             leftovers.filter(|it| step == StepName::PostHooks && it.len() < release.items.leftovers.len())
         {

@@ -31,7 +31,7 @@ pub enum Freshness {
 /// How far a render has come with the CRDs that its chart looks at.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Crds {
-    /// Nothing may be written yet, so it does without them.
+    /// Nothing may be written yet, so the chart is rendered without them.
     Ignored,
     Unchecked,
     Installed,
@@ -190,6 +190,7 @@ pub fn all<T>(each: impl IntoIterator<Item = Planned<T>>) -> Planned<Vec<T>> {
             Err(Stop::Early(result)) => early.get_or_insert_with(StepResult::default).add(result),
         }
     }
+    // Each namespace's events are read once, and only the first of the exclusive writes is made.
     let mut namespaces = HashSet::new();
     reads.retain(|read| !matches!(read, Read::Warnings(namespace) if !namespaces.insert(namespace.clone())));
     let mut has_exclusive = false;

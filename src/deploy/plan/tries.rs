@@ -34,7 +34,7 @@ pub fn turn(
     let (last, next) = (name_of_try(first, tries), name_of_try(first, tries.saturating_add(1)));
     let Some(failed) = failed else { return Ok(Turn::Ended(last, Ok(()))) };
     let mut failure = Failure::from(&failed.failure);
-    // What was tolerated has been gone on from.
+    // Later steps have already run after a tolerated failure, so there is no second try.
     if item.fail_ok || !item.id.runs_to_an_end() {
         return Ok(Turn::Ended(last, Err(failure)));
     }

@@ -259,7 +259,7 @@ pub(crate) fn home_of(release: &Release) -> Item {
     home
 }
 
-/// Of a deployment that went while nobody was looking, only the record tells.
+/// False for a deployment that was deleted unseen. Only its record tells its options.
 fn has_spec(deployment: &BundleDeployment) -> bool {
     !deployment.spec.deployment_id.is_empty()
 }

@@ -121,7 +121,7 @@ impl Preview {
         self.bundles.insert(name.to_owned(), Previewed::default());
     }
 
-    /// As it is stored, but in a new version with these options. Nothing in a preview fails in a way to go back from.
+    /// The stored deployment in a new version with these options. `atomic` is off, since a preview plans no rollback.
     fn pushed(&self, name: &str, mut options: DeploymentOptions) -> BundleDeployment {
         if let Some(helm) = &mut options.helm {
             helm.atomic = false;

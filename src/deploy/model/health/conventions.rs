@@ -50,7 +50,7 @@ pub(super) fn health(id: &ObjectId, object: &Value, conditions: &Conditions) -> 
             _ if must_be_fresh && is_stale(condition) => {
                 Health::Progressing(format!("has a change that its condition {kind} does not speak of yet"))
             }
-            // It is off while its workload is scaled to zero, and a new one has no metrics for a while.
+            // An autoscaler is off while its workload is scaled to zero, and a new one has no metrics for a while.
             Health::Failed(_) if id.group == "autoscaling" && condition.text("reason") == "ScalingDisabled" => {
                 Health::Healthy
             }

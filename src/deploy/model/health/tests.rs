@@ -1,3 +1,5 @@
+//! The health of each kind, and the causes that pods and events add.
+
 use rstest::rstest;
 use serde_json::{Value, json};
 

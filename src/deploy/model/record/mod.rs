@@ -29,7 +29,7 @@ use crate::error_handling::{Failure, Result};
 use crate::k8s::Key;
 use crate::render::Object;
 
-/// What a Secret holds.
+/// The most that a Secret can hold.
 const MAX_STORED_BYTES: usize = 1 << 20;
 const MAX_DECODED_BYTES: u64 = 64 << 20;
 /// Below this size the best compression is not worth its time.
@@ -42,7 +42,7 @@ pub const SERVICE_ACCOUNT_ANNOTATION: &str = "fleet.cattle.io/service-account";
 pub const KEEP_RESOURCES_ANNOTATION: &str = "fleet.cattle.io/keep-resources";
 pub const AGENT_NAMESPACE_ANNOTATION: &str = "fleet.cattle.io/agent-namespace";
 const NOTES_ANNOTATION: &str = "plimsoll.dev/notes";
-/// Among the chart's files. Its annotations are copied to places that are no Secrets, such as Rancher's App.
+/// A chart file, not a chart annotation: those are copied to objects that are not Secrets, such as Rancher's App.
 const SECRECY_FILE: &str = "plimsoll/decrypted.json";
 
 #[derive(Clone, Copy, Debug, Default, Display, EnumString, Eq, PartialEq)]
@@ -199,7 +199,7 @@ impl Record {
         Extras { default_values: self.body.at("chart.values").clone(), notes: self.body.text("info.notes").to_owned() }
     }
 
-    /// They never cost a release its room in the Secret, now or when it grows by our notes.
+    /// Leaves them out if the record would then fill half its Secret, so that it still fits when our notes grow.
     pub fn add_extras(&mut self, Extras { default_values, notes }: &Extras) {
         if default_values.is_null() && notes.is_empty() {
             return;

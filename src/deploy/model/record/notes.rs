@@ -28,13 +28,13 @@ pub struct Notes {
     /// This bundle's releases of another name or namespace, whose objects this one answers for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub former_releases: Vec<FormerRelease>,
-    /// The leftovers that `keepResources` protects, since they come from those.
+    /// The leftovers that `keepResources` protects, because they come from a former release or bundle.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kept: Vec<ObjectId>,
     /// What the chart's `crds/` hold.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub crds: Vec<ObjectId>,
-    /// `None` in a record of format version 1.
+    /// The documents that rendering skipped. `None` if an older Plimsoll, which did not note them, wrote the record.
     pub skipped: Option<Vec<Skipped>>,
     /// One of them that the revision before did not skip.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,7 +53,7 @@ pub struct Notes {
     /// The files of custom resources that were decrypted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub decrypted_files: Vec<String>,
-    /// The version of the keys, if they left a file shut. With others it is rendered again.
+    /// The version of the keys, if they could not decrypt some file. Other keys cause a new render.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub short_of_keys: Option<String>,
     /// Set in a rollback.

@@ -1,3 +1,5 @@
+//! Reading and writing release records, damaged ones included.
+
 use proptest::prelude::*;
 
 use super::contents::stub;

@@ -117,7 +117,7 @@ pub struct DeletionRules<'a> {
     pub wanted: ObjectSet<'a>,
     pub peers: &'a Peers,
     pub clearance: Option<&'a Clearance>,
-    /// What [`general_hold`] says of the three above.
+    /// What [`general_hold`] says of `deployment`, `peers` and `clearance`.
     pub hold: Option<Hold>,
     /// `keepResources` covers all the objects, or only these.
     pub keeps_all: bool,
@@ -190,7 +190,7 @@ fn wanted(id: &ObjectId, live: &LiveObject, cause: Cause, rules: &DeletionRules)
     }
     let (inside, used) = (Token::namespace(&id.name), Token::used(id));
     let is_home = Leaving::of(rules.deployment).is_none() && *rules.owner.release.namespace == id.name;
-    // Keeping is final, so a sibling's old word is not taken while its new one is awaited.
+    // Keeping is final, so during a hold the last intent of a bundle of the same source does not count: it may change.
     let is_believed =
         |peer: &BundleDeployment| rules.hold.is_none() || SourceRef::of(peer) != SourceRef::of(rules.deployment);
     let is_used = |token| rules.wanted.has(token) || peers.wanting(token).is_some_and(is_believed);
@@ -215,7 +215,7 @@ fn promised(id: &ObjectId, live: &LiveObject, cause: Cause, rules: &DeletionRule
             || id.name == rules.agent_namespace
     };
     let is_promised = match cause {
-        // It could never run again, and as in Helm a hook's own policy comes first.
+        // A Job or Pod that was kept could never run again, and as in Helm a hook's own delete policy comes first.
         Cause::Rerun if id.runs_to_an_end() => false,
         Cause::Rerun => live.is_kept || id.is_foundation(),
         Cause::Recreation => live.is_kept,

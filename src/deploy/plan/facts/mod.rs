@@ -181,7 +181,7 @@ impl Facts {
         self.seen(&item.id, freshness).unwrap_or_else(|| Err(Read::Leftover(item.clone(), freshness).into()))
     }
 
-    /// `None` unless it has been looked at that closely.
+    /// `None` unless the object has been read with at least that freshness.
     pub fn seen(&self, id: &ObjectId, freshness: Freshness) -> Option<Planned<Option<&Arc<LiveObject>>>> {
         let (had, seen) = self.objects.get(id)?;
         match seen {

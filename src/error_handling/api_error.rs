@@ -1,4 +1,4 @@
-//! Classifies what the Kubernetes API answers. The only text that is matched is matched here.
+//! Classifies what the Kubernetes API answers: by code and reason, and by the text where nothing else tells.
 
 use std::fmt::Display;
 use std::time::Duration;

@@ -42,7 +42,8 @@ impl Clocks {
             outcome.awaited.clear();
         }
         let known = if same_input { std::mem::take(&mut self.0) } else { HashMap::new() };
-        // After a restart the status tells: of a late child, and of all while it has not changed.
+        // After a restart the times come from the status: a late child's from its failure, and the others' from
+        // Reconciling, if its message has not changed.
         let stored = Some(given.previous).filter(|_| same_input && known.is_empty());
         let unchanged_since = match (&outcome.progress, stored.and_then(|it| it.holding(ConditionType::Reconciling))) {
             (Progress::Working(text) | Progress::Waiting(text), Some(old)) if old.message == *text => {

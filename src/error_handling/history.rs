@@ -47,7 +47,7 @@ pub(super) fn advance(
     (chronicle, transitions)
 }
 
-/// A server that cannot be read says nothing against the version that runs.
+/// Whether the stage is about reaching the source. A failure there says nothing against the version that runs.
 pub(super) fn is_about_access(stage: Option<ConditionType>) -> bool {
     use ConditionType::{Accepted, GitPolling, Polled};
     stage.is_some_and(|stage| [Accepted, GitPolling, Polled, BESIDE_THE_STAGES].contains(&stage))
@@ -88,7 +88,8 @@ impl Past<'_> {
             }
             Some(_) | None => {}
         }
-        // What came after this commit's last stay, or was put on its parent before it, is no part of it.
+        // Withdraws the entries that this commit does not contain: those newer than its own last entry or, after a
+        // forced push, those built on its parent.
         let position_of = |commit: &String| history.iter().position(|entry| entry.commit == *commit && !entry.rollback);
         let sibling =
             || history.iter().position(|entry| parent.is_some() && entry.parent == *parent && !entry.rollback);

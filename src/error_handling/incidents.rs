@@ -123,7 +123,7 @@ impl Evidence<'_> {
         self.is_deployed || (self.source.knowledge == Knowledge::All && !self.source.bundles.is_under_way)
     }
 
-    /// Then its Bundles are Ready because they run nowhere.
+    /// Bundles that match no cluster are Ready only because they run nowhere.
     fn matches_no_cluster(&self) -> bool {
         self.findings.iter().any(|finding| finding.entry.reason == Reason::NoClustersMatched)
     }

@@ -53,7 +53,8 @@ pub(super) fn next_pass(
         let since = if failure.is_retryable() { failing_since } else { listed().map(|it| it.entry.since.timestamp()) };
         failure.origin == Origin::Refusal && since.is_some_and(|since| given.age(since) >= LASTING)
     };
-    // A deployer may write an object in two ways before it gives up. What is polled writes each once.
+    // A lasting refusal is tried less often, to stay within the writes that `LASTING` allows: a retry may write an
+    // object in two ways, and a poll writes it once.
     let (retry, look_again) = match outcome.failures().any(is_long_refused) {
         true => (retry.map(|_| jittered(RECHECK_INTERVAL)), look_again.map(|wait| wait.max(LONGEST_RETRY))),
         false => (retry, look_again),

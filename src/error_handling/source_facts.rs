@@ -27,7 +27,7 @@ pub(crate) struct SourceFacts {
 /// How much of the version has been compared with the Bundles.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Knowledge {
-    /// So what they say may be about an older one.
+    /// None of it, so the Bundles' statuses may be about an older version.
     #[default]
     Nothing,
     Part,

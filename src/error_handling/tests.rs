@@ -1,3 +1,5 @@
+//! The conditions, failures and next pass that `judge` makes of an outcome.
+
 use std::time::Duration;
 
 use jiff::Timestamp;

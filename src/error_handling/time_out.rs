@@ -14,7 +14,7 @@ pub(super) const LISTED_UNDER: ConditionType = ConditionType::Reconciling;
 #[derive(Default)]
 pub(super) struct Reading {
     pub run_out: Vec<Finding>,
-    /// Until the next one does.
+    /// The time until the next wait runs out.
     pub left: Option<Duration>,
 }
 
@@ -27,7 +27,7 @@ pub(super) fn read(
     given: &Circumstances,
 ) -> Reading {
     let (mut reading, same_input) = (Reading::default(), given.has_same_input(outcome));
-    // Then it is this object that keeps its children waiting.
+    // If this object has failed itself, it is what keeps its children waiting, so they are not timed.
     let has_failed = findings.iter().any(|finding| finding.is_own() && finding.stalls);
     for Awaited { patience, failure, since, .. } in outcome.awaited.iter().filter(|_| !has_failed) {
         reading.check(*patience, failure, since.unwrap_or(given.now).into(), given);

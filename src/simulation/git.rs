@@ -52,7 +52,7 @@ pub enum Break {
     Template,
     Render,
     PreHook,
-    /// Before its other objects are applied, and after.
+    /// An object is refused before the folder's others are applied; with `LateApply`, after them.
     EarlyApply,
     LateApply,
     Health,

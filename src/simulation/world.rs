@@ -41,7 +41,7 @@ pub enum Task {
 }
 
 impl Task {
-    /// Those of one lane are slow together.
+    /// `World::run` picks one lane to be slow, whose tasks wait for the others.
     fn lane(&self) -> usize {
         match self {
             Self::Sync(repo) => *repo,

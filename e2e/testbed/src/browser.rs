@@ -40,7 +40,7 @@ impl Browser {
         let driver = driver.args(["--allow-system-access", "--port", &address.port().to_string(), "--profile-root"]);
         let driver = Daemon::spawn(driver.arg(&dir).env("HOME", &dir), dir.join("geckodriver.log"))?;
         driver.becomes_healthy(|| http().get(format!("http://{address}/status"))).await?;
-        // With no names, Firefox can reach none of its own services.
+        // With DNS off, Firefox can reach none of its own services.
         let prefs =
             json!({"network.dns.disabled": true, "network.proxy.type": 0, "dom.ipc.processPrelaunch.enabled": false});
         let options = json!({"moz:firefoxOptions": {"args": ["-headless"], "prefs": prefs}});

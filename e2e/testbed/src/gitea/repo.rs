@@ -50,7 +50,7 @@ pub enum Change {
         path: String,
         target: String,
     },
-    /// Write `.gitmodules` as well.
+    /// Only the link to the commit: the caller writes `.gitmodules`.
     Submodule {
         path: String,
         commit: String,

@@ -46,6 +46,10 @@ agent:
 # Put Plimsoll's fields back when the CRDs lose them, as in a Rancher upgrade. If false, the controller stops and waits.
 restoreCRDs: true
 
+# Which Bundles and BundleDeployments get a new commit's label: `all`, as under Fleet, or only those that it has
+# `changed`, which spares two writes for each of the others.
+commitLabels: all
+
 # Whether Fleet is installed in this namespace, and so has the Service gitjob and two ConfigMaps. If null, the chart
 # looks. `helm template` cannot, so say true there.
 besideFleet: null

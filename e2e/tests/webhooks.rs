@@ -64,8 +64,9 @@ async fn unpolled(world: &World, name: &str, repo: &Repo, spec: Value) -> Result
 }
 
 fn fetches_of(server: &Server, repo: &Repo) -> usize {
-    let listing = format!("/{}.git/info/refs", repo.name);
-    server.requests().iter().filter(|request| request.path.ends_with(&listing)).count()
+    let path = format!("/{}.git/git-upload-pack", repo.name);
+    let asks_for_refs = |body: &[u8]| String::from_utf8_lossy(body).contains("command=ls-refs");
+    server.requests().iter().filter(|request| request.path.ends_with(&path) && asks_for_refs(&request.body)).count()
 }
 
 #[tokio::test]

@@ -112,6 +112,8 @@ structs! {
         pub promotion: Option<Promotion>,
         /// Under `spec.verify`: who has signed `commit`.
         pub signer: Option<Signer>,
+        /// Under `--commit-labels=changed`: the commit for which the Bundles stand, whatever their labels say.
+        pub stored_commit: Option<super::StoredCommit>,
     } inline {
         pub chronicle: Chronicle,
         pub source: SourceStatus,

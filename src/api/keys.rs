@@ -51,6 +51,8 @@ pub mod annotation {
     pub(crate) const REMOVED: &str = "plimsoll.dev/removed";
     /// On a Bundle: the push that last changed it.
     pub(crate) const CHANGED: &str = "plimsoll.dev/changed";
+    /// On a Bundle and its deployments, under `--commit-labels=changed`: the push that last gave it a label.
+    pub(crate) const PUSH: &str = "plimsoll.dev/push";
     /// On a Bundle: why `plimsoll apply` has not stored all the Bundles that go with it.
     pub(crate) const INCOMPLETE: &str = "plimsoll.dev/incomplete";
     /// On a BundleDeployment: the version of its Bundle that it was written from.

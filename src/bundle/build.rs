@@ -22,7 +22,8 @@ use crate::source::tree::FileTree;
 use crate::{go_json, names};
 
 /// Dropped from a fleet.yaml's annotations: a push must not approve its own deletions, nor mark its Bundle as removed.
-const OWN_ANNOTATIONS: [&str; 5] = [
+const OWN_ANNOTATIONS: [&str; 6] = [
+    annotation::PUSH,
     annotation::PAUSED_WHILE_HELD,
     annotation::APPROVAL,
     annotation::CHANGED,

@@ -12,6 +12,7 @@ mod ignore;
 pub(crate) mod literals;
 pub(crate) mod overrides;
 pub mod provenance;
+pub(crate) mod pushes;
 mod settings;
 pub(crate) mod sync;
 pub mod values;

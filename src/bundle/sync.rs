@@ -6,9 +6,10 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::overrides::Overrides;
+use super::pushes::commit_of;
 use crate::api::deletion::{Annotation, Changed, Fetch};
-use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, ConditionType, Reason};
+use crate::api::keys::annotation;
+use crate::api::{Bundle, ConditionType, Reason, StoredCommit};
 use crate::error_handling::Failure;
 use crate::k8s::Meta;
 use crate::source::path::below;
@@ -102,6 +103,8 @@ pub struct Fetches {
     pub now: Fetch,
     /// Every folder of the one before is known to have been stored.
     pub was_whole: bool,
+    /// The last that was stored whole, if the labels do not tell.
+    pub stored: Option<StoredCommit>,
 }
 
 impl Fetches {
@@ -112,7 +115,7 @@ impl Fetches {
             && report.is_ready()
             && !report.is(ConditionType::Degraded)
             && removal(stored).is_none();
-        let has_missed_pushes = !self.was_whole && stored.label(label::COMMIT) != Some(&self.before.commit);
+        let has_missed_pushes = !self.was_whole && commit_of(stored, self.stored.as_ref()) != self.before.commit;
         match changed {
             Some(changed) if !is_at_rest => changed.after,
             changed if has_missed_pushes => changed.unwrap_or_default().at,
@@ -136,6 +139,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::api::keys::label;
 
     #[rstest::rstest]
     fn a_held_bundle_follows_its_sources_pause_and_keeps_its_own(
@@ -184,7 +188,7 @@ mod tests {
         let metadata = json!({"labels": {label::COMMIT: label}, "annotations": {Changed::KEY: note}});
         let status = json!({"conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]});
         let bundle = serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap();
-        let fetches = Fetches { before: fetch("4"), now: fetch("5"), was_whole };
+        let fetches = Fetches { before: fetch("4"), now: fetch("5"), was_whole, stored: None };
         assert_eq!(fetches.changed(Some(&bundle), &fetch("0")), Changed { after: fetch(after), at: fetch("5") });
         assert_eq!(fetches.inherited([&bundle].into_iter()), fetch(after));
     }

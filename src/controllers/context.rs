@@ -20,6 +20,7 @@ use crate::api::{
     Bundle, BundleDeployment, BundleNamespaceMapping, Cluster, ClusterGroup, Content, GitRepo, GitRepoRestriction,
     HelmOp, Notifier, Policy, Schedule,
 };
+use crate::bundle::pushes::CommitLabels;
 use crate::error_handling::Result;
 use crate::k8s::{Cache, Cached, Index, Key, Lookup, Meta, Selection, Shard, client_for};
 use crate::source::chart::Charts;
@@ -41,6 +42,7 @@ pub struct Settings {
 pub(crate) struct Duties {
     pub agent: Option<ManagedAgent>,
     pub leaves_local_cluster: bool,
+    pub commit_labels: CommitLabels,
 }
 
 pub struct Context {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use strum::IntoEnumIterator;
 
 use super::beside_fleet::rivals;
+use super::commits::Commits;
 use super::context::Context;
 use super::report::Reported;
 use crate::api::keys::label;
@@ -31,8 +32,9 @@ struct Sample {
 
 /// In the text format of Prometheus.
 pub fn of(context: &Context) -> String {
-    let mut text = String::new();
-    write(&mut text, "fleet_bundle", &served(context, &context.bundles), bundle);
+    let (mut text, commits) = (String::new(), Commits::of(context));
+    write(&mut text, "fleet_bundle", &served(context, &context.bundles), |it| bundle(it, commits.of_bundle(it)));
+    let deployment = |it: &BundleDeployment| deployment(it, commits.wanted(it));
     write(&mut text, "fleet_bundledeployment", &served(context, &context.deployments), deployment);
     write(&mut text, "fleet_cluster", &served(context, &context.clusters), cluster);
     write(&mut text, "fleet_cluster_group", &served(context, &context.groups), group);
@@ -69,7 +71,7 @@ fn served<K: Cached>(context: &Context, cache: &Cache<K>) -> Vec<Arc<K>> {
 }
 
 /// The lines of one metric must stand together. Writing to a String cannot fail.
-fn write<K: Cached>(text: &mut String, prefix: &str, objects: &[Arc<K>], sample: fn(&K) -> Sample) {
+fn write<K: Cached>(text: &mut String, prefix: &str, objects: &[Arc<K>], sample: impl Fn(&K) -> Sample) {
     let mut metrics = indexmap::IndexMap::<String, String>::new();
     for object in objects {
         let Sample { labels, state, values } = sample(object);
@@ -126,7 +128,7 @@ fn cluster_state(is_ready: bool, shown: &str, all: &[&str]) -> Option<(String, V
     Some((own.into(), all.iter().map(ToString::to_string).collect()))
 }
 
-fn bundle(bundle: &Bundle) -> Sample {
+fn bundle(bundle: &Bundle, commit: String) -> Sample {
     let (summary, report) = (&bundle.status.summary, &bundle.status.report);
     let otherwise = if report.is_ready() { BundleState::Ready } else { BundleState::NotReady };
     let values = [
@@ -140,23 +142,26 @@ fn bundle(bundle: &Bundle) -> Sample {
         ("pending", summary.pending),
     ];
     Sample {
-        labels: labels(bundle, &[("commit", label::COMMIT), ("repo", label::REPO_NAME)]),
+        labels: [vec![("commit", commit)], labels(bundle, &[("repo", label::REPO_NAME)])].concat(),
         state: bundle_state(worst_state(summary).unwrap_or(otherwise)),
         values: named("", values),
     }
 }
 
-fn deployment(deployment: &BundleDeployment) -> Sample {
-    let from_labels = [
-        ("cluster_name", label::CLUSTER),
-        ("cluster_namespace", label::CLUSTER_NAMESPACE),
-        ("repo", label::REPO_NAME),
-        ("commit", label::COMMIT),
-        ("bundle", label::BUNDLE_NAME),
-        ("bundle_namespace", label::BUNDLE_NAMESPACE),
-    ];
+fn deployment(deployment: &BundleDeployment, commit: String) -> Sample {
+    let mut labels = labels(
+        deployment,
+        &[
+            ("cluster_name", label::CLUSTER),
+            ("cluster_namespace", label::CLUSTER_NAMESPACE),
+            ("repo", label::REPO_NAME),
+            ("bundle", label::BUNDLE_NAME),
+            ("bundle_namespace", label::BUNDLE_NAMESPACE),
+        ],
+    );
+    labels.insert(3, ("commit", commit));
     let state = bundle_state(deployment_state(&deployment.spec, &deployment.status));
-    Sample { labels: labels(deployment, &from_labels), state, values: Vec::new() }
+    Sample { labels, state, values: Vec::new() }
 }
 
 fn cluster(cluster: &Cluster) -> Sample {

@@ -6,6 +6,7 @@ mod bundle;
 pub mod bundle_writer;
 mod cluster;
 mod cluster_group;
+pub(crate) mod commits;
 pub(crate) mod config;
 mod content;
 pub mod context;

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::commits::Commits;
 use super::context::{Context, cluster_of};
 use crate::api::BundleDeployment;
 use crate::api::deletion::{SourceKind, SourceRef};
+use crate::api::keys::label;
 use crate::error_handling::{Progress, Pruning};
-use crate::k8s::{Key, Queue, Subscription};
+use crate::k8s::{Key, Meta, Queue, Subscription};
 
 /// While a source is still at work, its deletions are gathered for this long, so that many clusters give one event.
 const GATHERING_TIME: Duration = Duration::from_secs(5);
@@ -28,7 +30,7 @@ impl Prunings {
     }
 
     pub fn subscribe(&self, context: &Context, kind: SourceKind) -> Subscription {
-        let this = self.clone();
+        let (this, commits) = (self.clone(), Commits::of(context));
         context.deployments.on_change(move |old, new| {
             let Some((old, new)) = old.zip(new) else { return };
             let total = |it: &BundleDeployment| it.status.pruned.as_ref().map_or(0, |pruned| pruned.total);
@@ -36,7 +38,9 @@ impl Prunings {
             let Some(source) = SourceRef::of(new).filter(|source| source.kind == kind) else { return };
             let (key, mut untold) = (Key::new(source.namespace, source.name), this.untold.lock());
             let (_, pruning) = untold.entry(key.clone()).or_insert_with(|| (Instant::now(), Pruning::default()));
-            pruning.version.clone_from(&pruned.version);
+            // The deployer knows only the label.
+            let is_label = new.label(label::COMMIT) == Some(&pruned.version);
+            pruning.version = if is_label { commits.wanted(new) } else { pruned.version.clone() };
             pruning.objects.extend(pruned.objects.iter().cloned());
             pruning.clusters.extend(cluster_of(new).map(|cluster| cluster.to_string()));
             pruning.count = pruning.count.saturating_add(pruned.total - total(old));

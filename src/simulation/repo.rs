@@ -130,7 +130,7 @@ impl Repo {
     fn fetch(&mut self, commits: &[Commit], repos: usize, time: Time) {
         let (head, commit) = commits.iter().enumerate().next_back().expect("a first commit");
         let (before, now) = (self.fetches.now.clone(), Fetch { commit: head.to_string(), time });
-        self.fetches = sync::Fetches { before, now, was_whole: self.is_synced && self.unbuilt.is_none() };
+        self.fetches = sync::Fetches { before, now, was_whole: self.is_synced && self.unbuilt.is_none(), stored: None };
         (self.commit, self.is_synced) = (Some(head), true);
         let own = commit.0.iter().filter(|(number, _)| usize::from(**number) % repos == self.number);
         let (failed, sound): (Vec<_>, Vec<_>) =

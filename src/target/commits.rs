@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::deletion::Annotation;
 use crate::api::keys::{annotation, label};
 use crate::api::{BundleDeployment, StringMap};
+use crate::bundle::pushes::commit_before;
 use crate::k8s::Meta;
 
 /// By deployment ID. The newest ID is never among them.
@@ -18,11 +19,11 @@ impl Annotation for OlderCommits {
 
 impl OlderCommits {
     /// It changes only when `newest_id` does, so it costs no write of its own.
-    pub fn of(current: &BundleDeployment, newest_id: &str) -> Self {
+    pub fn of(current: &BundleDeployment, wanted: &BundleDeployment, newest_id: &str) -> Self {
         let (Self(mut older), promoted) = (Self::on(current).unwrap_or_default(), &current.spec.deployment_id);
         if promoted != newest_id && !promoted.is_empty() && !older.contains_key(promoted) {
             older.retain(|id, _| *id == current.status.applied_deployment_id);
-            older.insert(promoted.clone(), current.label(label::COMMIT).unwrap_or_default().into());
+            older.insert(promoted.clone(), commit_before(current, wanted));
         }
         older.remove(newest_id);
         Self(older)
@@ -30,11 +31,12 @@ impl OlderCommits {
 }
 
 /// The commit that was last applied in full, or else the first that the cluster was given. Empty if it was given none.
-pub(crate) fn running_commit(deployment: &BundleDeployment) -> String {
+/// `newest` is the commit of its newest ID.
+pub(crate) fn running_commit(deployment: &BundleDeployment, newest: String) -> String {
     let ids = [&deployment.status.applied_deployment_id, &deployment.spec.deployment_id];
     let Some(id) = ids.into_iter().find(|id| !id.is_empty()) else { return String::new() };
     let older = OlderCommits::on(deployment).and_then(|mut older| older.0.remove(id));
-    older.unwrap_or_else(|| deployment.label(label::COMMIT).unwrap_or_default().into())
+    older.unwrap_or(newest)
 }
 
 /// The commit or chart version whose orders it is carrying out.
@@ -57,7 +59,7 @@ mod tests {
 
     /// The ID of the commit `A` is `a`.
     fn push(deployment: &mut BundleDeployment, id: &str, is_promoted: bool) {
-        let older = OlderCommits::of(deployment, id).text();
+        let older = OlderCommits::of(deployment, &BundleDeployment::default(), id).text();
         deployment.annotations_mut().insert(OlderCommits::KEY.into(), older);
         deployment.labels_mut().insert(label::COMMIT.into(), id.to_uppercase());
         if is_promoted {
@@ -81,6 +83,7 @@ mod tests {
                 (how, id) => push(&mut deployment, id, how == "+"),
             }
         }
-        assert_eq!((running_commit(&deployment).as_str(), wanted_id(&deployment)), (commit, wanted));
+        let newest = deployment.label(label::COMMIT).unwrap().to_owned();
+        assert_eq!((running_commit(&deployment, newest).as_str(), wanted_id(&deployment)), (commit, wanted));
     }
 }

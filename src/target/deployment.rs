@@ -45,12 +45,13 @@ pub fn deployment(
     spec.off_schedule = schedule.scheduled && !schedule.active_schedule;
     spec.depends_on.clone_from(&bundle.spec.depends_on);
 
-    let path = bundle.annotations().get_key_value(annotation::PATH);
+    let passed_on = |key: &str| Some((key.to_owned(), bundle.annotation(key)?.to_owned()));
+    let annotations = StringMap::from_iter([annotation::PATH, annotation::PUSH].into_iter().filter_map(passed_on));
     let metadata = ObjectMeta {
         name: bundle.metadata.name.clone(),
         namespace: Some(target.namespace.clone()),
         labels: Some(labels(bundle, target, &spec)),
-        annotations: path.map(|(key, path)| [(key.clone(), path.clone())].into()),
+        annotations: Some(annotations).filter(|annotations| !annotations.is_empty()),
         ..ObjectMeta::default()
     };
     Some(BundleDeployment { metadata, spec, ..BundleDeployment::default() })

@@ -50,8 +50,9 @@ pub fn annotate_as_targeted(
     stamp: &str,
 ) {
     let mut annotations = current.map(|current| current.annotations().clone()).unwrap_or_default();
-    annotations.retain(|key, _| ![annotation::PATH, annotation::LEAVING, annotation::LEFT_AT].contains(&key.as_str()));
-    annotations.append(wanted.annotations_mut());
+    let written_anew = [annotation::PATH, annotation::PUSH, annotation::LEAVING, annotation::LEFT_AT];
+    annotations.retain(|key, _| !written_anew.contains(&key.as_str()));
+    annotations.extend(wanted.annotations().clone());
     if target.desired.as_ref().is_ok_and(|desired| desired.deployment_id == wanted.spec.staged_deployment_id) {
         annotations.insert(FannedOut::KEY.into(), stamp.into());
     } else if let Some(earlier) = current.and_then(FannedOut::on) {
@@ -59,7 +60,7 @@ pub fn annotate_as_targeted(
         annotations.insert(FannedOut::KEY.into(), FannedOut { generation: 0, ..earlier }.text());
     }
     let newest_id = target.desired.as_ref().map_or("", |desired| &desired.deployment_id);
-    match current.map(|current| OlderCommits::of(current, newest_id)).filter(|older| !older.0.is_empty()) {
+    match current.map(|current| OlderCommits::of(current, wanted, newest_id)).filter(|older| !older.0.is_empty()) {
         Some(older) => annotations.insert(OlderCommits::KEY.into(), older.text()),
         None => annotations.remove(OlderCommits::KEY),
     };

@@ -6,6 +6,9 @@
 {{- if eq (toString .Values.restoreCRDs) "false" }}
 {{- $duties = append $duties "--restore-crds=false" }}
 {{- end }}
+{{- if eq (toString .Values.commitLabels) "changed" }}
+{{- $duties = append $duties "--commit-labels=changed" }}
+{{- end }}
 {{- if ((.Values.agent).image).repository }}
 {{- $agent := .Values.agent }}
 {{- $duties = append $duties (printf "--agent-image=%s:%s" $agent.image.repository ($agent.image.tag | default .Chart.AppVersion)) }}

@@ -102,7 +102,7 @@ impl FleetYaml {
         if !yaml::documents(bytes).is_ok_and(|documents| documents.len() <= 1) {
             warnings.push(format!("{file}: only the first document is read"));
         }
-        let fields = serde_path_to_error::deserialize(conformed)
+        let fields = serde_path_to_error::deserialize(&conformed)
             .map_err(|error| Failure::new(Reason::FleetYamlInvalid, error).in_file(file, None))?;
         let mut parsed = Self { fields, warnings, source: Source { file: file.into(), lines } };
         parsed.refuse_image_scans()?;

@@ -71,7 +71,7 @@ pub fn of(survey: &Survey, subject: &Subject) -> Vec<Cause> {
 pub fn of_deployments(survey: &Survey, bundle: &Bundle, deployments: &[Arc<BundleDeployment>]) -> Vec<Cause> {
     let mut walk = Walk::new(survey);
     deployments.iter().for_each(|deployment| walk.deployment(deployment));
-    let (own, folder) = (Subject::of_bundle(bundle), bundle.annotation(annotation::PATH).unwrap_or("."));
+    let (own, folder) = (survey.subject_of(bundle), bundle.annotation(annotation::PATH).unwrap_or("."));
     let clusters: Vec<String> = deployments.iter().filter_map(|it| Some(cluster_of(it)?.to_string())).collect();
     let concerns_it = |failure: &&FailureEntry| {
         let Place { path, bundle: name, cluster, .. } = &failure.place;
@@ -137,7 +137,7 @@ impl<'a> Walk<'a> {
     }
 
     fn subject(&mut self, subject: &Subject) {
-        for bundle in self.survey.bundles_of(subject).iter().map(|bundle| Subject::of_bundle(bundle)) {
+        for bundle in self.survey.bundles_of(subject).iter().map(|bundle| self.survey.subject_of(bundle)) {
             if bundle.kind != subject.kind {
                 self.subject(&bundle);
             }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::subject::Subject;
 use super::survey::{Scope, Survey};
 use super::{Whereabouts, causes, why};
 use crate::api::keys::annotation;
@@ -20,7 +19,6 @@ use crate::deploy::model::object::ObjectId;
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, client_for};
 use crate::names::{names_kind, nearest};
-use crate::target::commits::running_commit;
 
 /// `deployment/web`, or `deployments.apps/web`.
 #[derive(Clone, Debug)]
@@ -85,10 +83,8 @@ pub async fn explain(name: &ObjectName, whereabouts: &Whereabouts, format: Forma
     let (mut causes, mut lines, mut origins) = (Vec::new(), Vec::new(), Vec::new());
     for (bundle, deployments) in by_bundle.values() {
         causes.extend(causes::of_deployments(&survey, bundle, deployments));
-        let (source, path) = (
-            survey.owner_of(bundle).unwrap_or_else(|| Subject::of_bundle(bundle)),
-            bundle.annotation(annotation::PATH),
-        );
+        let (source, path) =
+            (survey.owner_of(bundle).unwrap_or_else(|| survey.subject_of(bundle)), bundle.annotation(annotation::PATH));
         let place = path.map(|path| format!(" (path {})", plain(path))).unwrap_or_default();
         let clusters = counted(deployments.len(), "cluster");
         lines.push(format!(
@@ -97,7 +93,7 @@ pub async fn explain(name: &ObjectName, whereabouts: &Whereabouts, format: Forma
             bundle.name_str(),
             why::headline(&source)
         ));
-        let runs = |it: &Arc<BundleDeployment>| json!({"cluster": cluster_of(it).map(|key| key.to_string()), "commit": running_commit(it)});
+        let runs = |it: &Arc<BundleDeployment>| json!({"cluster": cluster_of(it).map(|key| key.to_string()), "commit": survey.commits.running(it)});
         origins.push(json!({
             "source": source.to_string(),
             "namespace": bundle.namespace_str(),

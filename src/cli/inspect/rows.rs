@@ -9,11 +9,9 @@ use serde::Serialize;
 
 use super::subject::{Kind, Subject};
 use super::survey::Survey;
-use crate::api::keys::label;
 use crate::api::{BundleDeployment, BundleState, FailureEntry, Reason, Step, StringMap};
 use crate::controllers::context::cluster_of;
 use crate::k8s::Meta;
-use crate::target::commits::running_commit;
 
 /// In order of gravity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
@@ -117,8 +115,8 @@ impl Row {
             bundle: deployment.name_any(),
             cluster: cluster_of(deployment).map(|cluster| cluster.to_string()).unwrap_or_default(),
             cluster_labels: survey.cluster_of(deployment).map(|cluster| cluster.labels().clone()).unwrap_or_default(),
-            commit: running_commit(deployment),
-            wanted_commit: deployment.label(label::COMMIT).unwrap_or_default().into(),
+            commit: survey.commits.running(deployment),
+            wanted_commit: survey.commits.wanted(deployment),
             warnings: deployment.status.report.warnings.clone(),
             state: standing.state.to_string(),
             message: if row.message.is_empty() { standing.message } else { row.message },

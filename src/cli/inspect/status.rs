@@ -104,7 +104,7 @@ impl Status {
             (Kind::Bundle, Some(bundle)) => text += &rollout(bundle),
             _ => {
                 for bundle in &bundles {
-                    children.extend(self.node(survey, source, &Subject::of_bundle(bundle), rows)?);
+                    children.extend(self.node(survey, source, &survey.subject_of(bundle), rows)?);
                 }
             }
         }

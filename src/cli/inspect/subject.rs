@@ -104,9 +104,10 @@ impl Subject {
         }
     }
 
-    pub fn of_bundle(bundle: &Bundle) -> Self {
-        let (status, commit) = (&bundle.status, bundle.label(label::COMMIT).unwrap_or_default());
+    pub fn of_bundle(bundle: &Bundle, commit: &str) -> Self {
+        let status = &bundle.status;
         Self {
+            approval: approval_of(bundle.label(label::COMMIT).unwrap_or_default(), bundle),
             is_aimless: has_no_target(bundle),
             is_paused: bundle.spec.paused,
             is_kept_back: is_kept_back(bundle),

@@ -13,6 +13,7 @@ use super::watches::Watches;
 use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, HelmOp, Notifier, Reason};
 use crate::cli::output;
+use crate::controllers::commits::Commits;
 use crate::controllers::config;
 use crate::controllers::context::{bundle_of, cluster_of, git_repo_of, helm_op_of};
 use crate::error_handling::{Failure, Result};
@@ -41,6 +42,7 @@ pub struct Survey {
     pub groups: Cache<ClusterGroup>,
     notifiers: Cache<Notifier>,
     pub deployments: Cache<BundleDeployment>,
+    pub commits: Commits,
     bundles_of_git_repo: Index<Bundle>,
     bundles_of_helm_op: Index<Bundle>,
     deployments_of_bundle: Index<BundleDeployment>,
@@ -100,6 +102,7 @@ impl Survey {
             deployments_of_bundle: deployments.index(|deployment| Vec::from_iter(bundle_of(deployment))),
             deployments_of_cluster: deployments.index(|deployment| Vec::from_iter(cluster_of(deployment))),
             groups: Cache::new(client.clone(), here()),
+            commits: Commits { git_repos: git_repos.clone(), bundles: bundles.clone() },
             scope,
             git_repos,
             helm_ops,
@@ -138,11 +141,15 @@ impl Survey {
         self.watches.have_rights_changed(self.client()).await
     }
 
+    pub fn subject_of(&self, bundle: &Bundle) -> Subject {
+        Subject::of_bundle(bundle, &self.commits.of_bundle(bundle))
+    }
+
     pub fn get(&self, kind: Kind, key: &Key) -> Option<Subject> {
         match kind {
             Kind::GitRepo => self.git_repos.get(key).map(|it| Subject::of_git_repo(&it)),
             Kind::HelmOp => self.helm_ops.get(key).map(|it| Subject::of_helm_op(&it)),
-            Kind::Bundle => self.bundles.get(key).map(|it| Subject::of_bundle(&it)),
+            Kind::Bundle => self.bundles.get(key).map(|it| self.subject_of(&it)),
             Kind::Cluster => self.clusters.get(key).map(|it| Subject::of_cluster(&it)),
             Kind::Notifier => self.notifiers.get(key).map(|it| Subject::of_notifier(&it)),
         }
@@ -152,7 +159,7 @@ impl Survey {
         let mut all: Vec<_> = match kind {
             Kind::GitRepo => self.git_repos.list().iter().map(|it| Subject::of_git_repo(it)).collect(),
             Kind::HelmOp => self.helm_ops.list().iter().map(|it| Subject::of_helm_op(it)).collect(),
-            Kind::Bundle => self.bundles.list().iter().map(|it| Subject::of_bundle(it)).collect(),
+            Kind::Bundle => self.bundles.list().iter().map(|it| self.subject_of(it)).collect(),
             Kind::Cluster => self.clusters.list().iter().map(|it| Subject::of_cluster(it)).collect(),
             Kind::Notifier => self.notifiers.list().iter().map(|it| Subject::of_notifier(it)).collect(),
         };
@@ -167,7 +174,7 @@ impl Survey {
             git_repo_of(bundle).is_some_and(|key| self.git_repos.get(&key).is_some())
                 || helm_op_of(bundle).is_some_and(|key| self.helm_ops.get(&key).is_some())
         };
-        let loose = self.bundles.list().into_iter().filter(|it| !has_owner(it)).map(|it| Subject::of_bundle(&it));
+        let loose = self.bundles.list().into_iter().filter(|it| !has_owner(it)).map(|it| self.subject_of(&it));
         [Kind::GitRepo, Kind::HelmOp].into_iter().flat_map(|kind| self.all(kind)).chain(loose).collect()
     }
 

@@ -9,6 +9,7 @@ use clap::{ArgAction, Args};
 use super::hooks::Hooks;
 use super::{Process, Vitals, keep_leading, listen, serve};
 use crate::api::{RolloutStrategy, Values};
+use crate::bundle::pushes::CommitLabels;
 use crate::cli::Exit;
 use crate::controllers::agents::{Image, ManagedAgent, parse_rollout};
 use crate::controllers::context::{Context, Duties, Settings};
@@ -51,6 +52,9 @@ pub struct Controller {
     /// Put Plimsoll's fields back when the CRDs lose them; if false, stop until somebody does
     #[arg(long, value_name = "BOOL", default_value_t = true, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     restore_crds: bool,
+    /// Which Bundles and BundleDeployments get a new commit's label
+    #[arg(long, value_name = "WHICH", value_enum, default_value_t)]
+    commit_labels: CommitLabels,
     #[command(flatten)]
     budget: Budget,
     #[command(flatten)]
@@ -98,7 +102,7 @@ impl Controller {
     fn duties(&self) -> Duties {
         let (values, rollout) = (self.agent_values.clone().unwrap_or_default(), self.agent_rollout.clone());
         let agent = self.agent_image.clone().map(|image| ManagedAgent { image, values, rollout });
-        Duties { agent, leaves_local_cluster: !self.local_cluster }
+        Duties { agent, leaves_local_cluster: !self.local_cluster, commit_labels: self.commit_labels }
     }
 
     fn settings(&self) -> Settings {

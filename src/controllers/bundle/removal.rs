@@ -10,6 +10,7 @@ use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, BundleDeployment, BundleStatus};
 use crate::bundle::overrides::Overrides;
 use crate::bundle::sync;
+use crate::controllers::commits::Commits;
 use crate::controllers::context::{Context, bundle_of, cluster_of, git_repo_of};
 use crate::controllers::deployment::STUCK_REMOVALS;
 use crate::error_handling::{Outcome, Progress, Result};
@@ -99,7 +100,11 @@ pub async fn mark_all(
             return Ok(());
         };
         let bundle = bundle_of(&deployment).and_then(|key| context.bundles.get(&key));
-        let commit = bundle.as_ref().and_then(|bundle| bundle.label(label::KEPT_AT).or(bundle.label(label::COMMIT)));
+        let commit = bundle.map(|bundle| match bundle.label(label::KEPT_AT) {
+            Some(commit) => commit.to_owned(),
+            None => Commits::of(context).of_bundle(&bundle),
+        });
+        let commit = commit.filter(|commit| !commit.is_empty());
         let annotations = json!({annotation::LEAVING: mark, annotation::LEFT_AT: commit});
         let patch = json!({"metadata": {"uid": deployment.metadata.uid, "annotations": annotations}});
         Ok(found(context.deployments.merge_patch(&Key::of(&*deployment), &patch).await).map(drop)?)

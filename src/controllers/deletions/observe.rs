@@ -8,6 +8,7 @@ use super::plan::{Neighbour, Source, incomplete, is_concerned};
 use crate::api::deletion::{Annotation, Broken, Changed, Fetch, Hold, SourceKind, SourceRef, approval_of};
 use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, ConditionType, GitRepo, Rollback, Time};
+use crate::bundle::pushes;
 use crate::bundle::sync::removal;
 use crate::controllers::context::{Context, git_repo_of, helm_op_of};
 use crate::controllers::git_repo::unbuilt;
@@ -170,13 +171,10 @@ fn synced(context: &Context, board: &Board, repo: &GitRepo) -> Synced {
 fn from_status(repo: &GitRepo, bundles: Vec<Arc<Bundle>>, is_steady: bool) -> Synced {
     let (commit, report) = (repo.status.commit.clone(), &repo.status.source.report);
     let failure = report.failures.iter().find(|failure| failure.condition == Some(ConditionType::Ready));
-    let is_at_commit = |bundle: &Arc<Bundle>| {
-        bundle.is_deleting() || bundle.label(label::KEPT_AT).or(bundle.label(label::COMMIT)) == Some(&commit)
-    };
     let is_stored = is_steady
         && report.observed_generation == repo.generation()
         && (failure.is_some() || repo.status.git_job_status == "Current")
-        && bundles.iter().all(is_at_commit);
+        && pushes::are_all_of(&commit, &bundles, repo.status.stored_commit.as_ref());
     let at = Broken::on(repo).map_or_else(|| Fetch { commit: commit.clone(), time: Time::now() }, |broken| broken.at);
     let unbuilt = failure.map(|it| (unbuilt(repo.name_str(), it.reason, it.class, it.place.path.as_deref()), at));
     Synced { hold: (!is_stored).then(|| not_read(repo)), commit, bundles, unbuilt }

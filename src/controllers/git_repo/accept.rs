@@ -33,6 +33,8 @@ pub struct Accepted {
     pub trusted: Option<Arc<TrustedKeys>>,
     /// The resource versions of the Secrets that Bundles are made with.
     pub secret_versions: [Option<u64>; 5],
+    /// A webhook has asked for this sync.
+    pub is_prompted: bool,
 }
 
 pub fn polling_interval(spec: &GitRepoSpec) -> Option<Duration> {
@@ -87,6 +89,7 @@ pub async fn accept(context: &Context, repo: &GitRepo) -> Result<Accepted> {
     }
     let ca_bundle = if spec.ca_bundle.0.is_empty() { authorities } else { spec.ca_bundle.0.clone() };
     Ok(Accepted {
+        is_prompted: false,
         remote: Remote {
             url: spec.repo.clone(),
             credentials: login.as_deref().map(Credentials::from_secret).transpose()?.unwrap_or_default(),

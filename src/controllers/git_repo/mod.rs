@@ -30,7 +30,7 @@ use super::deletions::board::Board;
 use super::driver::guarded;
 use super::metrics::METRICS;
 use super::prunings::Prunings;
-use crate::api::{ConditionType, Promotion, Signer, Time};
+use crate::api::{ConditionType, Promotion, Signer, StoredCommit, Time};
 use crate::bundle::Folder;
 use crate::error_handling::{Failure, Outcome};
 use crate::k8s::{Key, Queue};
@@ -77,6 +77,8 @@ struct State {
     promotion: Option<Promotion>,
     /// `None` until the commit has been compared with the Bundles.
     scan: Option<Arc<Scan>>,
+    /// Under `--commit-labels=changed`: the last commit that was stored whole. It outlasts the next commit's scan.
+    stored: Option<StoredCommit>,
     is_syncing: bool,
     /// A sync has ended, and its failures are yet to be logged and its successor to be scheduled.
     is_fresh: bool,

@@ -8,9 +8,10 @@ use serde_json::json;
 
 use super::Controller;
 use super::accept::Accepted;
-use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, GitRepo};
+use crate::api::keys::annotation;
+use crate::api::{Bundle, GitRepo, StoredCommit};
 use crate::blocking;
+use crate::bundle::pushes::commit_of;
 use crate::bundle::sync;
 use crate::controllers::policy::Rules;
 use crate::error_handling::Failure;
@@ -22,18 +23,23 @@ const MAX_CHECKED_COMMITS: usize = 8;
 
 impl Controller {
     /// Also ends a pause that was passed on before.
-    pub(super) async fn pause_held(&self, accepted: &Accepted, held: Vec<&Arc<Bundle>>) -> Vec<Failure> {
+    pub(super) async fn pause_held(
+        &self,
+        accepted: &Accepted,
+        held: &[&Arc<Bundle>],
+        stored: Option<&StoredCommit>,
+    ) -> Vec<Failure> {
         let mut trusted = HashSet::new();
-        let commits = BTreeSet::from_iter(held.iter().filter_map(|bundle| bundle.label(label::COMMIT)));
+        let commits =
+            BTreeSet::from_iter(held.iter().map(|bundle| commit_of(bundle, stored)).filter(|it| !it.is_empty()));
         for commit in commits.into_iter().filter(|_| accepted.trusted.is_some()).take(MAX_CHECKED_COMMITS) {
             if self.is_trusted(accepted, commit).await == Some(true) {
                 trusted.insert(commit);
             }
         }
         let mut failures = Vec::new();
-        for bundle in &held {
-            let is_trusted =
-                accepted.trusted.is_none() || bundle.label(label::COMMIT).is_some_and(|it| trusted.contains(it));
+        for bundle in held {
+            let is_trusted = accepted.trusted.is_none() || trusted.contains(commit_of(bundle, stored));
             failures.extend(self.set_pause(bundle, accepted.spec.paused || !is_trusted).await);
         }
         failures

@@ -7,6 +7,7 @@ use super::course::Pick;
 use super::store::input_hash;
 use super::{Controller, Scan, State};
 use crate::api::{Bundle, BundleDeployment, ConditionType, GitRepo, GitRepoStatus, Reason, Report, Truth};
+use crate::bundle::pushes::CommitLabels;
 use crate::bundle::sync;
 use crate::controllers::context::cluster_of;
 use crate::controllers::metrics::METRICS;
@@ -15,6 +16,10 @@ use crate::controllers::source;
 use crate::error_handling::{Knowledge, Outcome, Progress, SourceFacts, short};
 use crate::k8s::{Key, Meta};
 use crate::status::{SourceRollUp, has_stock_agent, has_yet_to_prune};
+
+/// A push that is deployed within this time is written once, with its verdict. Meanwhile the status names the commit
+/// before.
+const QUICK_PUSH: Duration = Duration::from_millis(500);
 
 impl Controller {
     pub(super) async fn roll_up(self: Arc<Self>, key: Key) -> Option<Duration> {
@@ -33,12 +38,19 @@ impl Controller {
         }
 
         let (mut outcome, roll_up) = self.assess(&repo, &state);
+        if let Some(wait) = QUICK_PUSH.checked_sub(age).filter(|_| is_only_deploying(&repo, &state, &outcome)) {
+            return Some(wait);
+        }
         let pruning = self.prunings.take(&key, &outcome.progress);
         outcome.source = Some(Box::new(SourceFacts { pruning, ..facts(&repo, &state, &roll_up) }));
+        let stored_commit = match context.duties.commit_labels {
+            CommitLabels::All => None,
+            CommitLabels::Changed => state.stored.clone().or_else(|| repo.status.stored_commit.clone()),
+        };
         let mut is_ready = false;
         let status = |report: Report| {
             is_ready = report.is(ConditionType::Ready);
-            status(&repo, &state, &roll_up, report)
+            GitRepoStatus { stored_commit, ..status(&repo, &state, &roll_up, report) }
         };
         let next = if state.is_fresh {
             self.update(&key, |state| state.is_fresh = false);
@@ -135,6 +147,16 @@ impl Controller {
         };
         scan.stored.iter().filter(|(name, left)| now(name) != Some(**left)).map(|(name, _)| name.as_str()).collect()
     }
+}
+
+/// Whether a new commit is on its way, and there is nothing else to tell.
+fn is_only_deploying(repo: &GitRepo, state: &State, outcome: &Outcome) -> bool {
+    let has_failures = outcome.failures().next().is_some() || !outcome.inherited.is_empty();
+    state.deploying_since.is_some()
+        && outcome.input_changed
+        && repo.status.source.report.is_ready()
+        && matches!(outcome.progress, Progress::Working(_))
+        && !has_failures
 }
 
 /// Marking a Bundle as removed leaves its generation alone, so its status may still be about what it deployed.

@@ -18,7 +18,7 @@ use crate::error_handling::{Failure, Outcome, RECHECK_INTERVAL, Recovery, Result
 use crate::fingerprint::fingerprint;
 use crate::k8s::{Key, Meta};
 use crate::signature::Trust;
-use crate::source::git::{Address, Snapshot, Wanted};
+use crate::source::git::{Address, GitCache, Snapshot, Wanted};
 use crate::work::{self, Job, caught};
 
 /// A forge may send its hook before every one of its servers has the commit.
@@ -40,9 +40,16 @@ impl Controller {
             METRICS.forget_git_repo(&key);
             return None;
         };
-        self.update(&key, |state| (state.is_syncing, state.is_prompted) = (true, false));
+        let is_prompted = self.update(&key, |state| {
+            state.is_syncing = true;
+            std::mem::take(&mut state.is_prompted)
+        });
         let pass = async {
-            if repo.is_deleting() { self.finalize(&repo).await } else { self.converge(repo.clone(), builds).await }
+            if repo.is_deleting() {
+                self.finalize(&repo).await
+            } else {
+                self.converge(repo.clone(), builds, is_prompted).await
+            }
         };
         let again = caught(Box::pin(pass)).await.unwrap_or_else(|failure| {
             let scan = Arc::new(Scan { failures: vec![failure], ..Scan::default() });
@@ -67,7 +74,7 @@ impl Controller {
         None
     }
 
-    async fn converge(&self, mut repo: Arc<GitRepo>, builds: Option<Builds>) -> Option<Duration> {
+    async fn converge(&self, mut repo: Arc<GitRepo>, builds: Option<Builds>, is_prompted: bool) -> Option<Duration> {
         let mut outcome = Outcome::default();
         outcome.poll_every = polling_interval(&repo.spec);
         let accepted = async {
@@ -76,7 +83,7 @@ impl Controller {
             for mut policy in self.context.policies.in_namespace(repo.namespace_str()) {
                 driver::admit_safeguarded(&self.context.policies, &mut policy).await?;
             }
-            let accepted = accept(&self.context, &repo).await?;
+            let accepted = Accepted { is_prompted, ..accept(&self.context, &repo).await? };
             Ok((self.course(&repo, &accepted)?, accepted))
         };
         let accepted = accepted.await;
@@ -232,7 +239,8 @@ impl Controller {
 
     pub(super) async fn fetch(&self, accepted: &Accepted, wanted: Wanted) -> Result<Snapshot> {
         let (git, remote) = (self.context.git.clone(), accepted.remote.clone());
-        blocking::slow(&Address::parse(&remote.url)?.server(), move || git.fetch(&remote, &wanted)).await
+        let fetch = if accepted.is_prompted { GitCache::fetch_promptly } else { GitCache::fetch };
+        blocking::slow(&Address::parse(&remote.url)?.server(), move || fetch(&git, &remote, &wanted)).await
     }
 
     fn needs_scan(&self, key: &Key, state: &State) -> bool {

@@ -6,7 +6,7 @@ use super::Controller;
 use super::accept::DEFAULT_CREDENTIALS;
 use super::course::leader_of;
 use crate::api::deletion::SourceKind;
-use crate::api::{Bundle, BundleDeployment, GitRepo, Reason};
+use crate::api::{Bundle, BundleDeployment, GitRepo, Reason, WaitReason};
 use crate::controllers::config::KNOWN_HOSTS;
 use crate::controllers::context::{bundle_of, coalescing_delay, git_repo_of};
 use crate::controllers::policy;
@@ -20,6 +20,7 @@ pub fn subscribe(controller: &Arc<Controller>) -> Vec<Subscription> {
     let [hooks, bundles, deployments, secrets, config_maps, rules] = std::array::from_fn(|_| controller.clone());
     let (followers, syncs) =
         (context.git_repos.index(|repo| Vec::from_iter(leader_of(repo))), controller.syncs.clone());
+    let unsettled = context.bundles.index(|bundle| Vec::from_iter(git_repo_of(bundle).filter(|_| !is_settled(bundle))));
     let mut subscriptions = vec![
         context.git_repos.wake_on_input(&controller.syncs),
         controller.prunings.subscribe(context, SourceKind::GitRepo),
@@ -33,6 +34,13 @@ pub fn subscribe(controller: &Arc<Controller>) -> Vec<Subscription> {
             .on_change(move |old, new| old.zip(new).into_iter().for_each(|(old, new)| hooks.after_repo(old, new))),
         context.bundles.on_change(move |old, new| {
             [old, new].into_iter().flatten().for_each(|bundle| bundles.roll_up_owner(bundle));
+            // After the last Bundle's verdict, there is no more news to wait for.
+            if let Some(repo) =
+                new.filter(|new| is_settled(new) && old.is_some_and(|old| !is_settled(old))).and_then(git_repo_of)
+                && unsettled.count(&repo) == 0
+            {
+                bundles.roll_ups.add(repo);
+            }
             if let (Some(gone), None) = (old, new) {
                 let conflicts = |repo: &GitRepo| has_failure(repo, Reason::BundleNameConflict);
                 bundles.context.git_repos.wake_in(gone.namespace_str(), &bundles.syncs, conflicts);
@@ -60,6 +68,12 @@ pub fn subscribe(controller: &Arc<Controller>) -> Vec<Subscription> {
     let sync_namespace = move |namespace: &str| rules.context.git_repos.wake_in(namespace, &rules.syncs, |_| true);
     subscriptions.extend(policy::on_change(context, sync_namespace));
     subscriptions
+}
+
+/// It has its verdict, or waits for a person.
+fn is_settled(bundle: &Bundle) -> bool {
+    let report = &bundle.status.report;
+    report.observed_generation == bundle.generation() && report.wait_reason().is_none_or(|it| it == WaitReason::Paused)
 }
 
 /// What a GitRepo that follows it reads.

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::signals::{Interests, Signals};
-use crate::api::BundleDeployment;
-use crate::api::deletion::Leaving;
+use crate::api::deletion::{Annotation, Leaving};
 use crate::api::keys::label;
+use crate::api::{BundleDeployment, Push};
+use crate::bundle::pushes::{is_awaited, last_label};
 use crate::deploy::model::peers::Peers;
 use crate::k8s::{Cache, Key, Meta, Shard};
 use crate::source::chart::Charts;
@@ -51,10 +52,6 @@ fn repository_of(deployment: &BundleDeployment) -> Option<Key> {
     Some(Key::new(deployment.label(label::BUNDLE_NAMESPACE)?, deployment.label(label::REPO_NAME)?))
 }
 
-fn commit_of(deployment: &BundleDeployment) -> Option<&str> {
-    deployment.label(label::KEPT_AT).or_else(|| deployment.label(label::COMMIT))
-}
-
 /// Tells the deployments of a cluster of each other's changes.
 #[derive(Clone)]
 pub struct Siblings {
@@ -71,7 +68,9 @@ impl Siblings {
     /// For every change to a deployment of this cluster.
     pub fn observe(&self, old: Option<&BundleDeployment>, new: Option<&BundleDeployment>) {
         let Some(deployment) = new.or(old) else { return };
-        if let Some(repository) = new.filter(|new| old.map(commit_of) != Some(commit_of(new))).and_then(repository_of) {
+        if let Some(repository) =
+            new.filter(|new| old.map(last_label) != Some(last_label(*new))).and_then(repository_of)
+        {
             self.moved.lock().insert(repository, Instant::now());
         }
         self.signals.raise(Topic(Some(deployment.name_str())));
@@ -80,7 +79,11 @@ impl Siblings {
 
     /// If `other` is from the same repository and has yet to get the same commit: how long it is waited for.
     pub fn lag(&self, own: &BundleDeployment, other: &BundleDeployment) -> Option<Duration> {
-        if commit_of(own) == commit_of(other) || Leaving::of(own).is_some() {
+        self.lag_behind(own, Push::on(own).as_ref(), other)
+    }
+
+    fn lag_behind(&self, own: &BundleDeployment, push: Option<&Push>, other: &BundleDeployment) -> Option<Duration> {
+        if last_label(own) == last_label(other) || Leaving::of(own).is_some() || !is_awaited(other, push) {
             return None;
         }
         let repository = repository_of(own).filter(|own| Some(own) == repository_of(other).as_ref())?;
@@ -90,8 +93,11 @@ impl Siblings {
     pub(crate) fn peers_of(&self, own: &BundleDeployment, upstream: &Upstream) -> Peers {
         let mut all = upstream.deployments.in_namespace(&upstream.namespace);
         all.retain(|other| other.name_str() != own.name_str());
-        let lagging = all.iter().filter_map(|other| Some((self.lag(own, other)?, other.name_str().to_owned())));
-        let lagging = lagging.map(|(left, name)| (name, left)).collect();
+        let push = Push::on(own);
+        let lag = |other: &Arc<BundleDeployment>| {
+            self.lag_behind(own, push.as_ref(), other).map(|left| (other.name_str().to_owned(), left))
+        };
+        let lagging = all.iter().filter_map(lag).collect();
         Peers::new(all, lagging)
     }
 }

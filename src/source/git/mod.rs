@@ -35,7 +35,7 @@ pub use self::address::Address;
 pub use self::credentials::{Credentials, SshKey};
 pub use self::known_hosts::KnownHosts;
 use self::origin::Origin;
-use self::refs::Aim;
+use self::refs::{Aim, Target};
 pub use self::snapshot::Snapshot;
 use self::stores::Stores;
 use super::http::Tls;
@@ -84,19 +84,24 @@ impl GitCache {
 
     /// The commit that `wanted` names now. Blocks.
     pub fn fetch(&self, remote: &Remote, wanted: &Wanted) -> Result<Snapshot> {
-        self.fetch_aim(remote, wanted.aim())
+        self.fetch_with(remote, |origin| origin.fetch(wanted.aim()))
+    }
+
+    /// The same after a webhook, when somebody is waiting for the commit.
+    pub(crate) fn fetch_promptly(&self, remote: &Remote, wanted: &Wanted) -> Result<Snapshot> {
+        self.fetch_with(remote, |origin| origin.fetch_without_greeting(wanted.aim()))
     }
 
     /// For a chart's `?ref=`, where a branch wins over a tag.
     pub(crate) fn fetch_chart_ref(&self, remote: &Remote, name: &str) -> Result<Snapshot> {
-        self.fetch_aim(remote, Aim::ChartRef(name))
+        self.fetch_with(remote, |origin| origin.fetch(Aim::ChartRef(name)))
     }
 
-    fn fetch_aim(&self, remote: &Remote, aim: Aim) -> Result<Snapshot> {
+    fn fetch_with(&self, remote: &Remote, fetch: impl FnOnce(&Origin) -> Result<Target>) -> Result<Snapshot> {
         let address = Address::parse(&remote.url)?;
         let store = self.stores.get(&remote.cache_key());
-        let origin = Origin { cache: self.clone(), remote: remote.clone(), address, store };
-        let target = job::briefly(|| origin.fetch(aim))?;
+        let origin = Origin { cache: self.clone(), remote: remote.clone(), address, store, capabilities: None };
+        let target = job::briefly(|| fetch(&origin))?;
         Ok(Snapshot::new(origin, target))
     }
 }

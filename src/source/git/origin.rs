@@ -21,6 +21,8 @@ pub(super) struct Origin {
     pub remote: Remote,
     pub address: Address,
     pub store: Arc<Store>,
+    /// What an HTTP server has said before that it can do, if it is not to be asked again.
+    pub capabilities: Option<Vec<String>>,
 }
 
 impl Origin {
@@ -28,6 +30,17 @@ impl Origin {
         let target = self.find_or_fetch(aim)?;
         // A commit that was asked for by its ID may have come with a tag that nobody named.
         Ok(Target { object: aim.full_id().unwrap_or(target.object), ..target })
+    }
+
+    /// Each request makes the server start git, so doing without its greeting spares a third of the time.
+    pub fn fetch_without_greeting(&self, aim: Aim) -> Result<Target> {
+        let Some(known) = self.store.capabilities() else { return self.fetch(aim) };
+        let hurried = Self { capabilities: Some(known), ..self.clone() };
+        match hurried.fetch(aim).inspect_err(|_| self.store.set_capabilities(None)) {
+            // The repository may have moved, or the server changed, and only its greeting tells.
+            Err(failure) if !failure.is_retryable() && failure.reason != Reason::ContentTooLarge => self.fetch(aim),
+            outcome => outcome,
+        }
     }
 
     fn find_or_fetch(&self, aim: Aim) -> Result<Target> {

@@ -67,6 +67,15 @@ impl Greeting {
         Ok(Self { capabilities, all_refs: refs.map(Rc::new) })
     }
 
+    /// Version 2 says nothing of the repository, so what it has said holds for the next conversation too.
+    pub fn lasting(&self) -> Option<Vec<String>> {
+        self.is_version_2().then(|| self.capabilities.clone())
+    }
+
+    pub fn from_lasting(capabilities: Vec<String>) -> Self {
+        Self { capabilities, all_refs: None }
+    }
+
     pub fn is_version_2(&self) -> bool {
         self.all_refs.is_none()
     }

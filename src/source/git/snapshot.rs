@@ -239,7 +239,7 @@ impl Snapshot {
             return Err(Failure::new(Reason::GitUnreachable, "it has not been fetched yet"));
         }
         let remote = submodules::remote(&self.origin.remote, &self.origin.address, &url)?;
-        let snapshot = self.origin.cache.fetch_aim(&remote, Aim::Revision(&commit.to_string()));
+        let snapshot = self.origin.cache.fetch_with(&remote, |origin| origin.fetch(Aim::Revision(&commit.to_string())));
         let snapshot = snapshot.map_err(|failure| submodules::explain(failure, &self.origin.remote, &remote))?;
         Ok(Some(Arc::new(Self { depth: self.depth + 1, ..snapshot })))
     }

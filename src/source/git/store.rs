@@ -43,6 +43,8 @@ pub struct Store {
     download: Mutex<()>,
     app_token: Mutex<Option<Token>>,
     ssh_session: Mutex<Option<SshSession>>,
+    /// What an HTTP server has last said that it can do.
+    capabilities: Mutex<Option<Vec<String>>>,
 }
 
 struct State {
@@ -75,6 +77,7 @@ impl Store {
             download: Mutex::default(),
             app_token: Mutex::default(),
             ssh_session: Mutex::default(),
+            capabilities: Mutex::default(),
         })
     }
 
@@ -202,6 +205,14 @@ impl Store {
 
     pub fn forget_app_login(&self) {
         *self.app_token.lock() = None;
+    }
+
+    pub fn capabilities(&self) -> Option<Vec<String>> {
+        self.capabilities.lock().clone()
+    }
+
+    pub fn set_capabilities(&self, capabilities: Option<Vec<String>>) {
+        *self.capabilities.lock() = capabilities;
     }
 
     pub fn take_ssh_session(&self) -> Option<SshSession> {

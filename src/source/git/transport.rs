@@ -19,6 +19,7 @@ use crate::error_handling::{Failure, Result};
 use crate::source::http::{Login, Request, Response, SILENCE_TIMEOUT, Service, may_share_login};
 
 const ADVERTISEMENT: &str = "application/x-git-upload-pack-advertisement";
+const UPLOAD_PACK: &str = "git-upload-pack";
 const NOT_GIT: &str = "from a git server";
 /// Some servers speak the smart protocol only to an agent whose name starts like this.
 const USER_AGENT: &str = concat!("git/2.0 (plimsoll/", env!("CARGO_PKG_VERSION"), ")");
@@ -175,9 +176,16 @@ fn open_http(origin: &Origin, url: &Url, login_in_url: Option<&Login>) -> Result
         Credentials::GitHubApp(app) => Some(origin.store.app_login(|| app.token(url, &origin.remote.tls))?),
         Credentials::None | Credentials::Ssh(_) => login_in_url.cloned(),
     };
-    let mut listing = url.clone();
-    listing.set_path(&format!("{}/info/refs", url.path().trim_end_matches('/')));
-    listing.query_pairs_mut().append_pair("service", "git-upload-pack");
+    let below = |path: &str| {
+        let mut below = url.clone();
+        below.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
+        below
+    };
+    if let Some(capabilities) = origin.capabilities.clone() {
+        return Ok((Link::Http { upload_pack: below(UPLOAD_PACK), login }, Greeting::from_lasting(capabilities)));
+    }
+    let mut listing = below("info/refs");
+    listing.query_pairs_mut().append_pair("service", UPLOAD_PACK);
     let request = request_to(origin, Method::GET, &listing, login.as_ref()).header("git-protocol", NEWEST);
     let mut response = send(origin, request)?;
     if !response.header("content-type").is_some_and(|kind| kind.starts_with(ADVERTISEMENT)) {
@@ -191,5 +199,6 @@ fn open_http(origin: &Origin, url: &Url, login_in_url: Option<&Login>) -> Result
         upload_pack.set_query(url.query());
     }
     let greeting = read_to_the_end(origin, response, login.as_ref(), |body| Greeting::read(body))?;
+    origin.store.set_capabilities(greeting.lasting().filter(|_| upload_pack == below(UPLOAD_PACK)));
     Ok((Link::Http { upload_pack, login }, greeting))
 }

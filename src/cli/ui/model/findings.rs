@@ -64,7 +64,7 @@ impl Findings {
     /// With what fails in its Bundle or its source, as far as that concerns it.
     pub fn add_deployment(&mut self, survey: &Survey, deployment: &Arc<BundleDeployment>) {
         let Some(bundle) = bundle_of(deployment).and_then(|key| survey.bundles.get(&key)) else { return };
-        let source = survey.owner_of(&bundle).unwrap_or_else(|| Subject::of_bundle(&bundle));
+        let source = survey.owner_of(&bundle).unwrap_or_else(|| survey.subject_of(&bundle));
         self.add(&source, causes::of_deployments(survey, &bundle, std::slice::from_ref(deployment)));
     }
 
@@ -206,8 +206,10 @@ mod tests {
                 message: message.into(),
                 ..Cause::default()
             };
-            findings
-                .add(&Subject { key: Key::new("n", source), ..Subject::of_bundle(&Bundle::default()) }, vec![cause]);
+            findings.add(
+                &Subject { key: Key::new("n", source), ..Subject::of_bundle(&Bundle::default(), "") },
+                vec![cause],
+            );
         }
         let told =
             |it: Finding| format!("{}×{}/{}", it.occurrences[0].cause.reason, it.clusters.len(), it.occurrences.len());

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Mark, Tone};
 use crate::api::keys::label;
 use crate::api::{Bundle, BundleDeployment, Cluster, ClusterGroup};
-use crate::cli::inspect::subject::{Subject, is_kept_back};
+use crate::cli::inspect::subject::is_kept_back;
 use crate::cli::inspect::survey::Survey;
 use crate::controllers::context::{bundle_of, cluster_of};
 use crate::k8s::{Key, Meta};
-use crate::target::commits::{running_commit, wanted_id};
+use crate::target::commits::wanted_id;
 use crate::target::{Candidate, rollout};
 
 pub struct Rollout {
@@ -43,7 +43,7 @@ impl Cell {
         let chart = spec.options.helm.as_ref().filter(|_| *applied == spec.deployment_id).map(|it| it.version.clone());
         let version = match deployment.label(label::HELM_OP_NAME) {
             Some(_) => chart.unwrap_or_default(),
-            None => running_commit(deployment),
+            None => survey.commits.running(deployment),
         };
         let runs = (!applied.is_empty()).then_some(version);
         let bundle = bundle_of(deployment).and_then(|key| survey.bundles.get(&key));
@@ -85,7 +85,7 @@ impl Rollout {
         let name = if partitions.is_empty() { "Clusters" } else { "Outside the rollout" };
         partitions.extend((!clusters.is_empty()).then(|| Partition { name: name.into(), is_gate: false, clusters }));
 
-        let subject = Subject::of_bundle(bundle);
+        let subject = survey.subject_of(bundle);
         Self {
             name: bundle.name_str().into(),
             mark: Mark::of_subject(&subject),

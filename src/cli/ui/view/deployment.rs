@@ -28,7 +28,7 @@ pub fn screen(view: View, cluster: &Key, name: &str) -> Content {
     let (standing, cell) = (survey.standing(&deployment), Cell::of(survey, &deployment));
     let may_quote = may_quote_secrets(&deployment, survey.cluster_of(&deployment).as_deref());
     let bundle = bundle_of(&deployment).and_then(|key| survey.bundles.get(&key));
-    let own = bundle.as_ref().map(|bundle| Subject::of_bundle(bundle));
+    let own = bundle.as_ref().map(|bundle| survey.subject_of(bundle));
     let source = bundle.as_ref().and_then(|bundle| survey.owner_of(bundle)).or(own.clone());
     let mut findings = Findings::default();
     findings.add_deployment(survey, &deployment);

@@ -57,6 +57,7 @@ impl Store<'_> {
     ) -> Result<()> {
         let stored = self.stored();
         let (changed, same) = self.read(move |commit| commit.changed_within_reach(&stored)).await?;
+        self.expect_changes_beside(&same);
         builds.start(&self.commit, changed);
         let mut drafts = Vec::new();
         loop {

@@ -1,6 +1,7 @@
 //! Makes a GitRepo's Bundles equal one commit, as `bundle::sync` plans it.
 
 mod early;
+mod labels;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -8,8 +9,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use kube::ResourceExt;
-use serde_json::{Value, json};
-use tokio::sync::Notify;
+use serde_json::json;
 
 use super::accept::Accepted;
 use super::build::{Commit, Draft};
@@ -17,8 +17,9 @@ use super::builds::Builds;
 use super::{Controller, Scan};
 use crate::api::deletion::{Annotation, Broken, Changed, Fetch, Hold};
 use crate::api::keys::{annotation, label};
-use crate::api::{Bundle, Class, GitRepo, Reason, Time};
+use crate::api::{Bundle, Class, GitRepo, Push, Reason, Time};
 use crate::blocking;
+use crate::bundle::pushes::{self, CommitLabels};
 use crate::bundle::sync::{self, Findings, SyncPlan};
 use crate::bundle::{Discovery, Folder, name_conflicts, nothing_found, provenance};
 use crate::controllers::context::Context;
@@ -35,9 +36,6 @@ use crate::target::safeguards;
 use crate::together::together;
 use crate::work::{Job, job};
 
-/// How long changed Bundles have the API server to themselves, before it is kept busy with the labels of the rest.
-const HEAD_START: Duration = Duration::from_millis(250);
-
 pub struct Store<'a> {
     controller: &'a Controller,
     context: &'a Context,
@@ -52,6 +50,8 @@ pub struct Store<'a> {
     /// What the deletions controller is told.
     state: SyncState,
     fetches: sync::Fetches,
+    /// `None` if every Bundle gets every commit's label.
+    push: Option<Push>,
     /// What the GitRepo's annotation says, for other shards and for after a restart.
     published: Option<Broken>,
     /// The folders that gave no Bundle because they failed.
@@ -97,7 +97,17 @@ impl<'a> Store<'a> {
             Fetch { commit: repo.status.commit.clone(), time: repo.status.last_polling_triggered.unwrap_or_default() };
         let last = controller.board.sync_state(&key);
         let was_whole = last.as_ref().is_some_and(|last| !last.is_writing && last.unbuilt.is_none());
-        let fetches = sync::Fetches { before, now: Fetch { commit: head.clone(), time: Time::now() }, was_whole };
+        let (push, stored) = match context.duties.commit_labels {
+            CommitLabels::All => (None, None),
+            CommitLabels::Changed => {
+                let stored = controller.update(&key, |state| state.stored.clone());
+                let stored = stored.or_else(|| repo.status.stored_commit.clone());
+                let number = pushes::number_for(&head, &context.bundles_of_git_repo.get(&key), stored.as_ref());
+                (Some(Push { number, ..Push::default() }), stored)
+            }
+        };
+        let now = Fetch { commit: head.clone(), time: Time::now() };
+        let fetches = sync::Fetches { before, now, was_whole, stored };
         let unbuilt = last.and_then(|last| last.unbuilt);
         let state =
             SyncState { uid: repo.uid(), generation: repo.generation(), commit: head, is_writing: true, unbuilt };
@@ -112,6 +122,7 @@ impl<'a> Store<'a> {
             commit,
             state,
             fetches,
+            push,
             published: Broken::on(repo),
             scan: Scan::default(),
             failed: Vec::new(),
@@ -133,9 +144,10 @@ impl<'a> Store<'a> {
                 self.scan.failures.push(failure);
             }
         }
+        let stored = if self.scan.is_finished { self.stored_commit() } else { None };
         // Its failures may be no more than that it was cancelled.
         let scan = (!self.job.is_cancelled()).then(|| self.scan.tidied());
-        self.controller.update(&self.key, |state| state.scan = scan);
+        self.controller.update(&self.key, |state| (state.scan, state.stored) = (scan, stored.or(self.fetches.stored)));
     }
 
     /// Reading may fetch a submodule.
@@ -166,6 +178,7 @@ impl<'a> Store<'a> {
                 Some(_) | None => to_build.push(folder.clone()),
             }
         }
+        self.expect_changes_beside(&same);
         let is_news = |last: SyncState| (last.generation, &last.commit) != (self.state.generation, &self.state.commit);
         if self.controller.board.sync_state(&self.key).is_none_or(is_news) && !to_build.is_empty() {
             self.post();
@@ -256,13 +269,10 @@ impl<'a> Store<'a> {
         self.write_new_first(drafts, &after).await;
         self.mark_as_removed(removals).await;
 
-        let commit = self.state.commit.clone();
-        let held = plan.hold.iter().filter_map(|name| stored.get(&**name).copied());
-        self.scan.failures.extend(self.controller.pause_held(&self.commit.accepted, held.clone().collect()).await);
-        let held = held.chain(marked.into_iter().map(|(bundle, _)| bundle)).cloned();
-        let is_behind =
-            |bundle: &Arc<Bundle>| [label::KEPT_AT, label::COMMIT].iter().all(|key| bundle.label(key) != Some(&commit));
-        self.set_labels(&Vec::from_iter(held.filter(is_behind)), &json!({label::KEPT_AT: commit})).await;
+        let held = Vec::from_iter(plan.hold.iter().filter_map(|name| stored.get(&**name).copied()));
+        let paused = self.controller.pause_held(&self.commit.accepted, &held, self.fetches.stored.as_ref()).await;
+        self.scan.failures.extend(paused);
+        self.label_as_kept(held.into_iter().chain(marked.into_iter().map(|(bundle, _)| bundle)).collect()).await;
         self.state.unbuilt = self.unbuilt();
         self.publish_broken().await;
         self.state.is_writing = false;
@@ -316,9 +326,12 @@ impl<'a> Store<'a> {
     async fn mark_as_removed(&mut self, removals: Vec<(&Arc<Bundle>, &str)>) {
         let (cache, this) = (&self.context.bundles, &*self);
         let mark = async |(bundle, slip): (&Arc<Bundle>, &str)| {
-            let annotations = json!({annotation::REMOVED: slip, Changed::KEY: this.fetches.changed(Some(bundle), &this.fetches.before).text()});
-            let labels = json!({label::KEPT_AT: this.state.commit});
-            let patch = json!({"metadata": {"uid": bundle.metadata.uid, "annotations": annotations, "labels": labels}});
+            let mut metadata = this.as_kept(bundle);
+            metadata["uid"] = json!(bundle.metadata.uid);
+            metadata["annotations"][annotation::REMOVED] = slip.into();
+            metadata["annotations"][Changed::KEY] =
+                this.fetches.changed(Some(bundle), &this.fetches.before).text().into();
+            let patch = json!({"metadata": metadata});
             let marked = found(cache.merge_patch(&Key::of(&**bundle), &patch).await);
             marked.err().map(|error| Failure::from(error).in_bundle(bundle.name_str()))
         };
@@ -373,8 +386,10 @@ impl<'a> Store<'a> {
         let (context, this) = (self.context, &*self);
         let write = |(folder, Draft { mut built, attachments, job }): (Folder, Draft)| {
             let name = built.bundle.name_any();
-            let changed = this.fetches.changed(context.bundles.get(&Key::of(&built.bundle)).as_deref(), after).text();
-            built.bundle.annotations_mut().insert(Changed::KEY.into(), changed);
+            let old = context.bundles.get(&Key::of(&built.bundle));
+            let annotations = built.bundle.annotations_mut();
+            annotations.insert(Changed::KEY.into(), this.fetches.changed(old.as_deref(), after).text());
+            annotations.extend(this.push_note(old.as_deref()).map(|note| (Push::KEY.into(), note)));
             let written = context.writer.write(built.bundle, attachments?);
             Some(written.map(move |result| {
                 drop(job);
@@ -391,58 +406,6 @@ impl<'a> Store<'a> {
                 Err(failure) => self.scan.failures.push(failure.in_file(folder.shown(), None).in_bundle(&name)),
             }
         }
-    }
-
-    async fn until_none(&self, is_awaited: impl Fn(&Bundle) -> bool) {
-        let changed = Arc::new(Notify::new());
-        let mut _subscription = None;
-        while self.stored().iter().any(|bundle| !bundle.is_deleting() && is_awaited(bundle)) {
-            let notify = changed.clone();
-            _subscription.get_or_insert_with(|| self.context.bundles.on_change(move |_, _| notify.notify_one()));
-            changed.notified().await;
-        }
-    }
-
-    /// False if a webhook or a newer commit cut it short: the next sync would only do it again.
-    async fn relabel(&mut self, bundles: Vec<Arc<Bundle>>) -> bool {
-        let commit = self.commit.snapshot.commit.clone();
-        let labels = json!({label::COMMIT: commit, label::KEPT_AT: null});
-        let (current, behind): (Vec<_>, Vec<_>) = bundles
-            .into_iter()
-            .partition(|bundle| bundle.label(label::COMMIT) == Some(&commit) && bundle.label(label::KEPT_AT).is_none());
-        let context = self.context;
-        let hashes = |bundles: &[Arc<Bundle>]| -> BTreeMap<_, _> {
-            bundles.iter().map(|bundle| (bundle.name_any(), input_hash(context, bundle))).collect()
-        };
-        self.scan.stored.extend(hashes(&current));
-        if behind.len() > CONCURRENT_WRITES {
-            let is_on_its_way = |bundle: &Bundle| bundle.status.report.observed_generation != bundle.generation();
-            let _ = tokio::time::timeout(HEAD_START, self.until_none(is_on_its_way)).await;
-        }
-        for batch in behind.chunks(CONCURRENT_WRITES) {
-            if self.job.is_cancelled() || self.controller.update(&self.key, |state| state.is_prompted) {
-                return false;
-            }
-            let relabelled = self.set_labels(batch, &labels).await;
-            self.scan.stored.extend(hashes(&relabelled));
-        }
-        true
-    }
-
-    /// Returns the Bundles that were changed in nothing else meanwhile.
-    async fn set_labels(&mut self, bundles: &[Arc<Bundle>], labels: &Value) -> Vec<Arc<Bundle>> {
-        let (cache, patch) = (&self.context.bundles, json!({"metadata": {"labels": labels}}));
-        let keys: Vec<Key> = bundles.iter().map(|bundle| Key::of(&**bundle)).collect();
-        let results = together(CONCURRENT_WRITES, keys.iter().map(|key| cache.merge_patch(key, &patch))).await;
-        let mut patched = Vec::new();
-        for (old, result) in bundles.iter().zip(results) {
-            match found(result) {
-                Ok(Some(new)) if new.generation() == old.generation() => patched.push(new),
-                Ok(_) => self.scan.failures.push(Failure::new(Reason::Conflict, "a Bundle changed during the sync")),
-                Err(error) => self.scan.failures.push(Failure::from(error).in_bundle(old.name_str())),
-            }
-        }
-        patched
     }
 }
 

@@ -18,6 +18,7 @@ use super::observe::discovery::Discovery;
 use super::observe::mirror::Mirrors;
 use super::observe::observer::{Kept, Sources, Watcher};
 use super::observe::peers::{Siblings, Upstream, follow};
+use super::observe::shared_renders::Membership;
 use super::observe::signals::{Interests, Signals};
 use super::observe::start::Subject;
 use super::pass;
@@ -61,6 +62,7 @@ impl Deployer {
             siblings: siblings.clone(),
             discovery: Discovery::new(api.clone()),
             mirrors: Mirrors::new(api, signals.clone()),
+            membership: Membership::join(),
         };
         Self { upstream, siblings, sources, signals, deployments: Mutex::default() }
     }

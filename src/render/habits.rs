@@ -27,6 +27,12 @@ static SIGNS: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
     .ok()
 });
 
+static VARYING_FUNCTION: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let random = "rand(?:Alpha|Ascii|Numeric|Bytes|Int)|uuidv4|shuffle|bcrypt|htpasswd|encryptAES";
+    Regex::new(&format!("{random}|gen(?:CA|PrivateKey|SelfSigned|Signed)|getHostByName")).ok()
+});
+static LOOKUP: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("lookup").ok());
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Habits {
     pub draws_at_random: bool,
@@ -44,22 +50,8 @@ pub(crate) struct Habits {
 impl Habits {
     /// Packed subcharts count, and so do values, which a chart may run through `tpl`.
     pub fn of(files: &Files, options: &DeploymentOptions) -> Result<Self> {
-        let (layout, values) = (Layout::of(files, options), options.helm.as_ref().map(|helm| &helm.values));
-        let values = go_json::to_vec(&values);
-        let gives_objects = |name: &str| {
-            !name.ends_with(".md") && !name.ends_with("NOTES.txt") && !in_own_chart(name).starts_with("crds/")
-        };
-        Ok(match layout.chart {
-            Some(directory) => {
-                let chart = Chart::at(files, directory, "")?;
-                let texts = chart.files().filter(|(name, _)| gives_objects(name)).map(|(_, text)| text);
-                Self::in_texts(texts.chain([&values[..]]))
-            }
-            None if layout.is_raw() && raw::may_have_templates(files) => {
-                Self::in_texts(files.values().chain([&values]).map(Vec::as_slice))
-            }
-            None => Self::default(),
-        })
+        let gives_objects = |name: &str| is_code(name) && !name.ends_with("NOTES.txt");
+        with_texts(files, options, gives_objects, |texts| Self::in_texts(texts.iter().copied()))
     }
 
     fn in_texts<'a>(texts: impl Iterator<Item = &'a [u8]>) -> Self {
@@ -83,6 +75,45 @@ impl Habits {
     }
 }
 
+/// Whether every cluster with the same capabilities may get one render's objects. A password must never be shared by
+/// mistake, so a function's name counts wherever it stands: a chart may put it into a template for `tpl`.
+pub(crate) fn gives_the_same_everywhere(files: &Files, options: &DeploymentOptions, is_live: bool) -> Result<bool> {
+    with_texts(files, options, is_code, |texts| {
+        let is_in_any = |pattern: &Option<Regex>| {
+            pattern.as_ref().is_none_or(|pattern| texts.iter().any(|text| pattern.is_match(text)))
+        };
+        let varies = is_in_any(&VARYING_FUNCTION) || Habits::in_texts(texts.iter().copied()).varies();
+        // Without a cluster, `lookup` finds nothing anywhere.
+        !(varies || (is_live && is_in_any(&LOOKUP)))
+    })
+}
+
+fn is_code(name: &str) -> bool {
+    !name.ends_with(".md") && !in_own_chart(name).starts_with("crds/")
+}
+
+/// Gives `read` the files that Helm gets and the values, or nothing if Helm does not run.
+fn with_texts<T>(
+    files: &Files,
+    options: &DeploymentOptions,
+    counts: impl Fn(&str) -> bool,
+    read: impl FnOnce(&[&[u8]]) -> T,
+) -> Result<T> {
+    let (layout, values) = (Layout::of(files, options), options.helm.as_ref().map(|helm| &helm.values));
+    let values = go_json::to_vec(&values);
+    Ok(match layout.chart {
+        Some(directory) => {
+            let chart = Chart::at(files, directory, "")?;
+            let texts = chart.files().filter(|(name, _)| counts(name)).map(|(_, text)| text);
+            read(&Vec::from_iter(texts.chain([&values[..]])))
+        }
+        None if layout.is_raw() && raw::may_have_templates(files) => {
+            read(&Vec::from_iter(files.values().chain([&values]).map(Vec::as_slice)))
+        }
+        None => read(&[]),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -98,6 +129,20 @@ mod tests {
     #[case::a_comment("{{- /* for now, no {{ uuidv4 }} */ -}}", false)]
     fn only_a_call_makes_a_chart_vary(#[case] template: &str, #[case] varies: bool) {
         assert_eq!(Habits::in_texts([template.as_bytes()].into_iter()).varies(), varies);
+    }
+
+    #[rstest::rstest]
+    #[case::plain("a: {{ .Values.a }}", false, true)]
+    #[case::capabilities(r#"{{ .Capabilities.APIVersions.Has "a/v1" }}"#, true, true)]
+    #[case::a_lookup(r#"{{ (lookup "v1" "Secret" "a" "b").data }}"#, true, false)]
+    #[case::a_lookup_made_for_tpl(r#"{{ tpl (printf "{{ %s $a }}" "lookup") . }}"#, true, false)]
+    #[case::prose_without_a_cluster("# for the DNS lookup", false, true)]
+    #[case::random("a: {{ randAlphaNum 8 }}", false, false)]
+    #[case::random_for_tpl(r#"{{ tpl (printf "{{ %s 8 }}" "randAlphaNum") . }}"#, false, false)]
+    #[case::the_clock("a: {{ now }}", false, false)]
+    fn a_render_is_shared(#[case] template: &str, #[case] is_live: bool, #[case] expected: bool) {
+        let files = Files::from([("Chart.yaml".into(), Vec::new()), ("templates/a.yaml".into(), template.into())]);
+        assert_eq!(gives_the_same_everywhere(&files, &DeploymentOptions::default(), is_live).unwrap(), expected);
     }
 
     #[test]

@@ -21,7 +21,7 @@ mod tests;
 use serde_json::{Value, json};
 
 pub(crate) use self::encrypted::{Opened, texts_at};
-pub(crate) use self::habits::Habits;
+pub(crate) use self::habits::{Habits, gives_the_same_everywhere};
 use self::helm::Chart;
 use self::layout::Layout;
 pub(crate) use self::leftovers::sweep as sweep_sandboxes;

@@ -3,14 +3,19 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use http::Method;
+use http::header::ACCEPT;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::deploy::client::api::{Answer, Api, api_path};
+use crate::deploy::client::api::{Answer, Api, api_path, request};
 use crate::deploy::model::item::Item;
 use crate::deploy::model::kind::Kind;
 use crate::deploy::model::object::{Fields, ObjectId};
 use crate::error_handling::Result;
+use crate::go_json;
+
+const ALL_KINDS: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 pub struct Discovery {
     api: Api,
@@ -122,6 +127,18 @@ impl Discovery {
             answer => answer,
         }
     }
+}
+
+/// A hash of every kind that the cluster serves just now, from which Helm makes `.Capabilities`. `None` if the cluster
+/// does not tell that in two answers.
+pub async fn capabilities(api: &Api) -> Option<String> {
+    let mut groups = Vec::new();
+    for path in ["/api", "/apis"] {
+        let request = request(Method::GET, path.into(), &[]).header(ACCEPT, ALL_KINDS);
+        let answer = api.send(format!("read {path} on the cluster"), request, None).await.ok()?;
+        groups.push(answer.get("items")?.clone());
+    }
+    Some(go_json::sha256_hex(go_json::to_vec(&groups)))
 }
 
 /// Without subresources.

@@ -16,6 +16,7 @@ pub mod peers;
 pub mod read;
 pub mod records;
 pub mod rendering;
+pub mod shared_renders;
 pub mod signals;
 pub mod start;
 pub mod trials;

@@ -11,6 +11,7 @@ use super::digests::Presence;
 use super::discovery::Discovery;
 use super::mirror::{Digest, Mirrors, View};
 use super::peers::{Siblings, Upstream};
+use super::shared_renders::Membership;
 use super::signals::Interests;
 use crate::api::{BundleDeployment, Reason};
 use crate::bundle::Files;
@@ -35,6 +36,7 @@ pub struct Sources {
     pub siblings: Siblings,
     pub discovery: Discovery,
     pub mirrors: Mirrors,
+    pub membership: Membership,
 }
 
 /// One deployment's watches, and the answers that it need not fetch again.

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::discovery::Discovery;
 use super::inputs::{self, content_id, options_with_values, values_from};
 use super::observer::{KeptRendering, Observer};
+use super::shared_renders::Sharing;
 use crate::api::deletion::{Clearance, Leaving, SourceRef};
 use crate::api::keys::{annotation, label};
 use crate::api::{BundleDeployment, DeploymentOptions};
@@ -50,12 +51,14 @@ pub struct Order<'a> {
     /// Whom `lookup` impersonates.
     pub user: Option<&'a str>,
     pub crds: Crds,
+    /// Whether other clusters may be given the same order.
+    pub may_share: bool,
 }
 
 /// The one place between fetched files and objects, for a deployment and for `plimsoll diff`. Whatever has to be done
 /// to the files first belongs here.
 pub async fn render(identities: &Identities, discovery: &Discovery, order: Order<'_>) -> Result<Rendered> {
-    let Order { owner, path, files, options, keys, chart_version, revision, is_upgrade, user, crds } = order;
+    let Order { owner, path, files, options, keys, chart_version, revision, is_upgrade, user, crds, may_share } = order;
     let opened = Opened::new(files, options, path, keys)?;
     let files = &*opened.files;
     let needs = render::inspect(files, options)?;
@@ -72,7 +75,13 @@ pub async fn render(identities: &Identities, discovery: &Discovery, order: Order
         kube_version: &kube_version,
         kubeconfig: kubeconfig.as_deref(),
     };
-    let first = if needs.live { render::crds(&request).await } else { Ok(Vec::new()) };
+    let api = identities.api(user)?;
+    let sharing = if may_share { Sharing::of(&request, &keys.version(), &api) } else { None };
+    let first = match &sharing {
+        _ if !needs.live => Ok(Vec::new()),
+        Some(sharing) => sharing.crds().await,
+        None => render::crds(&request).await,
+    };
     let first = first.map_err(|failure| opened.decrypted.out_of(failure))?;
     opened.check(first.iter())?;
     if crds == Crds::Unchecked && !first.is_empty() {
@@ -80,7 +89,11 @@ pub async fn render(identities: &Identities, discovery: &Discovery, order: Order
         discovery.place(first.iter_mut().map(|(item, _)| item).collect()).await?;
         return Ok(Rendered::AfterCrds(first));
     }
-    let mut rendered = opened.render(&request, &[]).await?;
+    let alone = Box::pin(opened.render(&request, &[]));
+    let mut rendered = match &sharing {
+        Some(sharing) => sharing.objects(alone).await?,
+        None => alone.await?,
+    };
     rendered.crds.extend(first);
     let mut rendering = Rendering::of(rendered, options, owner, fastrand::u64(..))?;
     rendering.decrypted = secrecy::worth_recording(&opened.decrypted, &rendering.contents);
@@ -191,6 +204,7 @@ async fn render_anew(
         is_upgrade,
         user: user.as_deref(),
         crds,
+        may_share: observer.sources.membership.has_company(),
     };
     let is_live = render::inspect(files, &options)?.live;
     let result = match job.run(Box::pin(render(&destination.identities, &observer.sources.discovery, order))).await {

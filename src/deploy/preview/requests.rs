@@ -167,6 +167,7 @@ impl Requests {
             values::merge(&mut from, source.read(self.identities.own()).await?);
         }
         let order = Order {
+            may_share: false,
             owner: &facts.start.owner,
             path: &push.path,
             files: &push.files,

@@ -131,7 +131,12 @@ fn with_report<K: Reported>(object: &K, report: &Report) -> K::Status {
     {
         display.extend(fields(json!({"message": report.ready_message(), "error": true, "transitioning": false})));
     }
-    serde_json::from_value::<K>(json!({"metadata": {}, "status": status})).as_ref().unwrap_or(object).status().clone()
+    // From text, for which each kind has a decoder already.
+    serde_json::from_str::<K>(&json!({"metadata": {}, "status": status}).to_string())
+        .as_ref()
+        .unwrap_or(object)
+        .status()
+        .clone()
 }
 
 async fn pass<R: Reconciler>(context: &Context, reconciler: &R, key: &Key) -> Option<Duration> {

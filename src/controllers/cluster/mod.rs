@@ -22,6 +22,7 @@ use super::config::{self, CONFIG};
 use super::context::{Context, cluster_of, coalescing_delay};
 use super::deployment::STUCK_REMOVALS;
 use super::metrics::METRICS;
+use super::report::PROGRESS_DELAY;
 use super::{driver, schedule};
 use crate::api::keys::{finalizer, label};
 use crate::api::{Cluster, ClusterStatus, ConditionType, Reason, Report, StringMap};
@@ -79,7 +80,10 @@ fn subscribe(controller: &Arc<Controller>) -> [Subscription; 6] {
         context.deployments.on_change(move |old, new| {
             if let Some(key) = new.or(old).and_then(cluster_of) {
                 let size = deployments.context.clusters.get(&key).map_or(0, |it| it.status.summary.desired_ready);
-                deployments.queue.add_after(key, COALESCING.max(coalescing_delay(size)));
+                // A deployment that is Ready again by then leaves the Cluster's status as it is.
+                let is_new_version = old.zip(new).is_some_and(|(old, new)| old.generation() != new.generation());
+                let delay = if is_new_version { PROGRESS_DELAY } else { COALESCING };
+                deployments.queue.add_after(key, delay.max(coalescing_delay(size)));
             }
         }),
         context.namespaces.on_change(move |old, new| {

@@ -1,9 +1,11 @@
 //! `make bench`: Plimsoll beside the floor that the API server sets. `docs/performance.md` gives the method.
 
+mod agents;
 mod floor;
 mod isolation;
 mod meter;
 mod page;
+mod pushes;
 mod runs;
 mod table;
 mod workload;
@@ -13,6 +15,7 @@ use clap::{Parser, ValueEnum};
 use testbed::Fault;
 
 use isolation::{Change, Trouble};
+use pushes::Push;
 use table::{Row, Unit, median};
 
 #[derive(Parser)]
@@ -23,7 +26,7 @@ struct Options {
     /// How often to measure each, every time on a fresh control plane.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
-    /// How often to measure `bundles-large`, `clusters-large` and `page`, which take minutes.
+    /// How often to measure `bundles-large`, `clusters-large`, `direct` and `page`, which take minutes.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     large_repeats: u16,
     /// Divide every count by this, for a quick look.
@@ -33,7 +36,7 @@ struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Group {
-    /// Webhook to object changed, with 1 bundle.
+    /// Webhook to object changed and to Ready, with 1 bundle.
     Webhook,
     /// 500 bundles: time, writes, CPU, memory, one change, a restart. Includes `webhook`.
     Bundles,
@@ -43,8 +46,10 @@ enum Group {
     Charts,
     /// 10 bundles to 200 clusters.
     Clusters,
-    /// 20 bundles to 1,000 clusters. Includes `clusters`.
+    /// 20 bundles to 1,000 clusters, and a push to one. Includes `clusters`.
     ClustersLarge,
+    /// One chart to 50 direct clusters, which take about 15 GiB of memory.
+    Direct,
     /// The web page, with 20 bundles on 1,000 clusters.
     Page,
     /// 20 repositories polled.
@@ -80,7 +85,7 @@ async fn measure(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
     if options.wants(&[Group::Webhook, Group::Bundles, Group::BundlesLarge]) {
         let one = webhook(options, rows).await?;
         if options.wants(&[Group::Bundles, Group::BundlesLarge]) {
-            bundles(options, one, rows).await?;
+            bundles(options, &one, rows).await?;
         }
     }
     if options.wants(&[Group::Charts]) {
@@ -88,6 +93,13 @@ async fn measure(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
     }
     if options.wants(&[Group::Clusters, Group::ClustersLarge]) {
         clusters(options, rows).await?;
+    }
+    if options.wants(&[Group::Direct]) {
+        let count = options.scaled(50);
+        let renders = repeat("direct clusters", options.large_repeats, || runs::direct(count)).await?;
+        rows.push(
+            Row::new(format!("One chart to {count} direct clusters: renders"), Unit::Count, &renders).at_most(1.0),
+        );
     }
     if options.wants(&[Group::Page]) {
         web_page(options, rows).await?;
@@ -131,37 +143,49 @@ async fn troubles(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
     Ok(())
 }
 
-async fn webhook(options: &Options, rows: &mut Vec<Row>) -> Result<f64> {
+async fn webhook(options: &Options, rows: &mut Vec<Row>) -> Result<Vec<Push>> {
     let (floor, ours) = in_turn("one change", options.repeats, floor::one_change, runs::one_change).await?;
-    rows.push(Row::new("Webhook to object changed, 1 bundle", Unit::Seconds, &ours).within(
-        1.5,
-        "floor",
-        median(&floor),
-    ));
-    Ok(median(&ours))
+    let (object, ready) = (each(&ours, |push| push.object_seconds), each(&ours, |push| push.ready_seconds));
+    rows.extend([
+        Row::new("Webhook to object changed, 1 bundle", Unit::Seconds, &object).within(1.2, "floor", median(&floor)),
+        Row::new("Webhook to Ready, 1 bundle", Unit::Seconds, &ready),
+    ]);
+    Ok(ours)
 }
 
-async fn bundles(options: &Options, one_change: f64, rows: &mut Vec<Row>) -> Result<()> {
+/// `alone` has the same push to a repository of one bundle.
+fn pushes_among(count: usize, runs: &[runs::Bundles], alone: &[Push]) -> [Row; 5] {
+    let (object, ready) =
+        (median(&each(alone, |push| push.object_seconds)), median(&each(alone, |push| push.ready_seconds)));
+    let time = |title: &str, figure: fn(&runs::Bundles) -> f64| Row::new(title, Unit::Seconds, &each(runs, figure));
+    let to_ready = |labels: &str| format!("Webhook to Ready, one file among {count} bundles, labels `{labels}`");
+    [
+        time(&format!("Webhook to object changed, one file among {count} bundles"), |run| run.push.object_seconds)
+            .within(1.5, "1 bundle", object),
+        time(&to_ready("changed"), |run| run.lean_push.ready_seconds).within(4.0, "1 bundle", ready),
+        Row::new("Its writes", Unit::Count, &each(runs, |run| run.lean_push.writes)).at_most(20.0),
+        time(&to_ready("all"), |run| run.push.ready_seconds).against("1 bundle", ready),
+        Row::new("Its writes", Unit::Count, &each(runs, |run| run.push.writes)),
+    ]
+}
+
+async fn bundles(options: &Options, alone: &[Push], rows: &mut Vec<Row>) -> Result<()> {
     let count = options.scaled(500);
     let (floor, runs) = in_turn("bundles", options.repeats, || floor::bundles(count), || runs::bundles(count)).await?;
     let (time, memory) = (each(&runs, |run| run.install.seconds), each(&runs, |run| run.install.peak_mib));
     let writes = each(&runs, |run| run.install.writes / count as f64);
+    rows.extend(pushes_among(count, &runs, alone));
     rows.extend([
-        Row::new(
-            format!("The same, one file changed among {count} bundles"),
-            Unit::Seconds,
-            &each(&runs, |run| run.change_seconds),
-        )
-        .within(2.0, "1 bundle", one_change),
         Row::new(format!("{count} bundles from nothing to Ready"), Unit::Seconds, &time).within(
-            1.5,
+            1.25,
             "floor",
             median(&floor),
         ),
-        Row::new("API writes per bundle, in that run", Unit::Count, &writes).at_most(14.0),
+        Row::new("API writes per bundle, in that run", Unit::Count, &writes).at_most(13.0),
         Row::new("Controller CPU, in that run", Unit::Seconds, &each(&runs, |run| run.install.cpu_seconds))
-            .at_most(5.0),
-        Row::new("Peak memory, in that run", Unit::Mib, &memory).at_most(60.0),
+            .at_most(4.0),
+        Row::new("Peak memory, through that run and three pushes", Unit::Mib, &each(&runs, |run| run.push.peak_mib))
+            .at_most(60.0),
         Row::new(
             format!("Restart with {count} bundles deployed: writes"),
             Unit::Count,
@@ -196,7 +220,7 @@ async fn charts(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
             Unit::Seconds,
             &each(&runs, |run| run.seconds),
         )
-        .within(1.3, "helm and floor", median(&floor)),
+        .within(1.1, "helm and floor", median(&floor)),
         Row::new(
             format!("Restart with {count} charts deployed: renders"),
             Unit::Count,
@@ -213,10 +237,11 @@ async fn clusters(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
         in_turn("clusters", options.repeats, || floor::fan_out(10, count), || runs::fan_out(10, count)).await?;
     let time = each(&runs, |run| run.seconds);
     let title = format!("10 bundles to {count} clusters: all BundleDeployments exist");
-    rows.push(Row::new(title, Unit::Seconds, &time).within(2.0, "floor", median(&floor)));
+    rows.push(Row::new(title, Unit::Seconds, &time).within(1.4, "floor", median(&floor)));
     if options.wants(&[Group::ClustersLarge]) {
         let large = options.scaled(1000);
-        let runs = repeat("many clusters", options.large_repeats, || runs::fan_out(20, large)).await?;
+        let runs = repeat("many clusters", options.large_repeats, || runs::fan_out_and_push(20, large)).await?;
+        let (runs, pushes): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
         rows.extend([
             Row::new(format!("20 bundles to {large} clusters"), Unit::Seconds, &each(&runs, |run| run.seconds)).within(
                 12.0,
@@ -224,6 +249,12 @@ async fn clusters(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
                 median(&time),
             ),
             Row::new("Peak memory, in that run", Unit::Mib, &each(&runs, |run| run.peak_mib)).at_most(256.0),
+            Row::new(
+                "Webhook to Ready, one of those bundles, labels `changed`",
+                Unit::Seconds,
+                &each(&pushes, |push| push.ready_seconds),
+            ),
+            Row::new("Its writes", Unit::Count, &each(&pushes, |push| push.writes)).at_most(1.1 * large as f64),
         ]);
     }
     Ok(())

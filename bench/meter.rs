@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use testbed::{ControlPlane, Controller};
+use testbed::{ControlPlane, Controller, World};
+
+use crate::runs::LONGEST_RUN;
 
 /// Fixed by the kernel's interface, whatever its own timer does.
 const TICKS_PER_SECOND: f64 = 100.0;
 const QUIET_WINDOW: Duration = Duration::from_millis(500);
+const LONGEST_ROLL_UP_DELAY: Duration = Duration::from_secs(1);
 const QUIET_CPU_SECONDS: f64 = 0.015;
 
 /// User and system time, with that of the children that it has waited for.
@@ -30,6 +33,17 @@ pub async fn settles(controller: &Controller) -> Result<()> {
         let before = cpu_seconds(controller)?;
         tokio::time::sleep(QUIET_WINDOW).await;
         Ok((cpu_seconds(controller)? - before < QUIET_CPU_SECONDS).then_some(()))
+    })
+    .await
+}
+
+/// Waits until even the roll-ups that are put off have been written.
+pub async fn stops_writing(world: &World) -> Result<()> {
+    testbed::eventually_within(LONGEST_RUN, "the controller to stop writing", || async {
+        let before = writes(&world.plane);
+        tokio::time::sleep(LONGEST_ROLL_UP_DELAY).await;
+        settles(&world.controller).await?;
+        Ok((writes(&world.plane) == before).then_some(()))
     })
     .await
 }

@@ -3,12 +3,11 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
-use testbed::{Page, World, eventually_within, text};
+use serde_json::json;
+use testbed::{Page, World, eventually_within};
 
 use crate::runs::{LONGEST_RUN, fanned_out};
-use crate::workload::{OBJECTS_PER_BUNDLE, WRITERS, in_parallel, object_name};
-use crate::{meter, table};
+use crate::{agents, table};
 
 pub const SCREENS: [&str; 7] = ["failures", "a cause", "sources", "a source", "a deployment", "clusters", "a cluster"];
 const REQUESTS: usize = 10;
@@ -28,8 +27,11 @@ pub struct Screen {
 }
 
 pub async fn screens(bundles: usize, clusters: usize) -> Result<Run> {
-    let (world, _) = fanned_out(bundles, clusters).await?;
-    play_agents(&world, clusters).await?;
+    let (world, ..) = fanned_out(bundles, clusters).await?;
+    world.controller.terminate().await?;
+    agents::report_all(&world, clusters, |index| index.is_multiple_of(10)).await?;
+    world.controller.restart().await?;
+    agents::are_counted(&world, bundles * clusters * 9 / 10).await?;
     let page = Page::start(&world.plane.kubeconfig_path(), &[]).await?;
     let all = format!("of {} deployments", bundles * clusters);
     let loaded = || async { Ok(Some(page.get("/").await?).filter(|reply| reply.text().contains(&all))) };
@@ -77,38 +79,4 @@ async fn lag(world: &World, page: &Page) -> Result<f64> {
         samples.push(start.elapsed().as_secs_f64());
     }
     Ok(table::median(&samples))
-}
-
-/// Writes the statuses that Fleet's agents would. The controller rests meanwhile, and then sums them up once.
-async fn play_agents(world: &World, clusters: usize) -> Result<()> {
-    world.controller.terminate().await?;
-    let seen = json!({"agent": {"lastSeen": jiff::Timestamp::now()}});
-    let check_in = async |index| world.in_workspace("Cluster", &format!("c{index}")).patch_status(seen.clone()).await;
-    in_parallel(clusters, WRITERS, check_in).await?;
-    let deployments = world.api().list("BundleDeployment", "", "").await?;
-    let report = async |index: usize| {
-        let metadata = &deployments[index]["metadata"];
-        let deployment = world.plane.object("BundleDeployment", text(&metadata["namespace"]), text(&metadata["name"]));
-        deployment.patch_status(status(&deployments[index], index)).await.map(drop)
-    };
-    in_parallel(deployments.len(), WRITERS, report).await?;
-    world.controller.restart().await?;
-    let app = world.in_workspace("GitRepo", &world.name);
-    let summed_up =
-        || async { Ok((app.status().await?["summary"]["ready"] == deployments.len() * 9 / 10).then_some(())) };
-    eventually_within(LONGEST_RUN, "the GitRepo to count them", summed_up).await?;
-    meter::settles(&world.controller).await
-}
-
-fn status(deployment: &Value, index: usize) -> Value {
-    if index.is_multiple_of(10) {
-        let message = format!("admission webhook \"policy.test\" denied request {index}: images must be signed");
-        return json!({"conditions": [{"type": "Deployed", "status": "False", "message": message}]});
-    }
-    let object =
-        |at| json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": "default", "name": object_name(0, at)});
-    json!({
-        "appliedDeploymentID": deployment["spec"]["deploymentID"], "ready": true, "nonModified": true,
-        "conditions": [{"type": "Deployed", "status": "True"}], "resources": Vec::from_iter((0..OBJECTS_PER_BUNDLE).map(object)),
-    })
 }

@@ -1,16 +1,14 @@
 //! Plimsoll at work. Each function starts a fresh control plane and controller.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use testbed::{History, Launch, Object, Repo, World, eventually_within, folder_with, is_ready, tool};
+use testbed::{ControlPlane, CountingHelm, History, Launch, Object, Repo, World, eventually_within, is_ready};
 
-use crate::meter;
-use crate::table::median;
-use crate::workload::{self, CHANGES, OBJECTS_PER_BUNDLE, WRITERS, in_parallel};
+use crate::pushes::{self, Push, WidePush};
+use crate::workload::{self, OBJECTS_PER_BUNDLE, WRITERS, in_parallel};
+use crate::{agents, meter};
 
 pub const LONGEST_RUN: Duration = Duration::from_secs(1200);
 const HOOK_TOKEN: &str = "bench-hook-token";
@@ -29,8 +27,10 @@ pub struct Install {
 #[derive(Debug)]
 pub struct Bundles {
     pub install: Install,
-    pub change_seconds: f64,
+    pub push: Push,
     pub restart_writes: f64,
+    /// With `--commit-labels=changed`.
+    pub lean_push: Push,
 }
 
 #[derive(Debug)]
@@ -45,19 +45,22 @@ pub struct FanOut {
     pub peak_mib: f64,
 }
 
-pub async fn one_change() -> Result<f64> {
+pub async fn one_change() -> Result<Push> {
     let (world, repo) = (start(Launch::default()).await?, workload::repo_of(1, workload::raw_bundle).await?);
     install(&world, &repo, 1).await?;
-    time_changes(&world, &repo).await
+    pushes::to_one_file(&world, &repo, "change").await
 }
 
 pub async fn bundles(count: usize) -> Result<Bundles> {
-    let (world, repo) = (start(Launch::default()).await?, workload::repo_of(count, workload::raw_bundle).await?);
+    let (mut world, repo) = (start(Launch::default()).await?, workload::repo_of(count, workload::raw_bundle).await?);
     let install = install(&world, &repo, count).await?;
-    let change_seconds = time_changes(&world, &repo).await?;
+    let push = pushes::to_one_file(&world, &repo, "change").await?;
     let before = meter::writes(&world.plane);
     restart(&world).await?;
-    Ok(Bundles { install, change_seconds, restart_writes: meter::writes(&world.plane) - before })
+    let restart_writes = meter::writes(&world.plane) - before;
+    world.controller.terminate().await?;
+    pushes::start_with_changed_labels(&mut world).await?;
+    Ok(Bundles { install, push, restart_writes, lean_push: pushes::to_one_file(&world, &repo, "lean").await? })
 }
 
 pub async fn many_bundles(count: usize) -> Result<Install> {
@@ -76,15 +79,42 @@ pub async fn charts(count: usize) -> Result<Charts> {
     Ok(Charts { seconds, restart_renders: (helm.renders()? - before) as f64 })
 }
 
+/// The runs of Helm for one chart. Each cluster is an API server of its own.
+pub async fn direct(count: usize) -> Result<f64> {
+    let helm = CountingHelm::new().await?;
+    let world = start_in_own_workspace(Launch::default().env("PATH", &helm.path)).await?;
+    let mut planes = Vec::new();
+    for index in 0..count {
+        let plane = ControlPlane::api_only().await?;
+        world.add_cluster(&format!("c{index}"), json!({}), &plane.kubeconfig_at(plane.api().url())).await?;
+        planes.push(plane);
+    }
+    let app = create_gitrepo(&world, &workload::repo_of(1, workload::chart).await?).await?;
+    let ready = || async { Ok((app.status().await?["readyClusters"] == count).then_some(())) };
+    eventually_within(LONGEST_RUN, "every cluster to be ready", ready).await?;
+    Ok(helm.renders()? as f64)
+}
+
 /// The clusters have no agents, so the work ends when the BundleDeployments exist.
 pub async fn fan_out(bundles: usize, clusters: usize) -> Result<FanOut> {
-    let (world, seconds) = fanned_out(bundles, clusters).await?;
+    let (world, _, seconds) = fanned_out(bundles, clusters).await?;
     Ok(FanOut { seconds, peak_mib: meter::peak_mib(&world.controller)? })
 }
 
+/// And then, with agents played and `--commit-labels=changed`, a push to one of the bundles.
+pub async fn fan_out_and_push(bundles: usize, clusters: usize) -> Result<(FanOut, WidePush)> {
+    let (mut world, repo, seconds) = fanned_out(bundles, clusters).await?;
+    let fan_out = FanOut { seconds, peak_mib: meter::peak_mib(&world.controller)? };
+    world.controller.terminate().await?;
+    agents::report_all(&world, clusters, |_| false).await?;
+    pushes::start_with_changed_labels(&mut world).await?;
+    agents::are_counted(&world, bundles * clusters).await?;
+    Ok((fan_out, pushes::to_many_clusters(&world, &repo, clusters).await?))
+}
+
 /// The world at rest, and how long its BundleDeployments took.
-pub async fn fanned_out(bundles: usize, clusters: usize) -> Result<(World, f64)> {
-    let world = start(Launch::default()).await?.in_own_workspace().await?;
+pub async fn fanned_out(bundles: usize, clusters: usize) -> Result<(World, Repo, f64)> {
+    let world = start_in_own_workspace(Launch::default()).await?;
     let repo = workload::repo_of(bundles, workload::raw_bundle).await?;
     let add = async |index| world.create("Cluster", &format!("c{index}"), json!({"spec": {}})).await;
     let namespaces = world.api().count("Namespace", "").await?;
@@ -98,7 +128,7 @@ pub async fn fanned_out(bundles: usize, clusters: usize) -> Result<(World, f64)>
     exist(&world, "BundleDeployment", bundles * clusters).await?;
     let seconds = start.elapsed().as_secs_f64();
     meter::settles(&world.controller).await?;
-    Ok((world, seconds))
+    Ok((world, repo, seconds))
 }
 
 /// The writes during [`IDLE_POLLS`] polls of each repository.
@@ -118,9 +148,23 @@ pub async fn idle(count: usize) -> Result<f64> {
 }
 
 /// With the chart's own retry budget, since the testbed's short one is not what users run.
+pub fn as_installed(launch: Launch) -> Launch {
+    launch.flag("--retry-budget", "2m")
+}
+
 pub async fn start(launch: Launch) -> Result<World> {
-    let world = World::on(workload::fresh_plane().await?, launch.flag("--retry-budget", "2m")).await?;
+    furnished(World::on(workload::fresh_plane().await?, as_installed(launch)).await?).await
+}
+
+async fn start_in_own_workspace(launch: Launch) -> Result<World> {
+    furnished(World::on(workload::fresh_plane().await?, as_installed(launch)).await?.in_own_workspace().await?).await
+}
+
+/// With the webhook's Secret, and a Notifier that puts each verdict on its commit.
+async fn furnished(world: World) -> Result<World> {
     world.create_secret("hook", "Opaque", json!({"gitlab": HOOK_TOKEN})).await?;
+    let spec = json!({"type": "CommitStatus", "forge": "Gitea", "apiURL": format!("{}/api/v1", world.gitea.url())});
+    world.create_notifier("gitea", spec, json!({"token": world.gitea.status_token().await?})).await?;
     workload::namespaces_settle(world.api()).await?;
     meter::settles(&world.controller).await?;
     Ok(world)
@@ -158,19 +202,6 @@ pub async fn install(world: &World, repo: &Repo, bundles: usize) -> Result<Insta
     })
 }
 
-async fn time_changes(world: &World, repo: &Repo) -> Result<f64> {
-    let history = workload::watch_first_object(world.api(), &world.name).await?;
-    let mut samples = Vec::new();
-    for change in 0..CHANGES {
-        let value = format!("change{change}");
-        let commit = repo.push([workload::manifest(0, 0, &value)]).await?;
-        samples.push(time_change(world, repo, &history, &value).await?);
-        world.in_workspace("GitRepo", &world.name).becomes_ready_at(&commit).await?;
-        meter::settles(&world.controller).await?;
-    }
-    Ok(median(&samples))
-}
-
 /// From sending the webhook to seeing the object change.
 pub async fn time_change(world: &World, repo: &Repo, history: &History, value: &str) -> Result<f64> {
     let start = Instant::now();
@@ -194,27 +225,4 @@ fn push_hook(repo: &Repo) -> Value {
 async fn exist(world: &World, kind: &str, count: usize) -> Result<()> {
     let enough = || async { Ok((world.api().count(kind, "").await? >= count).then_some(())) };
     eventually_within(LONGEST_RUN, &format!("{count} of {kind}"), enough).await
-}
-
-/// A script named `helm` that notes each call and then becomes the real one.
-struct CountingHelm {
-    /// A value for `PATH` that finds it first.
-    path: String,
-    calls: PathBuf,
-}
-
-impl CountingHelm {
-    async fn new() -> Result<Self> {
-        let found = tool("sh").args(["-c", r#"command -v helm && echo "$PATH""#]).stdout().await?;
-        let (real, path) = found.trim().split_once('\n').context("helm is not on PATH")?;
-        let folder = folder_with([("calls", "")])?;
-        let (script, calls) = (folder.join("helm"), folder.join("calls"));
-        std::fs::write(&script, format!("#!/bin/sh\necho \"$1\" >>'{}'\nexec '{real}' \"$@\"\n", calls.display()))?;
-        std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755))?;
-        Ok(Self { path: format!("{}:{path}", folder.display()), calls })
-    }
-
-    fn renders(&self) -> Result<usize> {
-        Ok(std::fs::read_to_string(&self.calls)?.lines().filter(|subcommand| *subcommand != "version").count())
-    }
 }

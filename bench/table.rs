@@ -26,34 +26,33 @@ pub struct Row {
     measured: f64,
     baseline: String,
     target: String,
-    limit: f64,
+    limit: Option<f64>,
 }
 
 impl Row {
     /// A row has no target until `at_most` or `within` gives it one.
     pub fn new(work: impl Into<String>, unit: Unit, samples: &[f64]) -> Self {
         let (baseline, target) = (String::new(), String::new());
-        Self { work: work.into(), unit, measured: median(samples), baseline, target, limit: f64::NAN }
+        Self { work: work.into(), unit, measured: median(samples), baseline, target, limit: None }
     }
 
     pub fn at_most(self, limit: f64) -> Self {
-        Self { target: self.unit.show(limit), limit, ..self }
+        Self { target: self.unit.show(limit), limit: Some(limit), ..self }
+    }
+
+    pub fn against(self, name: &str, baseline: f64) -> Self {
+        Self { baseline: format!("{:.2} × {name} ({})", self.measured / baseline, self.unit.show(baseline)), ..self }
     }
 
     pub fn within(self, factor: f64, name: &str, baseline: f64) -> Self {
-        Self {
-            baseline: format!("{:.2} × {name} ({})", self.measured / baseline, self.unit.show(baseline)),
-            target: format!("{factor} ×"),
-            limit: factor * baseline,
-            ..self
-        }
+        Self { target: format!("{factor} ×"), limit: Some(factor * baseline), ..self.against(name, baseline) }
     }
 }
 
 pub fn print(rows: &[Row]) {
     println!("| Work | Plimsoll | Against | Target | Met |\n|---|---|---|---|---|");
     for Row { work, unit, measured, baseline, target, limit } in rows {
-        let met = if measured <= limit { "yes" } else { "**no**" };
+        let met = limit.map_or("", |limit| if *measured <= limit { "yes" } else { "**no**" });
         println!("| {work} | {} | {baseline} | {target} | {met} |", unit.show(*measured));
     }
 }

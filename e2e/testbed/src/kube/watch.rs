@@ -39,7 +39,12 @@ pub struct History {
 impl History {
     /// The objects as they were, oldest first.
     pub fn versions(&self) -> Vec<Value> {
-        self.versions.lock().iter().filter(|version| !version.deleted).map(|version| version.object.clone()).collect()
+        self.versions_where(|_| true)
+    }
+
+    pub fn versions_where(&self, holds: impl Fn(&Value) -> bool) -> Vec<Value> {
+        let versions = self.versions.lock();
+        versions.iter().filter(|it| !it.deleted && holds(&it.object)).map(|it| it.object.clone()).collect()
     }
 
     /// The same with deletions and times.

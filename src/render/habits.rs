@@ -31,6 +31,7 @@ static VARYING_FUNCTION: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let random = "rand(?:Alpha|Ascii|Numeric|Bytes|Int)|uuidv4|shuffle|bcrypt|htpasswd|encryptAES";
     Regex::new(&format!("{random}|gen(?:CA|PrivateKey|SelfSigned|Signed)|getHostByName")).ok()
 });
+static FILES: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("Files").ok());
 static LOOKUP: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("lookup").ok());
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,18 +79,26 @@ impl Habits {
 /// Whether every cluster with the same capabilities may get one render's objects. A password must never be shared by
 /// mistake, so a function's name counts wherever it stands: a chart may put it into a template for `tpl`.
 pub(crate) fn gives_the_same_everywhere(files: &Files, options: &DeploymentOptions, is_live: bool) -> Result<bool> {
-    with_texts(files, options, is_code, |texts| {
-        let is_in_any = |pattern: &Option<Regex>| {
-            pattern.as_ref().is_none_or(|pattern| texts.iter().any(|text| pattern.is_match(text)))
-        };
-        let varies = is_in_any(&VARYING_FUNCTION) || Habits::in_texts(texts.iter().copied()).varies();
-        // Without a cluster, `lookup` finds nothing anywhere.
-        !(varies || (is_live && is_in_any(&LOOKUP)))
-    })
+    let reads_files = with_texts(files, options, is_code, |texts| is_in_any(&FILES, texts))?;
+    with_texts(
+        files,
+        options,
+        |name| reads_files || is_code(name),
+        |texts| {
+            let varies = is_in_any(&VARYING_FUNCTION, texts) || Habits::in_texts(texts.iter().copied()).varies();
+            // Without a cluster, `lookup` finds nothing anywhere.
+            !(varies || (is_live && is_in_any(&LOOKUP, texts)))
+        },
+    )
+}
+
+fn is_in_any(pattern: &Option<Regex>, texts: &[&[u8]]) -> bool {
+    pattern.as_ref().is_none_or(|pattern| texts.iter().any(|text| pattern.is_match(text)))
 }
 
 fn is_code(name: &str) -> bool {
-    !name.ends_with(".md") && !in_own_chart(name).starts_with("crds/")
+    let name = in_own_chart(name);
+    name.starts_with("templates/") || !(name.ends_with(".md") || name.starts_with("crds/"))
 }
 
 /// Gives `read` the files that Helm gets and the values, or nothing if Helm does not run.
@@ -139,9 +148,14 @@ mod tests {
     #[case::prose_without_a_cluster("# for the DNS lookup", false, true)]
     #[case::random("a: {{ randAlphaNum 8 }}", false, false)]
     #[case::random_for_tpl(r#"{{ tpl (printf "{{ %s 8 }}" "randAlphaNum") . }}"#, false, false)]
+    #[case::random_in_a_file_that_is_read(r#"{{ tpl (.Files.Get "motd.md") . }}"#, false, false)]
     #[case::the_clock("a: {{ now }}", false, false)]
     fn a_render_is_shared(#[case] template: &str, #[case] is_live: bool, #[case] expected: bool) {
-        let files = Files::from([("Chart.yaml".into(), Vec::new()), ("templates/a.yaml".into(), template.into())]);
+        let files = Files::from([
+            ("Chart.yaml".into(), Vec::new()),
+            ("templates/a.yaml".into(), template.into()),
+            ("motd.md".into(), "{{ uuidv4 }}".into()),
+        ]);
         assert_eq!(gives_the_same_everywhere(&files, &DeploymentOptions::default(), is_live).unwrap(), expected);
     }
 

@@ -28,7 +28,7 @@ pub(crate) use self::leftovers::sweep as sweep_sandboxes;
 pub use self::objects::Object;
 pub(crate) use self::objects::{Skipped, file_of};
 pub use self::process::check_programs;
-pub(crate) use self::process::{NOT_ON_PATH, cleaned_up};
+pub(crate) use self::process::{MEMORY_PER_BYTE_OF_YAML, NOT_ON_PATH, cleaned_up};
 pub(crate) use self::size::{memory_to_read, unpacked_size};
 pub(crate) use self::usage::in_use as encrypted_files_in_use;
 use crate::api::{BundleResource, DeploymentOptions, Reason};

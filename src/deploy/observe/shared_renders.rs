@@ -10,10 +10,10 @@ use sha2::{Digest, Sha256};
 
 use super::discovery::capabilities;
 use crate::deploy::client::api::Api;
-use crate::error_handling::Result;
+use crate::error_handling::{Failure, Result};
 use crate::go_json;
 use crate::render::{self, Rendered, Request};
-use crate::work::Job;
+use crate::work::{Job, aside};
 
 /// For the clusters that a rollout reaches a little later.
 const LIFETIME: Duration = Duration::from_secs(300);
@@ -28,7 +28,29 @@ static CLUSTERS: AtomicUsize = AtomicUsize::new(0);
 static RESULTS: LazyLock<Mutex<Results>> = LazyLock::new(Mutex::default);
 
 /// Whoever holds the lock of an empty one is rendering.
-type Slot = tokio::sync::Mutex<Option<Result<Rendered>>>;
+type Slot = tokio::sync::Mutex<Option<Result<Shared>>>;
+
+#[derive(Clone)]
+struct Shared {
+    rendered: Arc<Rendered>,
+    /// As JSON.
+    bytes: usize,
+}
+
+impl Shared {
+    fn of(rendered: &Rendered) -> Self {
+        let objects = rendered.objects.iter().chain(&rendered.hooks).chain(&rendered.crds).map(|object| &object.value);
+        let values = objects.chain([&rendered.chart, &rendered.default_values]);
+        let bytes = values.map(|value| value.to_string().len()).sum::<usize>() + rendered.notes.len();
+        Self { rendered: Arc::new(rendered.clone()), bytes }
+    }
+
+    /// It counts against the memory budget as a render of its own would.
+    async fn copy(self) -> Result<Rendered> {
+        Job::current().unwrap_or_default().charge(render::MEMORY_PER_BYTE_OF_YAML * self.bytes as u64).await?;
+        Ok(Arc::unwrap_or_clone(self.rendered))
+    }
+}
 
 #[derive(Default)]
 struct Results {
@@ -58,7 +80,8 @@ impl Drop for Membership {
     }
 }
 
-/// One cluster's part in the renders of one request.
+/// One cluster's part in the renders of one request. Its pass does without a worker throughout, or the other clusters
+/// would wait whenever this one's workers are all busy.
 pub struct Sharing<'a> {
     request: &'a Request<'a>,
     /// With the rights that Helm has.
@@ -77,7 +100,7 @@ impl<'a> Sharing<'a> {
     /// No template runs for these, so they are the same even where the objects are not.
     pub async fn crds(&self) -> Result<Vec<render::Object>> {
         let render = async { render::crds(self.request).await.map(|crds| Rendered { crds, ..Rendered::default() }) };
-        Ok(once(format!("{} crds", self.inputs), render).await?.crds)
+        Ok(aside(once(format!("{} crds", self.inputs), render)).await?.crds)
     }
 
     pub async fn objects(&self, render: impl Future<Output = Result<Rendered>>) -> Result<Rendered> {
@@ -86,20 +109,25 @@ impl<'a> Sharing<'a> {
             return render.await;
         }
         if !is_live {
-            return once(self.inputs.clone(), render).await;
+            return aside(once(self.inputs.clone(), render)).await;
         }
+        aside(self.once_for_its_capabilities(render)).await
+    }
+
+    async fn once_for_its_capabilities(&self, render: impl Future<Output = Result<Rendered>>) -> Result<Rendered> {
         let Some(served) = capabilities(self.api).await else { return render.await };
         let slot = slot_for(format!("{} {served}", self.inputs));
         let Ok(mut result) = wait_for(tokio::time::timeout(LIVE_PATIENCE, slot.lock())).await? else {
             return render.await;
         };
-        if let Some(result) = &*result {
-            return result.clone();
+        if let Some(shared) = result.clone() {
+            drop(result);
+            return shared?.copy().await;
         }
         // A failure may be this cluster's own, and so may a kind that has arrived meanwhile.
         let rendered = render.await?;
         if capabilities(self.api).await == Some(served) {
-            keep(&slot, result.insert(Ok(rendered.clone())));
+            keep(&slot, result.insert(Ok(Shared::of(&rendered))));
         }
         Ok(rendered)
     }
@@ -117,12 +145,13 @@ fn hash_of(source: &str, request: &Request, keys: &str) -> String {
 async fn once(inputs: String, render: impl Future<Output = Result<Rendered>>) -> Result<Rendered> {
     let slot = slot_for(inputs);
     let mut result = wait_for(slot.lock()).await?;
-    if let Some(result) = &*result {
-        return result.clone();
+    if let Some(shared) = result.clone() {
+        drop(result);
+        return shared?.copy().await;
     }
     let rendered = render.await;
     if !rendered.as_ref().is_err_and(|failure| failure.is_retryable()) {
-        keep(&slot, result.insert(rendered.clone()));
+        keep(&slot, result.insert(rendered.as_ref().map(Shared::of).map_err(Failure::clone)));
     }
     rendered
 }
@@ -141,9 +170,9 @@ fn slot_for(inputs: String) -> Arc<Slot> {
     })
 }
 
-fn keep(slot: &Arc<Slot>, result: &Result<Rendered>) {
+fn keep(slot: &Arc<Slot>, result: &Result<Shared>) {
     let (lifetime, bytes) = match result {
-        Ok(rendered) => (LIFETIME, size_of(rendered)),
+        Ok(shared) => (LIFETIME, shared.bytes),
         Err(failure) => (FAILURE_LIFETIME, failure.message().len()),
     };
     if bytes > MAX_KEPT_BYTES {
@@ -161,17 +190,10 @@ fn keep(slot: &Arc<Slot>, result: &Result<Rendered>) {
     });
 }
 
-fn size_of(rendered: &Rendered) -> usize {
-    let objects = rendered.objects.iter().chain(&rendered.hooks).chain(&rendered.crds).map(|object| &object.value);
-    let values = objects.chain([&rendered.chart, &rendered.default_values]);
-    values.map(|value| value.to_string().len()).sum::<usize>() + rendered.notes.len()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::api::Reason;
-    use crate::error_handling::Failure;
 
     /// How many of three clusters render, if each render ends like this.
     #[rstest::rstest]

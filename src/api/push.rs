@@ -9,12 +9,14 @@ use super::keys::annotation;
 
 structs! {
     pub struct StoredCommit {
-        /// Every Bundle is as this commit wants it, or is labelled as kept back, or was written by a later push.
+        /// Every Bundle stands for this commit, but for those that are kept back, unwritten, or of a later push.
         pub commit: String,
         /// The push that brought it. Later pushes have higher numbers.
         pub number: i64,
         /// A hash of the Bundles' names and commit labels as that push left them.
         pub hash: String,
+        /// The Bundles that could not be written, each with the commit that it still stands for.
+        pub unwritten: BTreeMap<String, String>,
     }
 }
 

@@ -3,7 +3,7 @@
 //! Pushes are numbered, because two commits do not tell which came first. A GitRepo's status names the last push that
 //! was stored whole, and every Bundle that is no newer stands for that push's commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::sync::removal;
@@ -38,7 +38,9 @@ pub(crate) fn last_label(object: &impl Meta) -> Option<&str> {
 /// The newest commit that is known to give this Bundle. `stored` is from its GitRepo's status.
 pub(crate) fn commit_of<'a>(bundle: &'a Bundle, stored: Option<&'a StoredCommit>) -> &'a str {
     match stored {
-        Some(stored) if bundle.label(label::KEPT_AT).is_none() && number_of(bundle) <= stored.number => &stored.commit,
+        Some(stored) if bundle.label(label::KEPT_AT).is_none() && number_of(bundle) <= stored.number => {
+            stored.unwritten.get(bundle.name_str()).unwrap_or(&stored.commit)
+        }
         Some(_) | None => bundle.label(label::COMMIT).unwrap_or_default(),
     }
 }
@@ -57,7 +59,7 @@ pub(crate) fn commit_of_deployment(
 }
 
 /// What a deployment's label stood for until the push that has written `newer`.
-pub(crate) fn commit_before(deployment: &BundleDeployment, newer: &impl Meta) -> String {
+fn commit_before(deployment: &BundleDeployment, newer: &Bundle) -> String {
     let own = deployment.label(label::COMMIT).unwrap_or_default();
     let replaced = Push::on(newer).and_then(|push| push.replaced).filter(|replaced| replaced.label == own);
     replaced.map_or_else(|| own.into(), |replaced| replaced.commit)
@@ -116,6 +118,23 @@ pub(crate) fn is_awaited(other: &BundleDeployment, own: Option<&Push>) -> bool {
     }
 }
 
+/// The names of the Bundles that a sibling's note waits for in vain, unless they get a label. The push that was to change
+/// one may have been taken back, or its note may not have been able to say which.
+pub(crate) fn still_awaited(bundles: &[Arc<Bundle>]) -> HashSet<String> {
+    let (mut of_all, mut of_each) = (0, HashMap::<String, i64>::new());
+    for push in bundles.iter().filter_map(|bundle| Push::on(&**bundle)) {
+        if push.awaits.is_none() {
+            of_all = of_all.max(push.number);
+        }
+        for (name, number) in push.awaits.unwrap_or_default() {
+            of_each.entry(name).and_modify(|highest| *highest = number.max(*highest)).or_insert(number);
+        }
+    }
+    let is_behind =
+        |it: &&Arc<Bundle>| number_of(&***it) < of_all.max(of_each.get(it.name_str()).copied().unwrap_or(0));
+    bundles.iter().filter(is_behind).map(|bundle| bundle.name_str().to_owned()).collect()
+}
+
 /// For [`StoredCommit::hash`]. The Bundles that are on their way out go without a push, so they do not count.
 pub(crate) fn hash_of(bundles: &[Arc<Bundle>]) -> String {
     let staying = bundles.iter().filter(|bundle| !bundle.is_deleting() && removal(bundle).is_none());
@@ -126,7 +145,9 @@ pub(crate) fn hash_of(bundles: &[Arc<Bundle>]) -> String {
 /// Whether these are the Bundles that `commit` has left: none is yet to be written, and none is of a later push.
 pub(crate) fn are_all_of(commit: &str, bundles: &[Arc<Bundle>], stored: Option<&StoredCommit>) -> bool {
     bundles.iter().all(|bundle| bundle.is_deleting() || last_label(&**bundle) == Some(commit))
-        || stored.is_some_and(|stored| stored.commit == commit && stored.hash == hash_of(bundles))
+        || stored.is_some_and(|stored| {
+            stored.commit == commit && stored.unwritten.is_empty() && stored.hash == hash_of(bundles)
+        })
 }
 
 #[cfg(test)]
@@ -143,7 +164,7 @@ mod tests {
         let (commit, number) = rest.split_at(1);
         let mut labels = json!({label::COMMIT: commit});
         kept_at.into_iter().for_each(|at| labels[label::KEPT_AT] = at.into());
-        let note = |number: i64| json!({Push::KEY: Push { number, ..Push::default() }.text()});
+        let note = |number: i64| json!({Push::KEY: json!({"number": number, "awaits": {}}).to_string()});
         let annotations = number.parse().map_or(Value::Null, note);
         serde_json::from_value(json!({"metadata": {"name": name, "labels": labels, "annotations": annotations}}))
             .unwrap()
@@ -155,7 +176,7 @@ mod tests {
 
     /// Push 3 brought `c`.
     fn stored() -> StoredCommit {
-        StoredCommit { commit: "c".into(), number: 3, hash: hash_of(&bundles("db@a1 web@c3")) }
+        StoredCommit { commit: "c".into(), number: 3, hash: hash_of(&bundles("db@a1 web@c3")), ..Default::default() }
     }
 
     #[rstest]
@@ -201,6 +222,26 @@ mod tests {
         let deployments = |bundle: &Bundle| vec![object(&format!("{}@a1", bundle.name_str()))];
         let awaits = awaited(4, &bundles("web@a1 api@a1 db@c3 cache@a1"), is_unchanged, deployments);
         assert_eq!(is_awaited(&object(other), Some(&Push { number: 4, awaits, replaced: None })), expected);
+    }
+
+    #[rstest]
+    #[case::none(json!({}), "")]
+    #[case::one_that_was_changed_after_all(json!({"api": 4}), "")]
+    #[case::one_whose_change_was_taken_back(json!({"db": 4, "api": 4}), "db")]
+    #[case::any(Value::Null, "db")]
+    fn an_unchanged_bundle_is_labelled_for_a_note_that_awaits(#[case] awaits: Value, #[case] expected: &str) {
+        let mut all = bundles("web@d4 api@d4 db@a1");
+        let note = json!({"number": 4, "awaits": awaits}).to_string();
+        Arc::make_mut(&mut all[0]).metadata.annotations = Some([(Push::KEY.into(), note)].into());
+        assert_eq!(Vec::from_iter(still_awaited(&all)).join(" "), expected);
+    }
+
+    #[test]
+    fn a_bundle_that_could_not_be_written_stays_where_it_was() {
+        let stored = StoredCommit { unwritten: [("db".into(), "b".into())].into(), ..stored() };
+        let all = bundles("db@a1 web@c3");
+        assert_eq!(Vec::from_iter(all.iter().map(|bundle| commit_of(bundle, Some(&stored)))), ["b", "c"]);
+        assert!(!are_all_of("c", &all, Some(&stored)));
     }
 
     #[test]

@@ -67,6 +67,17 @@ impl Reported for api::GitRepo {
     }
 }
 
+impl Reported for api::Cluster {
+    fn report(&self) -> &Report {
+        &self.status.report
+    }
+
+    /// One Bundle changes the counts of every Cluster, and nothing waits for those.
+    fn progress_delay(&self) -> Duration {
+        5 * PROGRESS_DELAY
+    }
+}
+
 macro_rules! reported {
     ($($kind:ident: $($field:ident).+;)*) => {$(
         impl Reported for api::$kind {
@@ -80,7 +91,6 @@ macro_rules! reported {
 reported! {
     Bundle: report;
     BundleDeployment: report;
-    Cluster: report;
     ClusterGroup: report;
     ClusterRegistration: report;
     ClusterRegistrationToken: report;

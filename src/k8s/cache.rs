@@ -197,7 +197,8 @@ impl<K: Cached> Cache<K> {
         if self.0.selection.without_labels {
             object.meta_mut().labels = None;
         }
-        object
+        // A copy's lists have no spare room, which the decoder leaves for up to four times their length.
+        object.clone()
     }
 
     fn announce(&self, changes: impl IntoIterator<Item = Change<K>>) {

@@ -61,7 +61,7 @@ impl Controller<'_> {
         let stamp = leaving::fanned_out(bundle, &[]).text();
         for (((target, cluster), old), action) in targets.iter().zip(&targeted).zip(&theirs).zip(actions) {
             let Some(mut wanted) = target::deployment(bundle, target, *old, action) else { continue };
-            leaving::annotate_as_targeted(&mut wanted, *old, target, &stamp);
+            leaving::annotate_as_targeted(&mut wanted, *old, target, &stamp, |_| String::new());
             if old.is_some_and(|old| (&old.spec, old.annotations()) == (&wanted.spec, wanted.annotations())) {
                 continue;
             }

@@ -30,3 +30,4 @@ pub(crate) use whereabouts::Whereabouts;
 
 #[cfg(test)]
 mod tests;
+pub(crate) use self::resources::shorten_table;

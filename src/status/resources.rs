@@ -15,6 +15,10 @@ const MAX_TABLE_BYTES: usize = 384 * 1024;
 /// What a row takes besides its names.
 const ROW_OVERHEAD_BYTES: usize = 130;
 
+/// The API server takes a tenth of a second to store a table of this many rows.
+const LONG_TABLE_ROWS: usize = 500;
+const SHORT_TABLE_ROWS: usize = 100;
+
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
 pub(crate) enum ObjectState {
     Ready,
@@ -98,7 +102,7 @@ impl<'a> ResourceTable<'a> {
                 Some(status)
             })
             .collect();
-        table.sort_by(|one, other| (&one.type_name, &one.id).cmp(&(&other.type_name, &other.id)));
+        sort_by_type_and_id(&mut table);
         table
     }
 }
@@ -132,6 +136,22 @@ impl Row<'_> {
             per_cluster_state,
         }
     }
+}
+
+/// For a status that somebody is waiting for. Healthy objects are left out first. False if it is short enough as it is.
+pub(crate) fn shorten_table(table: &mut Vec<ResourceStatus>) -> bool {
+    if table.len() <= LONG_TABLE_ROWS {
+        return false;
+    }
+    let ready = ObjectState::Ready.to_string();
+    table.sort_by_key(|row| row.state == ready);
+    table.truncate(SHORT_TABLE_ROWS);
+    sort_by_type_and_id(table);
+    true
+}
+
+fn sort_by_type_and_id(table: &mut [ResourceStatus]) {
+    table.sort_by(|one, other| (&one.type_name, &one.id).cmp(&(&other.type_name, &other.id)));
 }
 
 fn clusters_in(lists: &mut PerClusterState, state: ObjectState) -> &mut Vec<String> {

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use crate::api::deletion::Annotation;
 use crate::api::keys::{annotation, label};
 use crate::api::{BundleDeployment, StringMap};
-use crate::bundle::pushes::commit_before;
 use crate::k8s::Meta;
 
 /// By deployment ID. The newest ID is never among them.
@@ -19,11 +18,11 @@ impl Annotation for OlderCommits {
 
 impl OlderCommits {
     /// It changes only when `newest_id` does, so it costs no write of its own.
-    pub fn of(current: &BundleDeployment, wanted: &BundleDeployment, newest_id: &str) -> Self {
+    pub fn of(current: &BundleDeployment, newest_id: &str, its_commit: impl FnOnce() -> String) -> Self {
         let (Self(mut older), promoted) = (Self::on(current).unwrap_or_default(), &current.spec.deployment_id);
         if promoted != newest_id && !promoted.is_empty() && !older.contains_key(promoted) {
             older.retain(|id, _| *id == current.status.applied_deployment_id);
-            older.insert(promoted.clone(), commit_before(current, wanted));
+            older.insert(promoted.clone(), its_commit());
         }
         older.remove(newest_id);
         Self(older)
@@ -59,7 +58,7 @@ mod tests {
 
     /// The ID of the commit `A` is `a`.
     fn push(deployment: &mut BundleDeployment, id: &str, is_promoted: bool) {
-        let older = OlderCommits::of(deployment, &BundleDeployment::default(), id).text();
+        let older = OlderCommits::of(deployment, id, || deployment.labels()[label::COMMIT].clone()).text();
         deployment.annotations_mut().insert(OlderCommits::KEY.into(), older);
         deployment.labels_mut().insert(label::COMMIT.into(), id.to_uppercase());
         if is_promoted {

@@ -48,11 +48,12 @@ pub fn annotate_as_targeted(
     current: Option<&BundleDeployment>,
     target: &Target,
     stamp: &str,
+    commit_of: impl Fn(&BundleDeployment) -> String,
 ) {
     let mut annotations = current.map(|current| current.annotations().clone()).unwrap_or_default();
     let written_anew = [annotation::PATH, annotation::PUSH, annotation::LEAVING, annotation::LEFT_AT];
     annotations.retain(|key, _| !written_anew.contains(&key.as_str()));
-    annotations.extend(wanted.annotations().clone());
+    annotations.append(wanted.annotations_mut());
     if target.desired.as_ref().is_ok_and(|desired| desired.deployment_id == wanted.spec.staged_deployment_id) {
         annotations.insert(FannedOut::KEY.into(), stamp.into());
     } else if let Some(earlier) = current.and_then(FannedOut::on) {
@@ -60,7 +61,10 @@ pub fn annotate_as_targeted(
         annotations.insert(FannedOut::KEY.into(), FannedOut { generation: 0, ..earlier }.text());
     }
     let newest_id = target.desired.as_ref().map_or("", |desired| &desired.deployment_id);
-    match current.map(|current| OlderCommits::of(current, wanted, newest_id)).filter(|older| !older.0.is_empty()) {
+    match current
+        .map(|current| OlderCommits::of(current, newest_id, || commit_of(current)))
+        .filter(|older| !older.0.is_empty())
+    {
         Some(older) => annotations.insert(OlderCommits::KEY.into(), older.text()),
         None => annotations.remove(OlderCommits::KEY),
     };

@@ -8,10 +8,12 @@ use super::lineage::Lineage;
 use super::subject::{Kind, Subject};
 use super::survey::Survey;
 use super::{Reference, Whereabouts, brief, causes, parse_commit, why};
-use crate::api::{ConditionType, Reason};
+use crate::api::keys::annotation;
+use crate::api::{ConditionType, GitRepo, Reason};
 use crate::cli::output::{self, Format};
 use crate::cli::{Exit, parse_duration};
 use crate::error_handling::{Failure, Result};
+use crate::k8s::Meta;
 
 /// Wait until something is ready or stalled, and explain it if it is stalled
 #[derive(Debug, Args)]
@@ -43,6 +45,9 @@ impl Wait {
             return Ok(Exit::BadUsage);
         }
         let survey = self.whereabouts.survey(Some(&self.about)).await?;
+        if self.commit.is_some() && self.about.kind == Kind::Bundle {
+            check_commit_is_known(&survey, &survey.find(&self.about)?)?;
+        }
         let (subject, exit) = match tokio::time::timeout(self.timeout, self.follow(&survey)).await {
             Ok(verdict) => verdict?,
             Err(_) => {
@@ -92,6 +97,16 @@ impl Wait {
             }
         }
     }
+}
+
+/// Under `--commit-labels=changed`, only its GitRepo knows of the commits that leave a Bundle alone.
+fn check_commit_is_known(survey: &Survey, subject: &Subject) -> Result<()> {
+    let has_own_label = survey.bundles.get(&subject.key).is_some_and(|it| it.annotation(annotation::PUSH).is_some());
+    if has_own_label && !survey.lists::<GitRepo>() {
+        let message = format!("only its GitRepo tells the commit of {subject}; ask for the right to list GitRepos");
+        return Err(Failure::new(Reason::Forbidden, message));
+    }
+    Ok(())
 }
 
 /// `None` while waiting may help. What the explanation would not make plain comes with a remark.

@@ -12,6 +12,7 @@ use super::{copies, values};
 use crate::api::keys::finalizer;
 use crate::api::{Bundle, BundleDeployment, Bytes, Content, Reason};
 use crate::bundle::content::Manifest;
+use crate::controllers::commits::Commits;
 use crate::controllers::context::{Context, bundle_of};
 use crate::error_handling::{Failure, Result};
 use crate::k8s::{Key, Meta, call, unless_exists};
@@ -116,7 +117,7 @@ async fn write_one(
     wanted.spec.downstream_resources_generation = copies::write(context, bundle, prepared, &wanted, current).await?;
     let keys = KeyCopy::of(context, bundle, &wanted, target.candidate.cluster).await?;
     wanted.spec.keys_version.clone_from(&keys.version);
-    leaving::annotate_as_targeted(&mut wanted, current, target, stamp);
+    leaving::annotate_as_targeted(&mut wanted, current, target, stamp, |it| Commits::of(context).wanted(it));
     let Some(current) = current else {
         wanted.finalizers_mut().push(finalizer::BUNDLE_DEPLOYMENT.to_owned());
         let created = context.deployments.create(wanted).await?;

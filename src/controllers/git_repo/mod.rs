@@ -30,7 +30,7 @@ use super::deletions::board::Board;
 use super::driver::guarded;
 use super::metrics::METRICS;
 use super::prunings::Prunings;
-use crate::api::{ConditionType, Promotion, Signer, StoredCommit, Time};
+use crate::api::{ConditionType, GitRepo, Promotion, Signer, StoredCommit, Time};
 use crate::bundle::Folder;
 use crate::error_handling::{Failure, Outcome};
 use crate::k8s::{Key, Queue};
@@ -77,8 +77,8 @@ struct State {
     promotion: Option<Promotion>,
     /// `None` until the commit has been compared with the Bundles.
     scan: Option<Arc<Scan>>,
-    /// Under `--commit-labels=changed`: the last commit that was stored whole. It outlasts the next commit's scan.
-    stored: Option<StoredCommit>,
+    /// `status.storedCommit`, once a scan has finished. It outlasts the next commit's scan.
+    stored: Option<Option<StoredCommit>>,
     is_syncing: bool,
     /// A sync has ended, and its failures are yet to be logged and its successor to be scheduled.
     is_fresh: bool,
@@ -91,6 +91,12 @@ struct State {
     times_overtaken: u32,
     /// Since when the commit has been on its way to the clusters.
     deploying_since: Option<Instant>,
+}
+
+impl State {
+    fn stored_commit(&self, repo: &GitRepo) -> Option<StoredCommit> {
+        self.stored.as_ref().unwrap_or(&repo.status.stored_commit).clone()
+    }
 }
 
 #[derive(Clone)]

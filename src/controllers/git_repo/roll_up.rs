@@ -7,7 +7,6 @@ use super::course::Pick;
 use super::store::input_hash;
 use super::{Controller, Scan, State};
 use crate::api::{Bundle, BundleDeployment, ConditionType, GitRepo, GitRepoStatus, Reason, Report, Truth};
-use crate::bundle::pushes::CommitLabels;
 use crate::bundle::sync;
 use crate::controllers::context::cluster_of;
 use crate::controllers::metrics::METRICS;
@@ -15,7 +14,7 @@ use crate::controllers::report::PROGRESS_DELAY;
 use crate::controllers::source;
 use crate::error_handling::{Knowledge, Outcome, Progress, SourceFacts, short};
 use crate::k8s::{Key, Meta};
-use crate::status::{SourceRollUp, has_stock_agent, has_yet_to_prune};
+use crate::status::{SourceRollUp, has_stock_agent, has_yet_to_prune, shorten_table};
 
 /// A push that is deployed within this time is written once, with its verdict. Meanwhile the status names the commit
 /// before.
@@ -43,14 +42,12 @@ impl Controller {
         }
         let pruning = self.prunings.take(&key, &outcome.progress);
         outcome.source = Some(Box::new(SourceFacts { pruning, ..facts(&repo, &state, &roll_up) }));
-        let stored_commit = match context.duties.commit_labels {
-            CommitLabels::All => None,
-            CommitLabels::Changed => state.stored.clone().or_else(|| repo.status.stored_commit.clone()),
-        };
-        let mut is_ready = false;
+        let (mut is_ready, mut owes_objects) = (false, false);
         let status = |report: Report| {
             is_ready = report.is(ConditionType::Ready);
-            GitRepoStatus { stored_commit, ..status(&repo, &state, &roll_up, report) }
+            let mut status = status(&repo, &state, &roll_up, report);
+            owes_objects = is_awaited(&repo.status, &status) && shorten_table(&mut status.source.resources);
+            status
         };
         let next = if state.is_fresh {
             self.update(&key, |state| state.is_fresh = false);
@@ -64,7 +61,7 @@ impl Controller {
             METRICS.count_deployed_push(since.elapsed());
             self.update(&key, |state| state.deploying_since.take_if(|latest| *latest == since));
         }
-        next.review
+        next.review.into_iter().chain(owes_objects.then_some(PROGRESS_DELAY)).min()
     }
 
     fn assess(&self, repo: &GitRepo, state: &State) -> (Outcome, SourceRollUp) {
@@ -149,6 +146,12 @@ impl Controller {
     }
 }
 
+/// Whether it has the news that pipelines wait for: a commit, or a verdict.
+fn is_awaited(old: &GitRepoStatus, new: &GitRepoStatus) -> bool {
+    let verdict = |report: &Report| (report.is_ready(), report.is(ConditionType::Stalled));
+    old.commit != new.commit || verdict(&old.source.report) != verdict(&new.source.report)
+}
+
 /// Whether a new commit is on its way, and there is nothing else to tell.
 fn is_only_deploying(repo: &GitRepo, state: &State, outcome: &Outcome) -> bool {
     let has_failures = outcome.failures().next().is_some() || !outcome.inherited.is_empty();
@@ -219,6 +222,7 @@ fn status(repo: &GitRepo, state: &State, roll_up: &SourceRollUp, report: Report)
             None => old.signer.clone().filter(|_| is_as_before && report.is_ready()),
         },
         chronicle: old.chronicle.clone(),
+        stored_commit: state.stored_commit(repo),
         commit,
         polling_commit: head,
         git_job_status: job.into(),

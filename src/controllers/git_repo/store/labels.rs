@@ -12,7 +12,9 @@ use super::{Store, input_hash};
 use crate::api::deletion::Annotation;
 use crate::api::keys::label;
 use crate::api::{Bundle, Push, Reason, StoredCommit};
-use crate::bundle::{Folder, pushes};
+use crate::bundle::Folder;
+use crate::bundle::pushes::{self, CommitLabels};
+use crate::controllers::context::Context;
 use crate::controllers::source::CONCURRENT_WRITES;
 use crate::error_handling::Failure;
 use crate::k8s::{Key, Meta, found};
@@ -21,7 +23,22 @@ use crate::together::together;
 /// How long changed Bundles have the API server to themselves, before it is kept busy with the labels of the rest.
 const HEAD_START: Duration = Duration::from_millis(250);
 
+const MAX_UNWRITTEN: usize = 100;
+
+/// Under `all` too, for as long as Bundles have the notes of `changed`: a deployment without one does not wait for them.
+pub(super) fn push_of(context: &Context, repo: &Key, commit: &str, stored: Option<&StoredCommit>) -> Option<Push> {
+    let bundles = context.bundles_of_git_repo.get(repo);
+    let is_numbered = context.duties.commit_labels == CommitLabels::Changed
+        || stored.is_some()
+        || bundles.iter().any(|bundle| bundle.annotation(Push::KEY).is_some());
+    is_numbered.then(|| Push { number: pushes::number_for(commit, &bundles, stored), ..Push::default() })
+}
+
 impl Store<'_> {
+    fn labels_all(&self) -> bool {
+        self.context.duties.commit_labels == CommitLabels::All
+    }
+
     /// The newest commit that is known to give this Bundle, before this sync.
     pub(super) fn commit_of<'b>(&'b self, bundle: &'b Bundle) -> &'b str {
         pushes::commit_of(bundle, self.fetches.stored.as_ref())
@@ -29,7 +46,7 @@ impl Store<'_> {
 
     /// Notes which other Bundles the deployments of this push have to wait for.
     pub(super) fn expect_changes_beside(&mut self, same: &[(Folder, Arc<Bundle>)]) {
-        let Some(number) = self.push.as_ref().map(|push| push.number) else { return };
+        let Some(number) = self.push.as_ref().map(|push| push.number).filter(|_| !self.labels_all()) else { return };
         let same: HashSet<&str> = same.iter().map(|(_, bundle)| bundle.name_str()).collect();
         let is_unchanged =
             |bundle: &Bundle| same.contains(bundle.name_str()) || self.commit_of(bundle) == self.state.commit;
@@ -38,7 +55,7 @@ impl Store<'_> {
         self.push = Some(Push { number, awaits, replaced: None });
     }
 
-    /// The annotation that goes with a new label. `None` if every Bundle gets every label.
+    /// The annotation that goes with a new label.
     pub(super) fn push_note(&self, old: Option<&Bundle>) -> Option<String> {
         Some(pushes::noted_on(self.push.as_ref()?, old, self.fetches.stored.as_ref()).text())
     }
@@ -49,16 +66,21 @@ impl Store<'_> {
         if bundle.label(label::COMMIT).is_some() {
             labels[label::COMMIT] = self.commit_of(bundle).into();
         }
-        json!({"labels": labels, "annotations": {Push::KEY: self.push_note(Some(bundle))}})
+        self.with_note(bundle, labels)
     }
 
     fn as_current(&self, bundle: &Bundle) -> Value {
-        let labels = json!({label::COMMIT: self.state.commit, label::KEPT_AT: null});
-        json!({"labels": labels, "annotations": {Push::KEY: self.push_note(Some(bundle))}})
+        self.with_note(bundle, json!({label::COMMIT: self.state.commit, label::KEPT_AT: null}))
+    }
+
+    fn with_note(&self, bundle: &Bundle, labels: Value) -> Value {
+        let note = if self.labels_all() { None } else { self.push_note(Some(bundle)) };
+        json!({"labels": labels, "annotations": {Push::KEY: note}})
     }
 
     fn is_at_this_commit(&self, bundle: &Bundle) -> bool {
-        bundle.label(label::KEPT_AT) == Some(&self.state.commit) || self.commit_of(bundle) == self.state.commit
+        let commit = if self.labels_all() { bundle.label(label::COMMIT) } else { Some(self.commit_of(bundle)) };
+        [bundle.label(label::KEPT_AT), commit].contains(&Some(&self.state.commit))
     }
 
     pub(super) async fn label_as_kept(&mut self, held: Vec<&Arc<Bundle>>) {
@@ -67,17 +89,19 @@ impl Store<'_> {
     }
 
     /// For a Bundle whose folder has not changed.
-    fn needs_label(&self, bundle: &Bundle) -> bool {
-        let is_behind = match self.push {
-            Some(_) => bundle.label(label::COMMIT).is_none(),
-            None => bundle.label(label::COMMIT) != Some(&self.state.commit) || bundle.annotation(Push::KEY).is_some(),
+    fn needs_label(&self, bundle: &Bundle, awaited: &HashSet<String>) -> bool {
+        let is_behind = match self.labels_all() {
+            true => bundle.label(label::COMMIT) != Some(&self.state.commit) || bundle.annotation(Push::KEY).is_some(),
+            false => bundle.label(label::COMMIT).is_none() || awaited.contains(bundle.name_str()),
         };
         is_behind || bundle.label(label::KEPT_AT).is_some()
     }
 
     /// False if a webhook or a newer commit cut it short: the next sync would only do it again.
     pub(super) async fn relabel(&mut self, same: Vec<Arc<Bundle>>) -> bool {
-        let (behind, current): (Vec<_>, Vec<_>) = same.into_iter().partition(|bundle| self.needs_label(bundle));
+        let awaited = pushes::still_awaited(&self.stored());
+        let (behind, current): (Vec<_>, Vec<_>) =
+            same.into_iter().partition(|bundle| self.needs_label(bundle, &awaited));
         let context = self.context;
         let hashes = |bundles: &[Arc<Bundle>]| -> BTreeMap<_, _> {
             bundles.iter().map(|bundle| (bundle.name_any(), input_hash(context, bundle))).collect()
@@ -97,14 +121,18 @@ impl Store<'_> {
         true
     }
 
-    /// For the status, once the sync is over. `None` if a Bundle could not be written, or if the labels say it all.
+    /// For the status, once the sync is over.
     pub(super) fn stored_commit(&self) -> Option<StoredCommit> {
-        let (number, bundles) = (self.push.as_ref()?.number, self.stored());
-        let is_stored = |bundle: &Arc<Bundle>| {
+        let (number, bundles) = (self.push.as_ref().filter(|_| !self.labels_all())?.number, self.stored());
+        let is_stored = |bundle: &Bundle| {
             bundle.is_deleting() || self.scan.stored.contains_key(bundle.name_str()) || self.is_at_this_commit(bundle)
         };
-        let stored = || StoredCommit { commit: self.state.commit.clone(), number, hash: pushes::hash_of(&bundles) };
-        bundles.iter().all(is_stored).then(stored)
+        let unwritten = bundles.iter().filter(|bundle| !is_stored(bundle));
+        let unwritten = BTreeMap::from_iter(unwritten.map(|it| (it.name_any(), self.commit_of(it).to_owned())));
+        if unwritten.len() > MAX_UNWRITTEN {
+            return self.fetches.stored.clone();
+        }
+        Some(StoredCommit { commit: self.state.commit.clone(), number, hash: pushes::hash_of(&bundles), unwritten })
     }
 
     async fn until_none(&self, is_awaited: impl Fn(&Bundle) -> bool) {

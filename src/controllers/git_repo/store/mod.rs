@@ -19,7 +19,6 @@ use crate::api::deletion::{Annotation, Broken, Changed, Fetch, Hold};
 use crate::api::keys::{annotation, label};
 use crate::api::{Bundle, Class, GitRepo, Push, Reason, Time};
 use crate::blocking;
-use crate::bundle::pushes::{self, CommitLabels};
 use crate::bundle::sync::{self, Findings, SyncPlan};
 use crate::bundle::{Discovery, Folder, name_conflicts, nothing_found, provenance};
 use crate::controllers::context::Context;
@@ -50,7 +49,7 @@ pub struct Store<'a> {
     /// What the deletions controller is told.
     state: SyncState,
     fetches: sync::Fetches,
-    /// `None` if every Bundle gets every commit's label.
+    /// `None` if the labels tell all.
     push: Option<Push>,
     /// What the GitRepo's annotation says, for other shards and for after a restart.
     published: Option<Broken>,
@@ -97,15 +96,8 @@ impl<'a> Store<'a> {
             Fetch { commit: repo.status.commit.clone(), time: repo.status.last_polling_triggered.unwrap_or_default() };
         let last = controller.board.sync_state(&key);
         let was_whole = last.as_ref().is_some_and(|last| !last.is_writing && last.unbuilt.is_none());
-        let (push, stored) = match context.duties.commit_labels {
-            CommitLabels::All => (None, None),
-            CommitLabels::Changed => {
-                let stored = controller.update(&key, |state| state.stored.clone());
-                let stored = stored.or_else(|| repo.status.stored_commit.clone());
-                let number = pushes::number_for(&head, &context.bundles_of_git_repo.get(&key), stored.as_ref());
-                (Some(Push { number, ..Push::default() }), stored)
-            }
-        };
+        let stored = controller.update(&key, |state| state.stored_commit(repo));
+        let push = labels::push_of(context, &key, &head, stored.as_ref());
         let now = Fetch { commit: head.clone(), time: Time::now() };
         let fetches = sync::Fetches { before, now, was_whole, stored };
         let unbuilt = last.and_then(|last| last.unbuilt);
@@ -144,10 +136,13 @@ impl<'a> Store<'a> {
                 self.scan.failures.push(failure);
             }
         }
-        let stored = if self.scan.is_finished { self.stored_commit() } else { None };
+        if self.scan.is_finished {
+            let stored = self.stored_commit();
+            self.controller.update(&self.key, |state| state.stored = Some(stored));
+        }
         // Its failures may be no more than that it was cancelled.
         let scan = (!self.job.is_cancelled()).then(|| self.scan.tidied());
-        self.controller.update(&self.key, |state| (state.scan, state.stored) = (scan, stored.or(self.fetches.stored)));
+        self.controller.update(&self.key, |state| state.scan = scan);
     }
 
     /// Reading may fetch a submodule.

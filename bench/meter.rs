@@ -29,7 +29,7 @@ pub fn peak_mib(controller: &Controller) -> Result<f64> {
 
 /// Waits until the controller has next to nothing to do.
 pub async fn settles(controller: &Controller) -> Result<()> {
-    testbed::eventually("the controller to settle", || async {
+    testbed::eventually_within(LONGEST_RUN, "the controller to settle", || async {
         let before = cpu_seconds(controller)?;
         tokio::time::sleep(QUIET_WINDOW).await;
         Ok((cpu_seconds(controller)? - before < QUIET_CPU_SECONDS).then_some(()))

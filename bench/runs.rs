@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use testbed::{ControlPlane, CountingHelm, History, Launch, Object, Repo, World, eventually_within, is_ready};
 
@@ -123,11 +123,16 @@ pub async fn fanned_out(bundles: usize, clusters: usize) -> Result<(World, Repo,
     workload::namespaces_settle(world.api()).await?;
     meter::settles(&world.controller).await?;
 
-    let start = Instant::now();
+    let start = jiff::Timestamp::now();
     create_gitrepo(&world, &repo).await?;
-    exist(&world, "BundleDeployment", bundles * clusters).await?;
-    let seconds = start.elapsed().as_secs_f64();
+    // Counting them meanwhile would give the API server work that the floor does not.
     meter::settles(&world.controller).await?;
+    exist(&world, "BundleDeployment", bundles * clusters).await?;
+    let creations =
+        world.plane.writes().into_iter().filter(|it| it.resource == "bundledeployments" && it.verb == "create");
+    let end = creations.filter_map(|write| write.answered_at).max().context("the audit log has no BundleDeployment")?;
+    let seconds = end.duration_since(start).as_secs_f64();
+    meter::stops_writing(&world).await?;
     Ok((world, repo, seconds))
 }
 
@@ -191,7 +196,7 @@ pub async fn install(world: &World, repo: &Repo, bundles: usize) -> Result<Insta
 
     let deployed = world.config_maps().await?.len();
     ensure!(deployed == bundles * OBJECTS_PER_BUNDLE, "Ready with {deployed} objects for {bundles} bundles");
-    meter::settles(&world.controller).await?;
+    meter::stops_writing(world).await?;
     let largest = history.versions().iter().map(|version| version.to_string().len()).max();
     Ok(Install {
         seconds,

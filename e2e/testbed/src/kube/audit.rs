@@ -19,6 +19,7 @@ pub struct Write {
     pub name: String,
     pub dry_run: bool,
     pub code: u64,
+    pub answered_at: Option<jiff::Timestamp>,
 }
 
 pub(super) fn policy(ignored_users: &[&str]) -> Value {
@@ -49,5 +50,6 @@ fn parse(event: &Value) -> Write {
         name: text(&object["name"]).to_owned(),
         dry_run: text(&event["requestURI"]).contains("dryRun="),
         code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
+        answered_at: text(&event["stageTimestamp"]).parse().ok(),
     }
 }

@@ -674,6 +674,25 @@ spec:
                     description: The tag that was signed. Unset if it was the commit.
                     type: string
                 type: object
+              storedCommit:
+                description: "Under `--commit-labels=changed`: the commit for which the Bundles stand, whatever their labels say."
+                properties:
+                  commit:
+                    description: Every Bundle stands for this commit, but for those that are kept back, unwritten, or of a later push.
+                    type: string
+                  hash:
+                    description: A hash of the Bundles' names and commit labels as that push left them.
+                    type: string
+                  number:
+                    description: The push that brought it. Later pushes have higher numbers.
+                    format: int64
+                    type: integer
+                  unwritten:
+                    additionalProperties:
+                      type: string
+                    description: The Bundles that could not be written, each with the commit that it still stands for.
+                    type: object
+                type: object
               summary:
                 description: How many deployments are in each state.
                 properties:

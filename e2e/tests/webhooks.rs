@@ -173,3 +173,28 @@ async fn a_hook_sent_to_another_shard_reaches_the_one_that_serves_the_gitrepo() 
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_hook_skips_the_servers_greeting_until_the_repository_has_moved() -> Result<()> {
+    let world = World::start().await?;
+    let (repo, proxy) = (world.repo_with([("app.yaml", greeting("hello"))]).await?, world.gitea.proxy().await?);
+    let app = unpolled(&world, &world.name, &repo, json!({"repo": repo.url_through(&proxy)})).await?;
+    let deploy = async |word: &str| {
+        let (commit, before) = (repo.push([("app.yaml", greeting(word))]).await?, proxy.requests().len());
+        let hook = json!({"ref": "refs/heads/main", "after": commit, "project": {"web_url": repo.url_through(&proxy)}});
+        world.controller.post_webhook(&[("X-Gitlab-Event", "Push Hook")], hook.to_string()).await?;
+        app.becomes_ready_at(&commit).await?;
+        anyhow::Ok(Vec::from_iter(proxy.requests().drain(before..).map(|request| request.method)))
+    };
+    assert_eq!(deploy("bonjour").await?, ["POST", "POST"]);
+
+    // As on some forges, only the greeting is redirected.
+    let new_place = repo.url();
+    proxy.intercept(move |request| {
+        let moved =
+            testbed::Answer::status(301).header("location", &format!("{new_place}/info/refs?{}", request.query));
+        Some(if request.method == "GET" { moved } else { testbed::Answer::status(404) }.into())
+    });
+    assert_eq!(deploy("hola").await?, ["POST", "GET"]);
+    Ok(())
+}

@@ -64,6 +64,7 @@ fn success(deployment: &Value) -> Value {
         |at| json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": "default", "name": object_name(0, at)});
     json!({
         "appliedDeploymentID": deployment["spec"]["deploymentID"], "ready": true, "nonModified": true,
-        "conditions": [{"type": "Deployed", "status": "True"}], "resources": Vec::from_iter((0..OBJECTS_PER_BUNDLE).map(object)),
+        "conditions": [{"type": "Deployed", "status": "True"}],
+        "resources": Vec::from_iter((0..OBJECTS_PER_BUNDLE).map(object)),
     })
 }

@@ -150,3 +150,17 @@ async fn raw_yaml_is_read_as_kubectl_reads_it() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_long_table_of_objects_follows_the_verdict() -> Result<()> {
+    let world = World::start().await?;
+    let objects = Vec::from_iter((0..501).map(|at| testbed::manifests::config_map(&format!("m{at}"), "")));
+    let repo = world.repo_with([("all.yaml", objects.join("---\n"))]).await?;
+    let history = world.in_workspace("GitRepo", &world.name).record().await?;
+    let app = world.create_gitrepo(&repo, json!({})).await?;
+    let rows = |it: &serde_json::Value| testbed::items(&it["status"]["resources"]).len();
+    history.sees("the whole table", |it| testbed::is_ready(it) && rows(it) == objects.len()).await?;
+    let verdict = history.versions_where(testbed::is_ready).remove(0);
+    assert_eq!((rows(&verdict), &verdict["status"]["resourceCounts"]["ready"]), (100, &json!(objects.len())));
+    app.becomes_ready().await.map(drop)
+}

@@ -106,7 +106,7 @@ pub(crate) fn noted_on(push: &Push, old: Option<&Bundle>, stored: Option<&Stored
     Push { replaced: replaced.filter(|it| it.label != it.commit), ..push.clone() }
 }
 
-/// Whether a deployment with another commit label is about to get a push that a sibling has got. `own` is the sibling's.
+/// Whether a deployment with another commit label is about to get the push `own`, which a sibling has got.
 pub(crate) fn is_awaited(other: &BundleDeployment, own: Option<&Push>) -> bool {
     match own {
         Some(Push { awaits: Some(awaits), .. }) => {
@@ -118,8 +118,8 @@ pub(crate) fn is_awaited(other: &BundleDeployment, own: Option<&Push>) -> bool {
     }
 }
 
-/// The names of the Bundles that a sibling's note waits for in vain, unless they get a label. The push that was to change
-/// one may have been taken back, or its note may not have been able to say which.
+/// The names of the Bundles that a sibling's note waits for in vain, unless they get a label. The push that was to
+/// change one may have been taken back, or its note may not have been able to say which.
 pub(crate) fn still_awaited(bundles: &[Arc<Bundle>]) -> HashSet<String> {
     let (mut of_all, mut of_each) = (0, HashMap::<String, i64>::new());
     for push in bundles.iter().filter_map(|bundle| Push::on(&**bundle)) {

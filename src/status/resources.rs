@@ -225,3 +225,21 @@ pub(super) fn non_ready_text(it: &NonReadyStatus) -> String {
     let object = object_text(&it.api_version, &it.kind, &it.namespace, &it.name);
     format!("{object} [{}] {}", it.summary.state, it.summary.message.join(", "))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[rstest::rstest]
+    #[case::short_enough(LONG_TABLE_ROWS, LONG_TABLE_ROWS)]
+    #[case::long(LONG_TABLE_ROWS + 1, SHORT_TABLE_ROWS)]
+    fn a_shortened_table_keeps_its_order_and_what_is_unhealthy(#[case] rows: usize, #[case] kept: usize) {
+        let row = |at: usize| {
+            let state = if at + 1 == rows { ObjectState::NotReady } else { ObjectState::Ready };
+            ResourceStatus { id: format!("{at:04}"), state: state.to_string(), ..ResourceStatus::default() }
+        };
+        let mut table = Vec::from_iter((0..rows).map(row));
+        assert_eq!(shorten_table(&mut table), kept < rows);
+        assert_eq!(table, Vec::from_iter((0..kept - 1).chain([rows - 1]).map(row)));
+    }
+}

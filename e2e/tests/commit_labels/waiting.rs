@@ -128,8 +128,8 @@ async fn an_object_moves_between_changed_bundles_and_conflicts_with_an_unchanged
 #[tokio::test]
 async fn another_shard_can_tell_that_a_commit_is_stored_although_the_labels_are_older() -> Result<()> {
     let files = files! {
-        "shop/moved.yaml" => map("moved", ""), "shop/dropped.yaml" => map("dropped", ""), "shop/it.yaml" => map("shop", ""),
-        "cart/it.yaml" => map("cart", ""), "bank/it.yaml" => map("bank", ""),
+        "shop/moved.yaml" => map("moved", ""), "shop/dropped.yaml" => map("dropped", ""),
+        "shop/it.yaml" => map("shop", ""), "cart/it.yaml" => map("cart", ""), "bank/it.yaml" => map("bank", ""),
     };
     let story = Story::deployed(files, json!({"paths": ["shop"]})).await?;
     let other = World::with_own_controller(only_changed()).await?;

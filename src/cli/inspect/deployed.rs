@@ -93,7 +93,10 @@ pub async fn explain(name: &ObjectName, whereabouts: &Whereabouts, format: Forma
             bundle.name_str(),
             why::headline(&source)
         ));
-        let runs = |it: &Arc<BundleDeployment>| json!({"cluster": cluster_of(it).map(|key| key.to_string()), "commit": survey.commits.running(it)});
+        let runs = |it: &Arc<BundleDeployment>| {
+            let cluster = cluster_of(it).map(|key| key.to_string());
+            json!({"cluster": cluster, "commit": survey.commits.running(it)})
+        };
         origins.push(json!({
             "source": source.to_string(),
             "namespace": bundle.namespace_str(),

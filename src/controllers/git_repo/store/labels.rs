@@ -25,7 +25,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 const MAX_UNWRITTEN: usize = 100;
 
-/// Under `all` too, for as long as Bundles have the notes of `changed`: a deployment without one does not wait for them.
+/// Under `all` too, while Bundles have notes from `changed`: a deployment without one would not wait for them.
 pub(super) fn push_of(context: &Context, repo: &Key, commit: &str, stored: Option<&StoredCommit>) -> Option<Push> {
     let bundles = context.bundles_of_git_repo.get(repo);
     let is_numbered = context.duties.commit_labels == CommitLabels::Changed

@@ -19,7 +19,7 @@ pub(crate) use self::deployers::kubeconfig_secret;
 use super::agents::{Importer, fields_without_effect, held_back};
 use super::beside_fleet::rivals;
 use super::config::{self, CONFIG};
-use super::context::{Context, cluster_of, coalescing_delay};
+use super::context::{Context, bundle_of, cluster_of, coalescing_delay};
 use super::deployment::STUCK_REMOVALS;
 use super::metrics::METRICS;
 use super::report::PROGRESS_DELAY;
@@ -63,6 +63,12 @@ pub async fn run(context: Arc<Context>) {
     );
 }
 
+/// How long a deployer has to report on a new version before its Cluster says that it waits. If the report is Ready,
+/// the Cluster's status needs no write at all. The reports of many clusters queue up at the API server.
+fn time_to_report(clusters: usize) -> Duration {
+    PROGRESS_DELAY + Duration::from_millis(10) * clusters.min(900) as u32
+}
+
 fn subscribe(controller: &Arc<Controller>) -> [Subscription; 6] {
     let context = &controller.context;
     let [clusters, deployments, namespaces, secrets, schedules, groups] = std::array::from_fn(|_| controller.clone());
@@ -80,9 +86,10 @@ fn subscribe(controller: &Arc<Controller>) -> [Subscription; 6] {
         context.deployments.on_change(move |old, new| {
             if let Some(key) = new.or(old).and_then(cluster_of) {
                 let size = deployments.context.clusters.get(&key).map_or(0, |it| it.status.summary.desired_ready);
-                // A deployment that is Ready again by then leaves the Cluster's status as it is.
                 let is_new_version = old.zip(new).is_some_and(|(old, new)| old.generation() != new.generation());
-                let delay = if is_new_version { PROGRESS_DELAY } else { COALESCING };
+                let bundle = new.and_then(bundle_of).filter(|_| is_new_version);
+                let delay = bundle
+                    .map_or(COALESCING, |it| time_to_report(deployments.context.deployments_of_bundle.count(&it)));
                 deployments.queue.add_after(key, delay.max(coalescing_delay(size)));
             }
         }),

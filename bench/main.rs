@@ -48,7 +48,7 @@ enum Group {
     Clusters,
     /// 20 bundles to 1,000 clusters, and a push to one. Includes `clusters`.
     ClustersLarge,
-    /// One chart to 50 direct clusters, which take about 15 GiB of memory.
+    /// One chart to 50 direct clusters.
     Direct,
     /// The web page, with 20 bundles on 1,000 clusters.
     Page,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use testbed::{ControlPlane, CountingHelm, History, Launch, Object, Repo, World, eventually_within, is_ready};
+use testbed::{Answer, CountingHelm, History, Launch, Object, Repo, World, eventually, eventually_within, is_ready};
 
 use crate::pushes::{self, Push, WidePush};
 use crate::workload::{self, OBJECTS_PER_BUNDLE, WRITERS, in_parallel};
@@ -79,19 +79,23 @@ pub async fn charts(count: usize) -> Result<Charts> {
     Ok(Charts { seconds, restart_renders: (helm.renders()? - before) as f64 })
 }
 
-/// The runs of Helm for one chart. Each cluster is an API server of its own.
+/// The runs of Helm for one chart. Two cores cannot run an API server for each cluster, so all share one that takes no
+/// writes. Every deployer then has to render, since it finds no other's release.
 pub async fn direct(count: usize) -> Result<f64> {
     let helm = CountingHelm::new().await?;
     let world = start_in_own_workspace(Launch::default().env("PATH", &helm.path)).await?;
-    let mut planes = Vec::new();
+    let read_only = world.plane.proxy().await?;
+    read_only.intercept(|request| (request.method != "GET").then(|| Answer::api_status(403, "Forbidden").into()));
     for index in 0..count {
-        let plane = ControlPlane::api_only().await?;
-        world.add_cluster(&format!("c{index}"), json!({}), &plane.kubeconfig_at(plane.api().url())).await?;
-        planes.push(plane);
+        world.add_cluster(&format!("c{index}"), json!({}), &world.plane.kubeconfig_at(&read_only.url())).await?;
     }
-    let app = create_gitrepo(&world, &workload::repo_of(1, workload::chart).await?).await?;
-    let ready = || async { Ok((app.status().await?["readyClusters"] == count).then_some(())) };
-    eventually_within(LONGEST_RUN, "every cluster to be ready", ready).await?;
+    create_gitrepo(&world, &workload::repo_of(1, workload::chart).await?).await?;
+    let have_rendered = || async {
+        let deployments = world.api().list("BundleDeployment", "", "").await?;
+        let rendered = deployments.iter().filter(|it| it["status"]["intent"]["count"] == OBJECTS_PER_BUNDLE);
+        Ok((rendered.count() == count).then_some(()))
+    };
+    eventually("every cluster to have its objects rendered", have_rendered).await?;
     Ok(helm.renders()? as f64)
 }
 

@@ -68,6 +68,8 @@ async fn connect(server: Uri, proxy: Option<Proxy>) -> Result<TokioIo<Box<dyn St
     let Some(proxy) = proxy else {
         let mut direct = HttpConnector::new();
         direct.enforce_http(false);
+        // Or the end of a large request waits for the server to acknowledge the rest.
+        direct.set_nodelay(true);
         return Ok(TokioIo::new(Box::new(direct.oneshot(server).await?.into_inner())));
     };
     let port = server.port_u16().unwrap_or(if server.scheme_str() == Some("http") { 80 } else { 443 });

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::{World, eventually_within, text};
+use testbed::{History, World, eventually_within, text};
 
 use crate::meter;
 use crate::runs::LONGEST_RUN;
@@ -31,11 +31,15 @@ pub async fn are_counted(world: &World, ready: usize) -> Result<()> {
     meter::stops_writing(world).await
 }
 
-/// Reports success for each deployment of the first bundle, as soon as it has a new ID.
-pub async fn follow_one_push(world: &World, clusters: usize) -> Result<()> {
+/// The API server takes seconds to list them, which must not fall into the timed push.
+pub async fn watch_first_bundle(world: &World) -> Result<History> {
     let selector = format!("labelSelector=fleet.cattle.io/bundle-name%3D{}-b0", world.name);
-    let (history, reported) =
-        (world.api().record("BundleDeployment", "", &selector).await?, RefCell::new(HashSet::new()));
+    world.api().record("BundleDeployment", "", &selector).await
+}
+
+/// Reports success for each watched deployment, as soon as it has a new ID.
+pub async fn follow_one_push(world: &World, history: &History, clusters: usize) -> Result<()> {
+    let reported = RefCell::new(HashSet::new());
     let report_news = || async {
         let is_news = |it: &Value| {
             it["spec"]["deploymentID"] != it["status"]["appliedDeploymentID"]

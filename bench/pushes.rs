@@ -46,8 +46,10 @@ pub async fn to_one_file(world: &World, repo: &Repo, word: &str) -> Result<Push>
 
 /// One push to a fleet whose agents are played.
 pub async fn to_many_clusters(world: &World, repo: &Repo, clusters: usize) -> Result<WidePush> {
-    let pushed = until_ready(world, repo, "changed");
-    let ((_, ready_seconds, writes), ()) = tokio::try_join!(pushed, agents::follow_one_push(world, clusters))?;
+    let deployments = agents::watch_first_bundle(world).await?;
+    let (pushed, reported) =
+        (until_ready(world, repo, "changed"), agents::follow_one_push(world, &deployments, clusters));
+    let ((_, ready_seconds, writes), ()) = tokio::try_join!(pushed, reported)?;
     Ok(WidePush { ready_seconds, writes })
 }
 
